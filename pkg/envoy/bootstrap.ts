@@ -1,0 +1,78 @@
+import { isIP } from "node:net";
+import { adsSource, HTTP_OPTIONS, socketAddress, typed } from "./builders.ts";
+import type { Bootstrap } from "./types.ts";
+
+export interface BootstrapOptions {
+  /** The xDS node id. */
+  id: string;
+  /** The xDS server, as `host:port`. */
+  xds: string;
+  /** Where Envoy's admin interface listens, as `host:port`. Without it there is none. */
+  admin?: string | undefined;
+  zone?: string | undefined;
+  /** Delta unless given. */
+  mode?: "delta" | "sotw" | undefined;
+}
+
+/** Splits `host:port` or `[ipv6]:port`. */
+export function hostAndPort(text: string): { host: string; port: number } | undefined {
+  const [, bracketed, plain, port] = /^(?:\[([\da-f:.]+)\]|([\w.-]+)):(\d{1,5})$/i.exec(text) ?? [];
+  const host = bracketed ?? plain;
+  return host === undefined || Number(port) > 65535 ? undefined : { host, port: Number(port) };
+}
+
+export function requiredHostAndPort(text: string): { host: string; port: number } {
+  const address = hostAndPort(text);
+  if (!address)
+    throw new TypeError(
+      `${JSON.stringify(text)} is not an address; write HOST:PORT, such as 127.0.0.1:5678 or [::1]:5678`,
+    );
+  return address;
+}
+
+export const joinedAddress = (host: string, port: number): string =>
+  host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
+
+/** A bootstrap that makes stock Envoy take all its configuration from an ADS server. */
+export function envoyBootstrap({ id, xds, admin, zone, mode = "delta" }: BootstrapOptions): Bootstrap {
+  const server = requiredHostAndPort(xds);
+  const adminAddress = admin === undefined ? undefined : requiredHostAndPort(admin);
+  // Without a zero timeout, an Envoy that cannot reach us starts with no listeners after 15 s.
+  const source = () => ({ ...adsSource(), initialFetchTimeout: "0s" as const });
+  return {
+    node: { id, cluster: id, ...(zone !== undefined && { locality: { zone } }) },
+    ...(adminAddress && { admin: { address: socketAddress(adminAddress.host, adminAddress.port) } }),
+    dynamicResources: {
+      adsConfig: {
+        apiType: mode === "delta" ? "DELTA_GRPC" : "GRPC",
+        transportApiVersion: "V3",
+        grpcServices: [{ envoyGrpc: { clusterName: "ads_cluster" } }],
+        setNodeOnFirstMessageOnly: true,
+      },
+      cdsConfig: source(),
+      ldsConfig: source(),
+    },
+    // Envoy's default of 100 rejects ordinary route patterns, and cannot be checked ahead of time.
+    layeredRuntime: { layers: [{ name: "static", staticLayer: { "re2.max_program_size.error_level": 1_000_000 } }] },
+    staticResources: {
+      clusters: [
+        {
+          name: "ads_cluster",
+          ...(isIP(server.host) ? { type: "STATIC" } : { type: "STRICT_DNS", dnsLookupFamily: "V4_PREFERRED" }),
+          connectTimeout: "5s",
+          loadAssignment: {
+            clusterName: "ads_cluster",
+            endpoints: [{ lbEndpoints: [{ endpoint: { address: socketAddress(server.host, server.port) } }] }],
+          },
+          typedExtensionProtocolOptions: {
+            [HTTP_OPTIONS]: typed(HTTP_OPTIONS, {
+              explicitHttpConfig: {
+                http2ProtocolOptions: { connectionKeepalive: { interval: "15s", timeout: "15s" } },
+              },
+            }),
+          },
+        },
+      ],
+    },
+  };
+}

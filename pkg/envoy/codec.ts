@@ -1,0 +1,51 @@
+import protobuf from "protobufjs";
+import protojson from "protobufjs/ext/protojson.js";
+import { createChecker, EnvoyConfigError, type References } from "./check.ts";
+import { descriptor } from "./generated/descriptor.ts";
+import type { Message, Messages } from "./types.ts";
+
+/** Turns Envoy's messages from proto3 JSON into bytes and back. */
+export interface Codec {
+  /** The message in canonical lowerCamelCase form. Throws `EnvoyConfigError` if Envoy's rules forbid it. */
+  checked<Name extends keyof Messages>(name: Name, json: unknown): Message<Name>;
+  /** Checks, then encodes. The bytes may share a pool with others: copy them to keep them. */
+  encode<Name extends keyof Messages>(name: Name, json: Message<Name>): { bytes: Uint8Array; references: References };
+  decode<Name extends keyof Messages>(name: Name, bytes: Uint8Array): Message<Name>;
+  type(name: keyof Messages): protobuf.Type;
+}
+
+function loadedCodec(protos: readonly string[]): Codec {
+  const root = protobuf.Root.fromJSON(JSON.parse(descriptor));
+  for (const source of protos) protobuf.parse(source, root);
+  root.resolveAll();
+  const check = createChecker(root);
+  const type = (name: string) => root.lookupType(`.${name}`);
+
+  function parsed(name: string, json: unknown) {
+    const references: References = { clusters: [], routes: [], secrets: [] };
+    const canonical: object = check(type(name), json, references);
+    try {
+      return { canonical, references, message: protojson.fromJson(type(name), canonical) };
+    } catch (error) {
+      throw new EnvoyConfigError("", error instanceof Error ? error.message : String(error));
+    }
+  }
+
+  return {
+    type,
+    checked: (name, json) => parsed(name, json).canonical,
+    encode(name, json) {
+      const { message, references } = parsed(name, json);
+      return { bytes: type(name).encode(message).finish(), references };
+    },
+    decode: (name, bytes) => protojson.toJson(type(name), type(name).decode(bytes)),
+  };
+}
+
+// Loading takes about 150 ms and the result never changes, so it is done once, on first use.
+let standard: Codec | undefined;
+
+/** A codec for Envoy's API, and for any further `.proto` sources. */
+export function codecFor(protos: readonly string[] = []): Codec {
+  return protos.length > 0 ? loadedCodec(protos) : (standard ??= loadedCodec([]));
+}
