@@ -1,0 +1,205 @@
+import { randomBytes } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import { status, type Server } from "@grpc/grpc-js";
+import type { Codec } from "../envoy/codec.ts";
+import { encodedResource } from "../envoy/resource.ts";
+import type { Node, ResourceType } from "../envoy/types.ts";
+import { csdsMethods } from "./csds.ts";
+import { listening, rawMethod, type Listening } from "./grpc.ts";
+import type { XdsLimits } from "./limits.ts";
+import type { Logger } from "./logger.ts";
+import type { Mode, Rejection } from "./protocol.ts";
+import { Session } from "./session.ts";
+import { Stream, type Call, type Lease, type StreamHost } from "./stream.ts";
+import { Waiters } from "./waiters.ts";
+
+export interface AdsOptions {
+  codec: Codec;
+  limits: XdsLimits;
+  logger: Logger;
+  /** Gives a new stream its configuration. */
+  open(node: Node): Lease;
+  /** The newest revision that the feeds reflect. */
+  revision(): number;
+  onConnect?(stream: Stream): void;
+  onDisconnect?(stream: Stream): void;
+  onAnswer?(stream: Stream, type: ResourceType, rejection: Rejection | undefined): void;
+}
+
+const SERVICE = "/envoy.service.discovery.v3.AggregatedDiscoveryService";
+const SLICE_MS = 10;
+// Envoy backs off for at most 30 s before it reconnects.
+const REMEMBER_MS = 35_000;
+const REMEMBER_AT_MOST = 5000;
+
+const clientKey = ({ node, mode }: Stream) => JSON.stringify([mode, node.id, node.cluster, node.locality?.zone]);
+
+/** The aggregated discovery service. It knows feeds and streams, and nothing of where resources come from. */
+export class AdsServer implements StreamHost {
+  readonly codec: Codec;
+  readonly limits: XdsLimits;
+  readonly logger: Logger;
+  readonly streams = new Set<Stream>();
+  readonly #options: AdsOptions;
+  readonly #waiters = new Waiters();
+  readonly #due = new Set<Stream>();
+  /** Streams that may be behind, so that waiting for a revision costs nothing for the others. */
+  readonly #unsettled = new Set<Stream>();
+  readonly #loading = new Set<Stream>();
+  /** Each client's latest session, kept for a while after it ends in case the client returns. */
+  readonly #latest = new Map<string, { session: Session; expiry?: NodeJS.Timeout }>();
+  readonly #listeners: Listening[] = [];
+  #draining = false;
+  #closing: Promise<void> | undefined;
+
+  constructor(options: AdsOptions) {
+    this.#options = options;
+    this.codec = options.codec;
+    this.limits = options.limits;
+    this.logger = options.logger;
+  }
+
+  /** Adds ADS and CSDS to a gRPC server. */
+  attach(server: Pick<Server, "addService">): void {
+    const accept = (mode: Mode) => (call: Call) => {
+      const stream = new Stream(call, mode, this);
+      if (this.#closing) stream.end(status.UNAVAILABLE, "the server is shutting down");
+      else this.streams.add(stream);
+    };
+    server.addService(
+      {
+        sotw: rawMethod(`${SERVICE}/StreamAggregatedResources`, true),
+        delta: rawMethod(`${SERVICE}/DeltaAggregatedResources`, true),
+      },
+      { sotw: accept("sotw"), delta: accept("delta") },
+    );
+    server.addService(...csdsMethods(this.codec, this.streams));
+  }
+
+  /** Returns the address that it bound, as `host:port`. */
+  async listen(address: string): Promise<string> {
+    if (this.#closing) throw new Error("the xDS server is closed");
+    const listener = await listening(address, this.limits, (server) => this.attach(server));
+    this.#listeners.push(listener);
+    return listener.address;
+  }
+
+  acknowledged(revision: number, signal?: AbortSignal): Promise<void> {
+    if (this.#closing) return Promise.reject(new Error("the xDS server is closed"));
+    return this.#waiters.wait(revision, this.#unsettled, signal);
+  }
+
+  close(): Promise<void> {
+    return (this.#closing ??= this.#shutDown());
+  }
+
+  admit(stream: Stream, node: Node): { lease: Lease; session: Session } | undefined {
+    if (this.#loading.size >= this.limits.maxWaitingStreams) {
+      stream.end(status.UNAVAILABLE, "too many streams are waiting for their configuration; try again");
+      return undefined;
+    }
+    const lease = this.#options.open(node);
+    const key = clientKey(stream);
+    const previous = this.#latest.get(key);
+    clearTimeout(previous?.expiry);
+    const session = new Session(
+      {
+        mode: stream.mode,
+        desired: lease.feed.resources,
+        noncePrefix: `${randomBytes(4).toString("hex")}-`,
+        ackTimeoutMs: this.limits.ackTimeoutMs,
+        maxResponseBytes: this.limits.maxResponseBytes,
+        now: () => performance.now(),
+        revision: () => this.#options.revision(),
+        emptyAssignment: (clusterName) =>
+          encodedResource(this.codec, "endpoints", { clusterName: clusterName || "unnamed" }),
+      },
+      previous?.session,
+    );
+    this.#latest.set(key, { session });
+    if (lease.feed.state === "loading") this.#loading.add(stream);
+    this.logger.info({ proxy: stream.id, mode: stream.mode }, "proxy connected");
+    this.#options.onConnect?.(stream);
+    return { lease, session };
+  }
+
+  schedule(stream: Stream): void {
+    if (stream.closed) return;
+    this.#unsettled.add(stream);
+    this.#due.add(stream);
+    if (this.#draining) return;
+    this.#draining = true;
+    setImmediate(this.#drain);
+  }
+
+  answered(stream: Stream, type: ResourceType, rejection: Rejection | undefined): void {
+    this.#options.onAnswer?.(stream, type, rejection);
+  }
+
+  stalled(stream: Stream, type: ResourceType): void {
+    const names = [...(stream.session?.subscriptions[type].unanswered ?? [])]
+      .slice(0, 10)
+      .map((holding) => holding.name);
+    this.logger.warn(
+      { proxy: stream.id, type, names, waitedMs: this.limits.ackTimeoutMs },
+      "proxy has not acknowledged; carrying on without it",
+    );
+  }
+
+  progressed(stream: Stream): void {
+    if (stream.lease?.feed.state !== "loading") this.#loading.delete(stream);
+    this.#waiters.progressed(stream);
+    if (stream.progress(Infinity) === true && !stream.session?.hasRejections) this.#unsettled.delete(stream);
+  }
+
+  evict(stream: Stream): void {
+    this.logger.warn({ proxy: stream.id }, "disconnecting a proxy that has stopped reading");
+    const peer = stream.call.getPeer();
+    stream.end(status.UNAVAILABLE, "the client stopped reading");
+    // The status waits behind the blocked write, so only closing the socket frees the memory.
+    for (const listener of this.#listeners) listener.disconnect(peer);
+  }
+
+  closed(stream: Stream): void {
+    for (const set of [this.streams, this.#due, this.#unsettled, this.#loading]) set.delete(stream);
+    this.#waiters.progressed(stream);
+    if (!stream.session) return;
+    const key = clientKey(stream);
+    const latest = this.#latest.get(key);
+    if (latest?.session === stream.session) {
+      if (this.#closing || this.#latest.size - this.streams.size > REMEMBER_AT_MOST) this.#latest.delete(key);
+      else latest.expiry = setTimeout(() => this.#latest.delete(key), REMEMBER_MS).unref();
+    }
+    this.logger.info({ proxy: stream.id }, "proxy disconnected");
+    this.#options.onDisconnect?.(stream);
+  }
+
+  /** Flushes streams in slices, so that a change for thousands of them does not hold up the host's process. */
+  readonly #drain = () => {
+    const until = performance.now() + SLICE_MS;
+    for (const stream of this.#due) {
+      this.#due.delete(stream);
+      stream.flush();
+      if (performance.now() > until) break;
+    }
+    this.#draining = this.#due.size > 0;
+    if (this.#draining) setImmediate(this.#drain);
+  };
+
+  async #shutDown(): Promise<void> {
+    const deadline = performance.now() + this.limits.shutdownMs;
+    this.#waiters.abortAll(new Error("the xDS server is closed"));
+    for (const listener of this.#listeners) listener.refuseNew();
+    // Spread out, so that the clients do not all reach another replica at once.
+    const streams = [...this.streams];
+    const steps = Math.min(streams.length, 50);
+    for (let step = 0; step < steps; step++) {
+      if (step > 0) await sleep(this.limits.shutdownMs / 100);
+      for (let index = step; index < streams.length; index += steps)
+        streams[index]?.end(status.UNAVAILABLE, "the server is shutting down");
+    }
+    for (const { expiry } of this.#latest.values()) clearTimeout(expiry);
+    this.#latest.clear();
+    await Promise.all(this.#listeners.map((listener) => listener.close(deadline - performance.now())));
+  }
+}

@@ -1,0 +1,40 @@
+export interface XdsLimits {
+  /** How long to wait for an ACK before reporting a stall and carrying on. Default 10 s. */
+  ackTimeoutMs: number;
+  /** How long a client may read or answer nothing before it is disconnected. Default 60 s. */
+  stallTimeoutMs: number;
+  /** How often an idle connection is pinged, and how long the answer may take. Default 15 s. */
+  keepaliveMs: number;
+  /** How long `close` may take. Streams are ended at times spread over the first half. Default 2 s. */
+  shutdownMs: number;
+  /** The largest request accepted. Default 64 MiB. */
+  maxRequestBytes: number;
+  /** Responses are split at this size, where the protocol allows. Default 3 MiB. */
+  maxResponseBytes: number;
+  /** How many streams may wait for their first configuration; more get UNAVAILABLE. Default 5,000. */
+  maxWaitingStreams: number;
+  /** How many names a stream may subscribe to, per type. Default 100,000. */
+  maxNames: number;
+}
+
+export const DEFAULT_LIMITS: XdsLimits = {
+  ackTimeoutMs: 10_000,
+  stallTimeoutMs: 60_000,
+  keepaliveMs: 15_000,
+  shutdownMs: 2000,
+  maxRequestBytes: 64 * 2 ** 20,
+  maxResponseBytes: 3 * 2 ** 20,
+  maxWaitingStreams: 5000,
+  maxNames: 100_000,
+};
+
+export function limitsWith(overrides: Partial<XdsLimits> = {}): XdsLimits {
+  const given = Object.entries(overrides).filter(([, value]) => value !== undefined);
+  for (const [name, value] of given) {
+    if (!(name in DEFAULT_LIMITS))
+      throw new TypeError(`limits.${name} is not a limit; choose from ${Object.keys(DEFAULT_LIMITS).join(", ")}`);
+    if (!Number.isInteger(value) || value < 1 || value >= 2 ** 31)
+      throw new TypeError(`limits.${name} must be a whole number from 1 to 2147483647`);
+  }
+  return { ...DEFAULT_LIMITS, ...Object.fromEntries(given) };
+}

@@ -1,0 +1,42 @@
+import type { EncodedResource } from "../envoy/resource.ts";
+import type { ResourceType } from "../envoy/types.ts";
+
+export type Mode = "sotw" | "delta";
+
+/** A discovery request of either mode. */
+export interface Request {
+  nonce: string;
+  /** Present, even if empty, in a NACK. */
+  error?: string;
+  /** The client says that it already holds resources of this type. */
+  resumes?: boolean;
+  /** State of the world: every name that the client wants. */
+  names?: readonly string[];
+  subscribe?: readonly string[];
+  unsubscribe?: readonly string[];
+  /** Delta: what the client holds from an earlier stream. */
+  versions?: Map<string, string>;
+}
+
+export interface Response {
+  type: ResourceType;
+  version: string;
+  nonce: string;
+  resources: EncodedResource[];
+  removed: string[];
+}
+
+/** A client's refusal of a response. */
+export interface Rejection {
+  type: ResourceType;
+  nonce: string;
+  /** The client's own words. */
+  message: string;
+  /** The resources that the message names, or else all that the response changed. */
+  names: string[];
+}
+
+export type SyncStatus = "NOT_SENT" | "STALE" | "SYNCED" | "ERROR";
+
+/** What a client should have, by type and name. */
+export type Desired = Readonly<Record<ResourceType, ReadonlyMap<string, EncodedResource>>>;

@@ -1,0 +1,195 @@
+import { EventEmitter } from "node:events";
+import type { Server } from "@grpc/grpc-js";
+import { EnvoyConfigError } from "../envoy/check.ts";
+import { codecFor, type Codec } from "../envoy/codec.ts";
+import { encodedResource, resourceName, type EncodedResource } from "../envoy/resource.ts";
+import { perType, RESOURCE_TYPES, type Node, type ResourceType, type ResourceTypes } from "../envoy/types.ts";
+import { AdsServer } from "./ads.ts";
+import { Feed, type Change } from "./feed.ts";
+import { limitsWith, type XdsLimits } from "./limits.ts";
+import { silentLogger, type Logger } from "./logger.ts";
+
+/** Envoy resources as proto3 JSON, by type. */
+export type XdsResources = { readonly [Type in ResourceType]?: readonly ResourceTypes[Type][] };
+
+export interface XdsServerOptions {
+  /** Names the group that a node belongs to. By default each node id is its own group. */
+  group?: (node: Node) => string;
+  /** `.proto` sources for message types that Envoy's API, as we ship it, lacks. */
+  protos?: readonly string[];
+  limits?: Partial<XdsLimits>;
+  logger?: Logger;
+}
+
+export interface XdsEvents {
+  connect: { node: Node };
+  disconnect: { node: Node };
+  ack: { node: Node; type: ResourceType };
+  nack: { node: Node; type: ResourceType; nonce: string; message: string; resources: readonly string[] };
+}
+
+export interface XdsServer {
+  /**
+   * Sets all that a group of nodes should have, and returns the revision. Only what differs is sent, in a safe order.
+   * Throws `EnvoyConfigError`, and changes nothing, if a resource breaks Envoy's rules.
+   */
+  publish(group: string, resources: XdsResources): number;
+  /** Forgets a group. Its nodes keep what they have, and new ones wait. */
+  unpublish(group: string): void;
+  /** Resolves once every connected node has accepted the revision. Rejects with `NackError` if one refuses it. */
+  acknowledged(revision: number, options?: { signal?: AbortSignal }): Promise<void>;
+  /** Returns a function that removes the listener. */
+  on<Event extends keyof XdsEvents>(event: Event, listener: (details: XdsEvents[Event]) => void): () => void;
+  /** Listens on `host:port`, and returns the address that it bound. */
+  listen(address: string): Promise<string>;
+  /** Serves on a gRPC server of your own instead. */
+  attach(server: Pick<Server, "addService">): void;
+  close(): Promise<void>;
+}
+
+/** Encodes each distinct resource once, for as long as some group holds it. */
+function sharingEncoder(codec: Codec): (type: ResourceType, json: ResourceTypes[ResourceType]) => EncodedResource {
+  const known = new Map<string, WeakRef<EncodedResource>>();
+  const collected = new FinalizationRegistry<string>((key) => known.get(key)?.deref() ?? known.delete(key));
+  return (type, json) => {
+    const key = type + JSON.stringify(json);
+    let resource = known.get(key)?.deref();
+    if (!resource) {
+      resource = encodedResource(codec, type, json);
+      known.set(key, new WeakRef(resource));
+      collected.register(resource, key);
+    }
+    return resource;
+  };
+}
+
+function encodedSet(
+  encode: ReturnType<typeof sharingEncoder>,
+  resources: XdsResources,
+): Record<ResourceType, Map<string, EncodedResource>> {
+  for (const key in resources) {
+    if (!RESOURCE_TYPES.some((type) => type === key))
+      throw new EnvoyConfigError(key, `is not a resource type; choose from ${RESOURCE_TYPES.join(", ")}`);
+  }
+  const sockets = new Set<string>();
+  return perType((type) => {
+    const byName = new Map<string, EncodedResource>();
+    for (const [index, json] of (resources[type] ?? []).entries()) {
+      try {
+        const resource = encode(type, json);
+        if (resource.name === "") throw new EnvoyConfigError("name", "must not be empty");
+        if (byName.has(resource.name)) throw new EnvoyConfigError("name", "is used twice");
+        if (resource.socket !== undefined && sockets.has(resource.socket))
+          throw new EnvoyConfigError("address", `${resource.socket} is used by another listener`);
+        if (resource.socket !== undefined) sockets.add(resource.socket);
+        byName.set(resource.name, resource);
+      } catch (error) {
+        if (!(error instanceof EnvoyConfigError)) throw error;
+        throw new EnvoyConfigError(
+          [`${type}[${index}]`, error.field].filter(Boolean).join("."),
+          error.problem,
+          resourceName(json),
+        );
+      }
+    }
+    return byName;
+  });
+}
+
+/**
+ * An xDS server (ADS, state of the world and delta, and CSDS) that knows nothing of meshes.
+ *
+ * @example
+ * const xds = createXdsServer();
+ * await xds.listen("127.0.0.1:18000");
+ * await xds.acknowledged(xds.publish("edge", { clusters, listeners }));
+ */
+export function createXdsServer({
+  group = (node) => node.id ?? "",
+  protos,
+  limits,
+  logger = silentLogger,
+}: XdsServerOptions = {}): XdsServer {
+  const codec = codecFor(protos);
+  const encode = sharingEncoder(codec);
+  const events = new EventEmitter();
+  const feeds = new Map<string, Feed>();
+  let revision = 0;
+
+  function feedOf(name: string): Feed {
+    let feed = feeds.get(name);
+    if (!feed) feeds.set(name, (feed = Object.assign(new Feed(), { state: "withheld" })));
+    return feed;
+  }
+
+  function dropIfUnused(name: string): void {
+    const feed = feeds.get(name);
+    if (feed?.state === "withheld" && feed.watchers.size === 0) feeds.delete(name);
+  }
+
+  const emit = <Event extends keyof XdsEvents>(event: Event, details: XdsEvents[Event]) =>
+    void events.emit(event, details);
+
+  const ads = new AdsServer({
+    codec,
+    logger,
+    limits: limitsWith(limits),
+    revision: () => revision,
+    open(node) {
+      const name = group(node);
+      const feed = feedOf(name);
+      if (feed.state !== "ready")
+        logger.warn(
+          { proxy: node.id, group: name },
+          "nothing is published for this proxy; it is served as soon as something is",
+        );
+      return { feed, release: () => dropIfUnused(name) };
+    },
+    onConnect: ({ node }) => emit("connect", { node }),
+    onDisconnect: ({ node }) => emit("disconnect", { node }),
+    onAnswer({ node }, type, rejection) {
+      if (!rejection) return emit("ack", { node, type });
+      const { nonce, message, names: resources } = rejection;
+      logger.error({ proxy: node.id, type, resources, reason: message }, "proxy rejected its configuration");
+      emit("nack", { node, type, nonce, message, resources });
+    },
+  });
+
+  return {
+    publish(name, resources) {
+      const next = encodedSet(encode, resources);
+      const feed = feedOf(name);
+      const changes: Change[] = RESOURCE_TYPES.flatMap((type) =>
+        [...new Set([...next[type].keys(), ...feed.resources[type].keys()])].map((key) => ({
+          type,
+          name: key,
+          resource: next[type].get(key),
+        })),
+      );
+      feed.update(changes, ++revision);
+      return revision;
+    },
+    unpublish(name) {
+      feeds.get(name)?.update([], revision, "withheld");
+      dropIfUnused(name);
+    },
+    async acknowledged(wanted, { signal } = {}) {
+      if (!(wanted <= revision)) throw new RangeError(`revision ${wanted} does not exist; the newest is ${revision}`);
+      await ads.acknowledged(wanted, signal);
+    },
+    on(event, listener) {
+      const guarded: typeof listener = (details) => {
+        try {
+          listener(details);
+        } catch (error) {
+          logger.error({ event, err: error }, "an event listener threw");
+        }
+      };
+      events.on(event, guarded);
+      return () => void events.off(event, guarded);
+    },
+    listen: (address) => ads.listen(address),
+    attach: (server) => ads.attach(server),
+    close: () => ads.close(),
+  };
+}

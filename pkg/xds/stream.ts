@@ -1,0 +1,225 @@
+import { status, type ServerDuplexStream } from "@grpc/grpc-js";
+import type { Codec } from "../envoy/codec.ts";
+import { RESOURCE_TYPES, type Node, type ResourceType } from "../envoy/types.ts";
+import type { Change, Feed, FeedWatcher } from "./feed.ts";
+import type { XdsLimits } from "./limits.ts";
+import type { Logger } from "./logger.ts";
+import type { Mode, Rejection } from "./protocol.ts";
+import type { Session } from "./session.ts";
+import { deltaRequest, responseBytes, sotwReader, stringField, TYPES_BY_URL, type WireRequest } from "./wire.ts";
+
+export type Call = ServerDuplexStream<Buffer, Buffer>;
+
+/** A stream's hold on its configuration. */
+export interface Lease {
+  readonly feed: Feed;
+  /** The client asks for these listeners by name, as gRPC clients do. */
+  wantListeners?(names: ReadonlySet<string>): void;
+  release(): void;
+}
+
+/** What a stream needs from its server. */
+export interface StreamHost {
+  readonly codec: Codec;
+  readonly limits: XdsLimits;
+  readonly logger: Logger;
+  admit(stream: Stream, node: Node): { lease: Lease; session: Session } | undefined;
+  schedule(stream: Stream): void;
+  answered(stream: Stream, type: ResourceType, rejection: Rejection | undefined): void;
+  stalled(stream: Stream, type: ResourceType): void;
+  progressed(stream: Stream): void;
+  evict(stream: Stream): void;
+  closed(stream: Stream): void;
+}
+
+// A client that reconnects sends a request for each type, and what is safe to send depends on all of them.
+const RESUME_GATHER_MS = 25;
+// gRPC clients take 15 s of silence to mean that a resource does not exist.
+const PROXYLESS_PATIENCE_MS = 10_000;
+
+export const isProxyless = (node: Node): boolean => /grpc/i.test(node.userAgentName ?? "");
+
+/** Joins one gRPC call to its session: all the I/O and timers, and none of the decisions. */
+export class Stream implements FeedWatcher {
+  readonly mode: Mode;
+  readonly call: Call;
+  /** Without its list of extensions, which is large. */
+  node: Node = {};
+  session: Session | undefined;
+  lease: Lease | undefined;
+  closed = false;
+  readonly #host: StreamHost;
+  readonly #read: (bytes: Buffer) => WireRequest;
+  readonly #openedAt = performance.now();
+  #heardAt = this.#openedAt;
+  #writingSince = Infinity;
+  #notBefore = 0;
+  #served = false;
+  #timer: NodeJS.Timeout | undefined;
+  #timerAt = Infinity;
+
+  constructor(call: Call, mode: Mode, host: StreamHost) {
+    this.call = call;
+    this.mode = mode;
+    this.#host = host;
+    this.#read = mode === "delta" ? deltaRequest : sotwReader();
+    call.on("data", (bytes: Buffer) => this.#guarded(() => this.#receive(bytes)));
+    call.on("end", () => {
+      this.#close();
+      call.end();
+    });
+    for (const event of ["cancelled", "close", "error"]) call.on(event, () => this.#close());
+  }
+
+  get id(): string {
+    return this.node.id ?? "";
+  }
+
+  feedChanged(changes: readonly Change[], revision: number): void {
+    for (const { type, name } of changes) this.session?.changed(type, name, revision);
+    this.#host.schedule(this);
+  }
+
+  /** Whether the client has accepted everything up to the revision, or else the rejection that stops it. */
+  progress(revision: number): boolean | Rejection {
+    if (this.closed || !this.session || this.lease?.feed.state === "withheld") return true;
+    if (this.lease?.feed.state === "loading") return false;
+    const progress = this.session.progress(revision);
+    return progress === true ? performance.now() >= this.#startupDeadline : progress;
+  }
+
+  /** Sends what is due, unless an earlier write is still on its way: then this runs again when that is done. */
+  flush(): void {
+    this.#guarded(() => {
+      const now = performance.now();
+      if (
+        this.session &&
+        this.lease?.feed.state === "ready" &&
+        this.#writingSince === Infinity &&
+        now >= this.#notBefore
+      ) {
+        this.#served = true;
+        const responses = this.session.flush();
+        if (responses.length > 0) this.#writingSince = now;
+        for (const response of responses) {
+          this.call.write(
+            responseBytes(this.mode, response),
+            response === responses.at(-1) ? this.#written : undefined,
+          );
+        }
+      }
+      this.#arm(now);
+      this.#host.progressed(this);
+    });
+  }
+
+  end(code: status, details: string): void {
+    if (this.closed) return;
+    this.#close();
+    // `destroy` would send no status, and leave the client waiting.
+    this.call.emit("error", { code, details });
+  }
+
+  readonly #written = () => {
+    this.#writingSince = Infinity;
+    if (this.session?.hasWork) this.#host.schedule(this);
+  };
+
+  /** Envoy asks for listeners only once its clusters are warm, and is not up to date before it has. */
+  get #startupDeadline(): number {
+    const starting = this.node.userAgentName === "envoy" && !this.session?.subscriptions.listeners.opened;
+    return starting ? this.#heardAt + this.#host.limits.ackTimeoutMs : 0;
+  }
+
+  /** When to give up on a client that reads or answers nothing. One that holds back only its CDS ACK is warming. */
+  get #evictionDeadline(): number {
+    const silent = RESOURCE_TYPES.some((type) => type !== "clusters" && this.session?.subscriptions[type].stalled);
+    return Math.min(this.#writingSince, silent ? this.#heardAt : Infinity) + this.#host.limits.stallTimeoutMs;
+  }
+
+  get #patienceDeadline(): number {
+    return !this.#served && isProxyless(this.node) ? this.#openedAt + PROXYLESS_PATIENCE_MS : Infinity;
+  }
+
+  #arm(now: number): void {
+    let deadline = Math.min(this.session?.deadline ?? Infinity, this.#evictionDeadline, this.#patienceDeadline);
+    if (this.#notBefore > now) deadline = Math.min(deadline, this.#notBefore);
+    if (this.#startupDeadline > now) deadline = Math.min(deadline, this.#startupDeadline);
+    // A timer that is due too early is left alone: it is cheaper to let it fire than to move it on every push.
+    if (deadline >= this.#timerAt) return;
+    clearTimeout(this.#timer);
+    this.#timerAt = deadline;
+    this.#timer = setTimeout(() => this.#guarded(() => this.#expire()), Math.ceil(deadline - now)).unref();
+  }
+
+  #expire(): void {
+    this.#timerAt = Infinity;
+    const now = performance.now();
+    if (this.#evictionDeadline <= now) return this.#host.evict(this);
+    if (this.#patienceDeadline <= now)
+      return this.end(status.UNAVAILABLE, "there is no configuration for this node yet");
+    for (const type of this.session?.tick() ?? []) this.#host.stalled(this, type);
+    this.flush();
+  }
+
+  #receive(bytes: Buffer): void {
+    let request: WireRequest;
+    let node: Node | undefined;
+    try {
+      request = this.#read(bytes);
+      if (request.node && !this.session) node = this.#host.codec.decode("envoy.config.core.v3.Node", request.node);
+      else if (request.node && stringField(request.node, 1) !== this.id)
+        return this.end(status.INVALID_ARGUMENT, "the node id changed within a stream");
+    } catch {
+      return this.end(status.INVALID_ARGUMENT, "the request is not a valid discovery request");
+    }
+    if (request.typeUrl === "") return this.end(status.INVALID_ARGUMENT, "the request has no type_url");
+    this.#heardAt = performance.now();
+    const session = this.session ?? this.#start(node, request);
+    const type = TYPES_BY_URL.get(request.typeUrl);
+    if (!session || !type) return;
+
+    const { acked, rejection, resubscribed } = session.receive(type, request);
+    const { names } = session.subscriptions[type];
+    if (names.size > this.#host.limits.maxNames)
+      return this.end(status.RESOURCE_EXHAUSTED, `more than ${this.#host.limits.maxNames} names of one type`);
+    if (type === "listeners" && resubscribed) this.lease?.wantListeners?.(names);
+    this.#host.schedule(this);
+    if (acked || rejection) this.#host.answered(this, type, rejection);
+  }
+
+  #start(node: Node | undefined, request: WireRequest): Session | undefined {
+    if (!node?.id) {
+      this.end(status.INVALID_ARGUMENT, "the first request must carry a node with an id");
+      return undefined;
+    }
+    const { extensions: _, ...slim } = node;
+    this.node = slim;
+    if (request.resumes) this.#notBefore = this.#heardAt + RESUME_GATHER_MS;
+    const admitted = this.#host.admit(this, node);
+    this.session = admitted?.session;
+    this.lease = admitted?.lease;
+    this.lease?.feed.watchers.add(this);
+    return this.session;
+  }
+
+  /** A throw from a listener or a timer would end the host's process. */
+  #guarded(action: () => void): void {
+    if (this.closed) return;
+    try {
+      action();
+    } catch (error) {
+      this.#host.logger.error({ proxy: this.id, err: error }, "ending a stream after an internal error");
+      this.end(status.INTERNAL, "internal error");
+    }
+  }
+
+  #close(): void {
+    if (this.closed) return;
+    this.closed = true;
+    clearTimeout(this.#timer);
+    this.lease?.feed.watchers.delete(this);
+    this.lease?.release();
+    this.#host.closed(this);
+  }
+}

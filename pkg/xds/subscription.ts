@@ -1,0 +1,182 @@
+import type { EncodedResource } from "../envoy/resource.ts";
+import type { ResourceType } from "../envoy/types.ts";
+import type { Rejection, Request } from "./protocol.ts";
+
+/** What we know of one resource at the client. */
+export class Holding {
+  readonly name: string;
+  /** What it was last sent; nothing after a removal. */
+  sent: EncodedResource | undefined;
+  /** What it last accepted. */
+  accepted: EncodedResource | undefined;
+  /** Earlier versions that it may still be using, if those refer to other resources than `sent` does. */
+  superseded: EncodedResource[] | undefined;
+  /** It holds a version from an earlier stream, whose content we do not know. */
+  opaque = false;
+  /** Others may refer to it: it was accepted, or we gave up waiting. */
+  usable = false;
+  /** A route or listener has been sent that uses it. */
+  used = false;
+  rejection: Rejection | undefined;
+  /** The response that last carried it, and the revisions from and to which that brought the client. */
+  sequence = 0;
+  from = 0;
+  to = 0;
+
+  constructor(name: string) {
+    this.name = name;
+  }
+
+  /** Every version that the client may be using. */
+  get versions(): EncodedResource[] {
+    return [...(this.superseded ?? []), ...(this.sent ? [this.sent] : [])];
+  }
+}
+
+const sameNames = (a: readonly string[], b: readonly string[]) =>
+  a.length === b.length && a.every((name, index) => name === b[index]);
+const sameReferences = (a: EncodedResource, b: EncodedResource | undefined) =>
+  sameNames(a.clusters, b?.clusters ?? []) &&
+  sameNames(a.routes, b?.routes ?? []) &&
+  sameNames(a.secrets, b?.secrets ?? []);
+
+const DIGEST_RANGE = 2 ** 48;
+const digestOf = (resource: EncodedResource | undefined) =>
+  resource ? Number.parseInt(resource.version.slice(0, 12), 16) : 0;
+
+/** One stream's state for one type: what the client wants, what it holds and what it is owed. */
+export class Subscription {
+  readonly type: ResourceType;
+  /** The client has asked for this type on this stream. */
+  opened = false;
+  wildcard = false;
+  readonly names = new Set<string>();
+  readonly held = new Map<string, Holding>();
+  /** Names to look at again, with the first revision that touched each. Marks, not messages, so a slow client costs no memory. */
+  readonly dirty = new Map<string, number>();
+  /** Names to send even if the client seems to have them. */
+  readonly forced = new Set<string>();
+  /** Names that are gone, but that the client still needs. */
+  readonly retained = new Map<string, number>();
+  readonly unanswered = new Set<Holding>();
+  readonly rejected = new Set<Holding>();
+  /** A response is owed even if nothing has changed. */
+  owed = false;
+  lastSent = 0;
+  lastAnswered = 0;
+  /** When to stop waiting for the client's answer. */
+  deadline = Infinity;
+  stalled = false;
+  #named = false;
+  #lastNames: readonly string[] | undefined;
+  #digest = 0;
+
+  constructor(type: ResourceType) {
+    this.type = type;
+  }
+
+  /** A hash of all that the client was sent, whatever the order. */
+  get version(): string {
+    return this.#digest.toString(16).padStart(12, "0");
+  }
+
+  get awaitingAnswer(): boolean {
+    return this.lastAnswered < this.lastSent && !this.stalled;
+  }
+
+  wants(name: string): boolean {
+    return this.wildcard || this.names.has(name);
+  }
+
+  mark(name: string, revision: number): void {
+    if (!((this.dirty.get(name) ?? Infinity) <= revision)) this.dirty.set(name, revision);
+  }
+
+  force(name: string, revision: number): void {
+    this.mark(name, revision);
+    this.forced.add(name);
+  }
+
+  holding(name: string): Holding {
+    let holding = this.held.get(name);
+    if (!holding) this.held.set(name, (holding = new Holding(name)));
+    return holding;
+  }
+
+  setSent(holding: Holding, resource: EncodedResource | undefined): void {
+    const previous = holding.sent;
+    if (
+      previous &&
+      this.type !== "endpoints" &&
+      !sameReferences(previous, resource) &&
+      !holding.superseded?.some((old) => sameReferences(old, previous))
+    ) {
+      (holding.superseded ??= []).push(previous);
+    }
+    this.#digest = (this.#digest + DIGEST_RANGE - digestOf(previous) + digestOf(resource)) % DIGEST_RANGE;
+    holding.sent = resource;
+    holding.rejection = undefined;
+    this.rejected.delete(holding);
+  }
+
+  forget(name: string): void {
+    const holding = this.held.get(name);
+    if (holding) {
+      this.setSent(holding, undefined);
+      this.unanswered.delete(holding);
+    }
+    for (const table of [this.held, this.dirty, this.forced, this.retained]) table.delete(name);
+  }
+
+  /** Applies the request's names. Returns whether the client now wants something else. */
+  subscribe(request: Request, available: Iterable<string>): boolean {
+    const { added, dropped } = this.#difference(request);
+    // Only listeners and clusters have an implied wildcard, and only until the client names something.
+    if (!this.opened && added.length === 0 && (this.type === "listeners" || this.type === "clusters")) added.push("*");
+    else if (added.length > 0) this.#named = true;
+
+    const wasWildcard = this.wildcard;
+    for (const name of dropped) {
+      if (name === "*") this.wildcard = false;
+      else if (!this.names.delete(name)) continue;
+      // A delta client drops its copy, so under a wildcard it must be told the resource's fate.
+      else if (!this.wildcard) this.forget(name);
+      else if (!request.names) this.force(name, 0);
+    }
+    for (const name of added) {
+      if (name === "*") this.wildcard = true;
+      else {
+        this.names.add(name);
+        this.force(name, 0);
+      }
+    }
+    if (this.wildcard && !wasWildcard) {
+      this.owed = true;
+      for (const name of available) this.mark(name, 0);
+    }
+    if (!this.wildcard && (wasWildcard || !this.opened)) {
+      for (const name of [...this.held.keys(), ...this.dirty.keys()]) if (!this.names.has(name)) this.forget(name);
+    }
+    if (!this.wildcard && this.names.size === 0) this.#idle();
+    return added.length + dropped.length > 0;
+  }
+
+  #difference({ names, subscribe = [], unsubscribe = [] }: Request): { added: string[]; dropped: readonly string[] } {
+    if (!names) return { added: [...subscribe], dropped: unsubscribe };
+    if (names === this.#lastNames || (names.length === 0 && !this.#named)) return { added: [], dropped: [] };
+    this.#lastNames = names;
+    const wanted = new Set(names);
+    const current = this.wildcard ? ["*", ...this.names] : [...this.names];
+    return {
+      added: [...wanted].filter((name) => (name === "*" ? !this.wildcard || !this.#named : !this.names.has(name))),
+      dropped: current.filter((name) => !wanted.has(name)),
+    };
+  }
+
+  /** A client that wants nothing may never answer what is in flight. */
+  #idle(): void {
+    this.lastAnswered = this.lastSent;
+    this.deadline = Infinity;
+    this.owed = false;
+  }
+}

@@ -1,0 +1,103 @@
+// Discovery messages are read and written by hand: responses are joined from shared bytes,
+// and a request is mostly a list of names that has not changed since the last one.
+import protobuf from "protobufjs";
+import { sotwField, type EncodedResource } from "../envoy/resource.ts";
+import { MESSAGE_NAMES, RESOURCE_TYPES, typeUrl, type ResourceType } from "../envoy/types.ts";
+import type { Mode, Request, Response } from "./protocol.ts";
+
+export interface WireRequest extends Request {
+  typeUrl: string;
+  node?: Uint8Array;
+}
+
+export const TYPES_BY_URL: ReadonlyMap<string, ResourceType> = new Map(
+  RESOURCE_TYPES.map((type) => [typeUrl(MESSAGE_NAMES[type]), type]),
+);
+
+const tag = (field: number) => (field << 3) | 2;
+
+/** One string field of a message, or "" if it is unset. */
+export function stringField(message: Uint8Array, field: number): string {
+  const reader = protobuf.Reader.create(message);
+  while (reader.pos < reader.len) {
+    const key = reader.uint32();
+    if (key === tag(field)) return reader.string();
+    reader.skipType(key & 7);
+  }
+  return "";
+}
+
+export function deltaRequest(bytes: Buffer): WireRequest {
+  const subscribe: string[] = [];
+  const unsubscribe: string[] = [];
+  const request: WireRequest = { typeUrl: "", nonce: "", subscribe, unsubscribe };
+  const reader = protobuf.Reader.create(bytes);
+  while (reader.pos < reader.len) {
+    const key = reader.uint32();
+    if (key === tag(1)) request.node = reader.bytes();
+    else if (key === tag(2)) request.typeUrl = reader.string();
+    else if (key === tag(3)) subscribe.push(reader.string());
+    else if (key === tag(4)) unsubscribe.push(reader.string());
+    else if (key === tag(5)) {
+      const pair = reader.bytes();
+      (request.versions ??= new Map()).set(stringField(pair, 1), stringField(pair, 2));
+      request.resumes = true;
+    } else if (key === tag(6)) request.nonce = reader.string();
+    else if (key === tag(7)) request.error = stringField(reader.bytes(), 2);
+    else reader.skipType(key & 7);
+  }
+  return request;
+}
+
+/** Reads one stream's state-of-the-world requests. A repeated list of names comes back as the same array, undecoded. */
+export function sotwReader(): (bytes: Buffer) => WireRequest {
+  const lastLists = new Map<string, { raw: Buffer; names: string[] }>();
+
+  return (bytes) => {
+    const request: WireRequest = { typeUrl: "", nonce: "", names: [] };
+    const reader = protobuf.Reader.create(bytes);
+    let list: { raw: Buffer; names: string[] } | undefined;
+    let known = false;
+    while (reader.pos < reader.len) {
+      const start = reader.pos;
+      const key = reader.uint32();
+      if (key === tag(1)) request.resumes = reader.bytes().length > 0;
+      else if (key === tag(2)) request.node = reader.bytes();
+      else if (key === tag(4)) request.typeUrl = reader.string();
+      else if (key === tag(5)) request.nonce = reader.string();
+      else if (key === tag(6)) request.error = stringField(reader.bytes(), 2);
+      else if (key !== tag(3)) reader.skipType(key & 7);
+      else if (list) list = { raw: Buffer.alloc(0), names: [...list.names, reader.string()] };
+      else {
+        for (const last of lastLists.values()) {
+          const end = start + last.raw.length;
+          if (end <= bytes.length && bytes[end] !== tag(3) && last.raw.compare(bytes, start, end) === 0) list = last;
+        }
+        known = list !== undefined;
+        if (list) reader.pos = start + list.raw.length;
+        else {
+          const names = [reader.string()];
+          while (bytes[reader.pos] === tag(3)) names.push(reader.skip(1).string());
+          const raw = Buffer.allocUnsafeSlow(reader.pos - start);
+          bytes.copy(raw, 0, start);
+          list = { raw, names };
+        }
+      }
+    }
+    if (!list) return request;
+    if (!known && list.raw.length > 0 && TYPES_BY_URL.has(request.typeUrl)) lastLists.set(request.typeUrl, list);
+    request.names = list.names;
+    return request;
+  };
+}
+
+const deltaField = (resource: EncodedResource) => resource.wire;
+
+export function responseBytes(mode: Mode, { type, version, nonce, resources, removed }: Response): Buffer {
+  const rest = protobuf.Writer.create().uint32(tag(1)).string(version);
+  rest.uint32(tag(4)).string(typeUrl(MESSAGE_NAMES[type])).uint32(tag(5)).string(nonce);
+  for (const name of removed) rest.uint32(tag(6)).string(name);
+  const parts: Uint8Array[] = resources.map(mode === "delta" ? deltaField : sotwField);
+  parts.push(rest.finish());
+  return Buffer.concat(parts);
+}
