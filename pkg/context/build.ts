@@ -1,0 +1,120 @@
+import { isDeepStrictEqual } from "node:util";
+import { Map as ImmutableMap } from "immutable";
+import { compareText } from "../model/diagnostic.ts";
+import { deepFrozen, selectableLabels, type ResourceChange } from "../model/resource.ts";
+import { reindex, terms } from "./indexes.ts";
+import { decidedProtocol, statedProtocols } from "./protocols.ts";
+import { DEFINITIONS, indexTerms, servicesOf, type PortWithEndpoints } from "./services.ts";
+import { Draft, MeshState } from "./state.ts";
+import { portId, serviceId, type Endpoint, type Service, type ServiceKind } from "./types.ts";
+
+/** Every mesh that has a resource, by name. */
+export type Snapshot = ImmutableMap<string, MeshState>;
+
+export const EMPTY_SNAPSHOT: Snapshot = ImmutableMap();
+
+export interface Step {
+  snapshot: Snapshot;
+  /** The facts that differ from the previous snapshot's, as `factKey` names them. */
+  changed: Set<string>;
+  /** The services that were looked at again. */
+  services: { mesh: string; id: string }[];
+  protocolsComputed: number;
+}
+
+export const SERVICE_LABELS = "service";
+
+const serviceTerms = (service: Service | undefined) =>
+  service ? terms(SERVICE_LABELS, selectableLabels(service)) : [];
+
+const endpointOrder = (a: Endpoint, b: Endpoint) =>
+  compareText(a.address, b.address) || a.port - b.port || compareText(a.source, b.source);
+
+function store(draft: Draft, { before, after }: ResourceChange): void {
+  const resource = after ?? before;
+  if (!resource) return;
+  const { kind, name } = resource;
+  const ofKind = draft.get("kinds", kind) ?? ImmutableMap();
+  const next = after ? ofKind.set(name, after) : ofKind.delete(name);
+  draft.set("kinds", kind, next.isEmpty() ? undefined : next);
+  draft.set("resources", `${kind}/${name}`, after);
+  reindex(draft, name, indexTerms(draft, before).possible, indexTerms(draft, after).chosen);
+}
+
+/** Returns whether the protocol had to be computed. */
+function updatePort(draft: Draft, id: string, name: string, port: PortWithEndpoints, redefined: boolean): boolean {
+  const key = portId(id, port);
+  const [oldEndpoints = [], oldEntry] = [draft.get("endpoints", key), draft.get("protocols", key)];
+  const endpoints = port.endpoints.toSorted(endpointOrder);
+  if (!oldEntry || !isDeepStrictEqual(endpoints, oldEndpoints)) draft.set("endpoints", key, deepFrozen(endpoints));
+
+  const stated = port.port === null ? statedProtocols(endpoints) : [];
+  const sameInputs =
+    oldEntry?.external === port.external &&
+    !redefined &&
+    (port.port !== null || isDeepStrictEqual(stated, statedProtocols(oldEndpoints)));
+  if (sameInputs) return false;
+  const entry = {
+    name,
+    port: port.port,
+    transport: port.transport,
+    ...decidedProtocol(port, stated),
+    external: port.external,
+  };
+  if (!isDeepStrictEqual(entry, oldEntry)) draft.set("protocols", key, deepFrozen(entry));
+  return true;
+}
+
+/** Returns how many protocols it computed. */
+function updateService(draft: Draft, kind: ServiceKind, name: string): number {
+  const id = serviceId(kind, name);
+  const before = draft.get("services", id);
+  const definition = DEFINITIONS[kind](draft, name);
+  const ports = definition?.ports ?? [];
+  const after = definition && {
+    kind,
+    name,
+    labels: definition.labels,
+    ports: ports.map(({ endpoints: _, external: __, ...port }) => port),
+  };
+  const redefined = !isDeepStrictEqual(before, after);
+  if (redefined) {
+    draft.set("services", id, deepFrozen(after));
+    reindex(draft, id, serviceTerms(before), serviceTerms(after));
+    const kept = new Set(ports.map((port) => portId(id, port)));
+    for (const key of (before?.ports ?? []).map((port) => portId(id, port)).filter((old) => !kept.has(old))) {
+      draft.set("endpoints", key, undefined);
+      draft.set("protocols", key, undefined);
+    }
+  }
+  return ports.filter((port) => updatePort(draft, id, name, port, redefined)).length;
+}
+
+/** The snapshot after the changes. Only the services that they touch are looked at, and the previous one stays as it was. */
+export function nextSnapshot(previous: Snapshot, changes: readonly ResourceChange[]): Step {
+  const step: Step = { snapshot: previous, changed: new Set(), services: [], protocolsComputed: 0 };
+  const byMesh = new Map<string, ResourceChange[]>();
+  for (const change of changes) {
+    const mesh = (change.after ?? change.before)?.mesh ?? "";
+    if (!byMesh.get(mesh)?.push(change)) byMesh.set(mesh, [change]);
+  }
+  for (const [mesh, own] of byMesh) {
+    const state = previous.get(mesh) ?? new MeshState(mesh);
+    const draft = new Draft(state, step.changed);
+    for (const change of own) store(draft, change);
+    const touched = new Map<string, [ServiceKind, string]>();
+    for (const { before, after } of own) {
+      for (const service of [...servicesOf(state, before), ...servicesOf(draft, after)])
+        touched.set(serviceId(...service), service);
+    }
+    for (const [id, [kind, name]] of touched) {
+      step.protocolsComputed += updateService(draft, kind, name);
+      step.services.push({ mesh, id });
+    }
+    const next = draft.finished();
+    step.snapshot = next.tables.resources.isEmpty() ? step.snapshot.delete(mesh) : step.snapshot.set(mesh, next);
+  }
+  return step;
+}
+
+export const meshState = (snapshot: Snapshot, mesh: string): MeshState => snapshot.get(mesh) ?? new MeshState(mesh);

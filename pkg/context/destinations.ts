@@ -1,0 +1,128 @@
+import { contentHash } from "../envoy/resource.ts";
+import { compareText } from "../model/diagnostic.ts";
+import type { Labels } from "../model/fields.ts";
+import { refersTo, type BackendRef, type Referrer, type TargetRef } from "../model/references.ts";
+import { displayName, kri, LABELS } from "../model/resource.ts";
+import { SERVICE_LABELS } from "./build.ts";
+import { indexed, rarest, selectorTerms, term } from "./indexes.ts";
+import type { Reader } from "./state.ts";
+import {
+  portId,
+  serviceId,
+  type PortDefinition,
+  type ResolvedDestination,
+  type Service,
+  type ServiceKind,
+} from "./types.ts";
+
+const NOWHERE: Referrer = { labels: {} };
+
+/** The name that Kuma gives a Kubernetes Service's port in the tag dialect: `<name>_<namespace>_svc_<port>`. */
+export function legacyName(
+  name: string | undefined,
+): { name: string; namespace: string | undefined; port: number } | undefined {
+  const [, service, namespace, port] = /^([^_]+)_([^_]+)_svc_(\d+)$/.exec(name ?? "") ?? [];
+  return service === undefined ? undefined : { name: service, namespace, port: Number(port) };
+}
+
+/** The services of one kind that a reference picks, those in its own namespace first. */
+export function referredServices(reader: Reader, kind: ServiceKind, ref: TargetRef, from: Referrer): Service[] {
+  const ids =
+    ref.name === undefined
+      ? indexed(reader, rarest(reader, selectorTerms(SERVICE_LABELS, ref.labels ?? {})))
+      : new Set([serviceId(kind, ref.name), ...indexed(reader, term(SERVICE_LABELS, LABELS.displayName, ref.name))]);
+  const away = (service: Service) => Number(service.labels[LABELS.namespace] !== from.labels[LABELS.namespace]);
+  return [...ids]
+    .flatMap((id) => reader.get("services", id) ?? [])
+    .filter((service) => service.kind === kind && refersTo(ref, from, service))
+    .toSorted((a, b) => away(a) - away(b) || compareText(a.name, b.name));
+}
+
+function clusterName(mesh: string, service: Service, { port, name, transport }: PortDefinition): string {
+  const suffix = transport === "UDP" && name === undefined ? "_udp" : "";
+  if (service.kind === "Tag") return service.name + suffix;
+  // Display names need not be unique, so one is used only if the real name is made from it.
+  const faithful = [displayName(service), `${displayName(service)}.${service.labels[LABELS.namespace]}`].includes(
+    service.name,
+  );
+  const labels = faithful ? service.labels : { ...service.labels, [LABELS.displayName]: service.name };
+  return kri(
+    service.kind === "MeshService" ? "msvc" : "extsvc",
+    { mesh, name: service.name, labels },
+    `${name ?? port ?? ""}${suffix}`,
+  );
+}
+
+export function destinationOf(
+  mesh: string,
+  service: Service,
+  port: PortDefinition,
+  tags: Labels = {},
+  exists = true,
+): ResolvedDestination {
+  const id = serviceId(service.kind, service.name);
+  const pairs = Object.entries(tags).toSorted(([a], [b]) => compareText(a, b));
+  const cluster = clusterName(mesh, service, port) + (pairs.length > 0 ? `-${contentHash(JSON.stringify(pairs))}` : "");
+  const ofPort = portId(id, port);
+  return Object.freeze({
+    name: service.name,
+    port: port.port,
+    transport: port.transport,
+    subset: pairs.length > 0 ? Object.freeze(Object.fromEntries(pairs)) : undefined,
+    cluster,
+    key: `${ofPort} ${cluster}${exists ? "" : " missing"}`,
+    serviceId: id,
+    portId: ofPort,
+    portName: port.name,
+    exists,
+  });
+}
+
+/** The port that is named, or else the only one. TCP goes before UDP. */
+function chosenPort(service: Service | undefined, { port, sectionName }: BackendRef): PortDefinition | undefined {
+  const named = (service?.ports ?? []).filter(
+    (each) =>
+      each.port === null ||
+      ((port === undefined || each.port === port) &&
+        (sectionName === undefined || sectionName === each.name || sectionName === String(each.port))),
+  );
+  const tcp = named.filter((each) => each.transport === "TCP");
+  const candidates = tcp.length > 0 ? tcp : named;
+  return candidates.length === 1 ? candidates[0] : undefined;
+}
+
+/**
+ * Where a reference leads. The dialects mix: a name with no port means the tagged service first, one with a port
+ * means the MeshService first, and each falls back to the other. What does not exist still gets a destination.
+ */
+export function resolvedDestination(reader: Reader, ref: BackendRef, from: Referrer = NOWHERE): ResolvedDestination {
+  const byTag =
+    ref.kind !== "MeshExternalService" &&
+    ref.name !== undefined &&
+    ref.namespace === undefined &&
+    ref.port === undefined &&
+    ref.sectionName === undefined;
+  const kinds: ServiceKind[] =
+    ref.kind === "MeshExternalService" ? [ref.kind] : byTag ? ["Tag", "MeshService"] : ["MeshService", "Tag"];
+  const legacy = legacyName(ref.name);
+  for (const kind of ref.kind === "MeshMultiZoneService" ? [] : kinds) {
+    const wanted = kind === "MeshService" && legacy ? { ...ref, ...legacy } : ref;
+    const [service] = referredServices(reader, kind, wanted, from);
+    const port = chosenPort(service, wanted);
+    if (service && port) return destinationOf(reader.mesh, service, port, ref.tags);
+    // A MeshService that lacks the port is a mistake to report, not a reason to use some other port.
+    if (service && kind !== "Tag") break;
+  }
+  const name =
+    ref.name === undefined
+      ? `labels-${contentHash(JSON.stringify(ref.labels))}`
+      : [ref.name, ref.namespace].filter(Boolean).join(".");
+  const kind = kinds[0] ?? "Tag";
+  const port = {
+    port: kind === "Tag" ? null : (ref.port ?? 0),
+    name: ref.sectionName,
+    transport: "TCP",
+    declared: undefined,
+  } as const;
+  return destinationOf(reader.mesh, { kind, name, labels: {}, ports: [] }, port, ref.tags, false);
+}

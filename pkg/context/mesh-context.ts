@@ -1,0 +1,112 @@
+import { compareText } from "../model/diagnostic.ts";
+import { inboundProtocol, inboundSection, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
+import { commonProtocol, type Protocol, type Transport } from "../model/protocol.ts";
+import type { BackendRef, Referrer } from "../model/references.ts";
+import { hasLabels } from "../model/resource.ts";
+import { resolvedDestination } from "./destinations.ts";
+import { selectingServices, servesPort } from "./selection.ts";
+import type { Reader } from "./state.ts";
+import {
+  portId,
+  serviceId,
+  type Destination,
+  type Endpoint,
+  type Inbound,
+  type ResolvedDestination,
+  type ServiceKind,
+  type ServicePort,
+} from "./types.ts";
+
+/**
+ * The facts of one mesh at one moment. It never changes.
+ *
+ * A service is given by name or as a destination. Where a MeshService and a `kuma.io/service` tag
+ * share a name, the name means the MeshService.
+ */
+export interface MeshContext {
+  readonly name: string;
+  /** Without a port, the common protocol of the service's TCP ports. `unknown` if there is no such service. */
+  protocol(service: string | Destination | Inbound, port?: number, transport?: Transport): Protocol;
+  /** The entry of the protocol map, with its reason. Without a port, that of the service's first. */
+  service(service: string | Destination, port?: number, transport?: Transport): ServicePort | undefined;
+  /** Ready or not, in a stable order. Without a port, those of every port. */
+  endpoints(service: string | Destination, port?: number, transport?: Transport): readonly Endpoint[];
+  /** Where a reference leads, if anywhere. `from` is the policy that holds it, for its namespace. */
+  destination(ref: BackendRef, from?: Referrer): Destination | undefined;
+  /** The whole protocol map, by name and port. */
+  services(): ServicePort[];
+}
+
+const BY_PRECEDENCE: readonly ServiceKind[] = ["MeshService", "MeshExternalService", "Tag"];
+
+export const isResolved = (value: object): value is ResolvedDestination => "portId" in value;
+
+function portIds(reader: Reader, subject: string | Destination, port?: number, transport?: Transport): string[] {
+  if (typeof subject !== "string")
+    return isResolved(subject)
+      ? [subject.portId]
+      : portIds(reader, subject.name, subject.port ?? undefined, subject.transport);
+  for (const kind of BY_PRECEDENCE) {
+    const id = serviceId(kind, subject);
+    const service = reader.get("services", id);
+    if (!service?.ports.length) continue;
+    const ports = service.ports.filter((each) => port === undefined || each.port === null || each.port === port);
+    const carried = ports.filter((each) => each.transport === (transport ?? "TCP"));
+    return (carried.length > 0 || transport ? carried : ports).map((each) => portId(id, each));
+  }
+  return [];
+}
+
+/** Port ids with their entries, in the order that they are listed. */
+export function protocolMap(reader: Reader): [id: string, entry: ServicePort][] {
+  const rows = [...reader.keys("protocols")].flatMap((id): [string, ServicePort][] => {
+    const entry = reader.get("protocols", id);
+    return entry ? [[id, entry]] : [];
+  });
+  return rows.toSorted(
+    ([idA, a], [idB, b]) =>
+      compareText(a.name, b.name) || (a.port ?? 65536) - (b.port ?? 65536) || compareText(idA, idB),
+  );
+}
+
+export function meshContext(reader: Reader): MeshContext {
+  return Object.freeze<MeshContext>({
+    name: reader.mesh,
+    protocol(subject, port, transport) {
+      if (typeof subject !== "string" && "section" in subject) return subject.protocol;
+      return commonProtocol(
+        portIds(reader, subject, port, transport).map((id) => reader.get("protocols", id)?.protocol ?? "unknown"),
+      );
+    },
+    service: (subject, port, transport) => reader.get("protocols", portIds(reader, subject, port, transport)[0] ?? ""),
+    endpoints(subject, port, transport) {
+      const endpoints = portIds(reader, subject, port, transport).flatMap((id) => reader.get("endpoints", id) ?? []);
+      return typeof subject !== "string" && subject.subset
+        ? endpoints.filter(({ tags }) => hasLabels(tags, subject.subset))
+        : endpoints;
+    },
+    destination(ref, from) {
+      const destination = resolvedDestination(reader, ref, from);
+      return destination.exists ? destination : undefined;
+    },
+    services: () => protocolMap(reader).map(([, entry]) => entry),
+  });
+}
+
+/** An inbound speaks what it says, or else what the services that select it declare. */
+export function inboundOf(reader: Reader, dataplane: Dataplane, inbound: DataplaneInbound): Inbound {
+  const own = inboundProtocol(dataplane, inbound);
+  const declared = () =>
+    selectingServices(reader, dataplane).flatMap((service) =>
+      service.spec.ports.flatMap((port) =>
+        servesPort(service, port, dataplane, inbound) ? (port.appProtocol ?? []) : [],
+      ),
+    );
+  const protocol = own === "unknown" ? commonProtocol(declared().toSorted()) : own;
+  return Object.freeze({
+    section: inboundSection(inbound),
+    port: inbound.port,
+    transport: inbound.transport,
+    protocol,
+  });
+}

@@ -1,0 +1,171 @@
+// Turns each way of writing a service into the one model: ports, each with its endpoints.
+import {
+  DATAPLANE,
+  dataplaneZone,
+  inboundProtocol,
+  inboundTags,
+  type Dataplane,
+  type DataplaneInbound,
+} from "../model/kinds/dataplane.ts";
+import { isKind } from "../model/kinds/index.ts";
+import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE, MESH_SERVICE } from "../model/kinds/services.ts";
+import { parsedProtocol, transportOf, type Transport } from "../model/protocol.ts";
+import { LABELS, resourceKey, type Resource } from "../model/resource.ts";
+import { indexed, rarest, term } from "./indexes.ts";
+import {
+  candidateDataplanes,
+  dataplaneTerms,
+  meshServiceTerms,
+  selectingServices,
+  servesPort,
+  TAGS,
+} from "./selection.ts";
+import { resourceOf, type Reader } from "./state.ts";
+import type { Endpoint, PortDefinition, Service, ServiceKind } from "./types.ts";
+
+export interface PortWithEndpoints extends PortDefinition {
+  readonly endpoints: Endpoint[];
+  readonly external: boolean;
+}
+
+export type Definition = Pick<Service, "labels"> & { ports: PortWithEndpoints[] };
+
+const externalTerm = (name: string | undefined) => `external ${name}`;
+
+/** The index terms that a resource may be filed under, and those that it is to be filed under now. */
+export function indexTerms(reader: Reader, resource: Resource | undefined): { possible: string[]; chosen: string[] } {
+  if (isKind(MESH_SERVICE, resource)) {
+    const possible = meshServiceTerms(resource);
+    return { possible, chosen: possible.length > 0 ? [rarest(reader, possible)] : [] };
+  }
+  const all = isKind(DATAPLANE, resource)
+    ? dataplaneTerms(resource)
+    : isKind(EXTERNAL_SERVICE, resource)
+      ? [externalTerm(resource.spec.tags[LABELS.service])]
+      : [];
+  return { possible: all, chosen: all };
+}
+
+/** The services that a resource defines, or is an endpoint of. */
+export function servicesOf(reader: Reader, resource: Resource | undefined): [ServiceKind, string][] {
+  if (isKind(MESH_SERVICE, resource)) return [["MeshService", resource.name]];
+  if (isKind(MESH_EXTERNAL_SERVICE, resource)) return [["MeshExternalService", resource.name]];
+  if (isKind(EXTERNAL_SERVICE, resource)) return [["Tag", resource.spec.tags[LABELS.service] ?? ""]];
+  if (!isKind(DATAPLANE, resource)) return [];
+  const tagged = resource.spec.inbounds.flatMap((inbound) => inboundTags(resource, inbound)[LABELS.service] || []);
+  return [
+    ...tagged.map((name): [ServiceKind, string] => ["Tag", name]),
+    ...selectingServices(reader, resource).map(({ name }): [ServiceKind, string] => ["MeshService", name]),
+  ];
+}
+
+// An endpoint that did not change stays the same object, so a large service is cheap to compare and to keep.
+const knownEndpoints = new WeakMap<DataplaneInbound, Endpoint>();
+
+function inboundEndpoint(dataplane: Dataplane, inbound: DataplaneInbound): Endpoint {
+  const endpoint = knownEndpoints.get(inbound) ?? {
+    address: dataplane.spec.advertisedAddress ?? inbound.address,
+    port: inbound.port,
+    ready: inbound.state === "Ready",
+    protocol: inboundProtocol(dataplane, inbound),
+    tags: { ...dataplane.labels, ...inbound.tags },
+    zone: dataplaneZone(dataplane),
+    priority: 0,
+    source: resourceKey(dataplane),
+  };
+  knownEndpoints.set(inbound, endpoint);
+  return endpoint;
+}
+
+function endpointsOf(
+  dataplanes: readonly Dataplane[],
+  serves: (dataplane: Dataplane, inbound: DataplaneInbound) => boolean,
+): Endpoint[] {
+  return dataplanes.flatMap((dataplane) =>
+    dataplane.spec.inbounds
+      .filter((inbound) => serves(dataplane, inbound))
+      .map((inbound) => inboundEndpoint(dataplane, inbound)),
+  );
+}
+
+function taggedService(reader: Reader, name: string): Definition | undefined {
+  const dataplanes = [...indexed(reader, term(TAGS, LABELS.service, name))].flatMap(
+    (key) => resourceOf(reader, DATAPLANE, key) ?? [],
+  );
+  const internal = endpointsOf(
+    dataplanes,
+    (dataplane, inbound) => inbound.state !== "Ignored" && inboundTags(dataplane, inbound)[LABELS.service] === name,
+  );
+  const external = [...indexed(reader, externalTerm(name))]
+    .flatMap((key) => resourceOf(reader, EXTERNAL_SERVICE, key) ?? [])
+    .map((resource): Endpoint => {
+      const { tags, networking } = resource.spec;
+      const { host: address, port } = networking.address;
+      return {
+        address,
+        port,
+        ready: true,
+        protocol: parsedProtocol(tags[LABELS.protocol]),
+        tags,
+        zone: tags[LABELS.zone],
+        priority: 0,
+        source: resourceKey(resource),
+      };
+    });
+  const ports = (["TCP", "UDP"] satisfies Transport[]).flatMap((transport): PortWithEndpoints[] => {
+    const carried = (endpoint: Endpoint) => transportOf(endpoint.protocol) === transport;
+    const endpoints = [...internal, ...external].filter(carried);
+    return endpoints.length > 0
+      ? [{ port: null, name: undefined, transport, declared: undefined, endpoints, external: external.some(carried) }]
+      : [];
+  });
+  return ports.length > 0 ? { labels: { [LABELS.service]: name }, ports } : undefined;
+}
+
+function meshService(reader: Reader, name: string): Definition | undefined {
+  const service = resourceOf(reader, MESH_SERVICE, name);
+  if (!service) return undefined;
+  const dataplanes = candidateDataplanes(reader, service);
+  const ports = service.spec.ports.map((port) => ({
+    port: port.port,
+    name: port.name,
+    transport: transportOf(port.appProtocol),
+    declared: port.appProtocol,
+    external: false,
+    endpoints: endpointsOf(dataplanes, (dataplane, inbound) => servesPort(service, port, dataplane, inbound)),
+  }));
+  return { labels: service.labels, ports };
+}
+
+function meshExternalService(reader: Reader, name: string): Definition | undefined {
+  const service = resourceOf(reader, MESH_EXTERNAL_SERVICE, name);
+  if (!service) return undefined;
+  const { match, endpoints = [] } = service.spec;
+  const shared = {
+    ready: true,
+    protocol: match.protocol ?? "tcp",
+    tags: {},
+    zone: undefined,
+    source: resourceKey(service),
+  };
+  const listed = endpoints.map(({ address, port, priority = 0 }) => ({ ...shared, address, port, priority }));
+  return {
+    labels: service.labels,
+    ports: [
+      {
+        port: match.port,
+        name: undefined,
+        transport: "TCP",
+        declared: match.protocol,
+        external: true,
+        endpoints: listed,
+      },
+    ],
+  };
+}
+
+export const DEFINITIONS: Record<ServiceKind, (reader: Reader, name: string) => Definition | undefined> = {
+  MeshService: meshService,
+  MeshExternalService: meshExternalService,
+  Tag: taggedService,
+};

@@ -1,0 +1,91 @@
+import type { Labels } from "../model/fields.ts";
+import type { Protocol, Transport } from "../model/protocol.ts";
+
+export interface Endpoint {
+  /** An IP address, or for an external service perhaps a host name. */
+  readonly address: string;
+  readonly port: number;
+  readonly ready: boolean;
+  /** What this endpoint says of itself. Ask `MeshContext.protocol` for the service's. */
+  readonly protocol: Protocol;
+  readonly tags: Labels;
+  readonly zone: string | undefined;
+  /** 0 is tried first. */
+  readonly priority: number;
+  /** The resource that it comes from, as `<kind>/<mesh>/<name>`. */
+  readonly source: string;
+}
+
+/** One entry of the protocol map. */
+export interface ServicePort {
+  readonly name: string;
+  /** `null` for a service known by its `kuma.io/service` tag. */
+  readonly port: number | null;
+  readonly transport: Transport;
+  readonly protocol: Protocol;
+  /** Why it has that protocol, in words. */
+  readonly reason: string;
+  readonly external: boolean;
+}
+
+/** Somewhere to send traffic: one port of a service, or a subset of that port's endpoints. */
+export interface Destination {
+  /** The name of the service. */
+  readonly name: string;
+  readonly port: number | null;
+  readonly transport: Transport;
+  /** Only endpoints with these tags. */
+  readonly subset: Labels | undefined;
+  /** The name of its Envoy cluster. */
+  readonly cluster: string;
+}
+
+/** How far a client prefers endpoints in its own `topology.kubernetes.io/zone`. */
+export interface ZonalAffinity {
+  readonly mode: "DISABLED" | "SPILL_CROSS_ZONE" | "STAY_WITHIN_ZONE";
+  /** When spilling: the healthy share of the zone's endpoints, from 0 to 1, below which traffic goes everywhere. */
+  readonly ratio: number;
+}
+
+/** A port on which a workload takes traffic. */
+export interface Inbound {
+  /** Its name, or else its port number. */
+  readonly section: string;
+  readonly port: number;
+  readonly transport: Transport;
+  readonly protocol: Protocol;
+}
+
+/** How a service is referred to. `Tag` is a service known only by its `kuma.io/service` tag. */
+export type ServiceKind = "MeshService" | "MeshExternalService" | "Tag";
+
+export interface PortDefinition {
+  readonly port: number | null;
+  readonly name: string | undefined;
+  readonly transport: Transport;
+  /** For a service with numbered ports, what this one declares. */
+  readonly declared: Protocol | undefined;
+}
+
+/** What a service is, apart from its endpoints, however it was written. */
+export interface Service {
+  readonly kind: ServiceKind;
+  readonly name: string;
+  readonly labels: Labels;
+  readonly ports: readonly PortDefinition[];
+}
+
+/** A destination with what the host needs to know of it. */
+export interface ResolvedDestination extends Destination {
+  /** Equal for equal destinations. */
+  readonly key: string;
+  readonly serviceId: string;
+  readonly portId: string;
+  readonly portName: string | undefined;
+  readonly exists: boolean;
+}
+
+export const serviceId = (kind: ServiceKind, name: string): string => `${kind}/${name}`;
+
+export const portId = (service: string, { port, transport }: Pick<PortDefinition, "port" | "transport">): string =>
+  `${service}:${port ?? ""}/${transport}`;

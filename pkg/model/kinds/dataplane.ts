@@ -1,0 +1,130 @@
+import { z } from "zod";
+import { flag, ipAddress, labels, nonEmptyText, port, unsupported, type Labels } from "../fields.ts";
+import { parsedProtocol, transportOf, type Protocol, type Transport } from "../protocol.ts";
+import { backendRef, type BackendRef } from "../references.ts";
+import { LABELS, type Kind, type Resource } from "../resource.ts";
+
+export interface DataplaneInbound {
+  readonly name: string | undefined;
+  readonly address: string;
+  readonly port: number;
+  readonly transport: Transport;
+  readonly serviceAddress: string | undefined;
+  readonly servicePort: number | undefined;
+  /** As written, if it was. */
+  readonly protocol: string | undefined;
+  readonly tags: Labels | undefined;
+  readonly state: "Ready" | "NotReady" | "Ignored";
+}
+
+export interface DataplaneOutbound {
+  readonly address: string;
+  readonly port: number;
+  readonly backend: BackendRef;
+}
+
+export interface DataplaneSpec {
+  readonly advertisedAddress: string | undefined;
+  readonly inbounds: readonly DataplaneInbound[];
+  readonly outbounds: readonly DataplaneOutbound[];
+  /** Present for a delegated gateway. */
+  readonly gatewayTags: Labels | undefined;
+}
+
+export type Dataplane = Resource<DataplaneSpec>;
+
+const anything = z.looseObject({});
+
+const inbound = z.object({
+  name: nonEmptyText.optional(),
+  address: ipAddress.optional(),
+  port,
+  serviceAddress: ipAddress.optional(),
+  servicePort: port.optional(),
+  protocol: z.string().optional(),
+  tags: labels.optional(),
+  state: z.enum(["Ready", "NotReady", "Ignored"]).optional(),
+  // An export leaves out `ready: false`, so a bare `health` means not ready.
+  health: z.object({ ready: flag.default(false) }).optional(),
+  serviceProbe: unsupported(anything, "service probes need kuma-dp").optional(),
+});
+
+const outbound = z
+  .object({ address: ipAddress.default("127.0.0.1"), port, tags: labels.optional(), backendRef: backendRef.optional() })
+  .transform(({ address, port: number, tags = {}, backendRef: ref }, context): DataplaneOutbound => {
+    const { [LABELS.service]: name, [LABELS.protocol]: _, ...subset } = tags;
+    if (ref) return { address, port: number, backend: ref };
+    if (name) return { address, port: number, backend: { kind: "MeshServiceSubset", name, tags: subset } };
+    context.addIssue({
+      code: "custom",
+      path: ["backendRef"],
+      message: `is missing; add it, or a ${LABELS.service} tag`,
+    });
+    return z.NEVER;
+  });
+
+const networking = z.object({
+  address: ipAddress,
+  advertisedAddress: ipAddress.optional(),
+  inbound: z.array(inbound).default([]),
+  outbound: z.array(outbound).default([]),
+  gateway: z
+    .object({
+      type: unsupported(z.enum(["DELEGATED", "BUILTIN"]), "built-in gateways are not supported", {
+        when: (type) => type === "BUILTIN",
+      }).optional(),
+      tags: labels.default({}),
+    })
+    .optional(),
+  admin: unsupported(anything, "the admin port is set by `bootstrap --admin`").optional(),
+  listeners: unsupported(z.array(anything), "zone ingress and egress listeners are not supported").optional(),
+  transparentProxying: unsupported(
+    anything,
+    "transparent proxying is not supported, so a proxy reaches only its `outbound` list",
+  ).optional(),
+});
+
+const schema = z
+  .object({
+    networking,
+    metrics: unsupported(anything, "metrics backends need kuma-dp").optional(),
+    probes: unsupported(anything, "virtual probes are not supported").optional(),
+  })
+  .transform(({ networking: written }): DataplaneSpec => ({
+    advertisedAddress: written.advertisedAddress,
+    gatewayTags: written.gateway?.tags,
+    outbounds: written.outbound,
+    inbounds: written.inbound.map(
+      ({ name, address, port: number, serviceAddress, servicePort, protocol, tags, state, health }) => {
+        const stated = protocol || tags?.[LABELS.protocol];
+        return {
+          name,
+          address: address ?? written.address,
+          port: number,
+          transport: transportOf(parsedProtocol(stated)),
+          serviceAddress,
+          servicePort,
+          protocol: stated,
+          tags: tags && Object.keys(tags).length > 0 ? tags : undefined,
+          state: state !== "Ignored" && health?.ready === false ? "NotReady" : (state ?? "Ready"),
+        };
+      },
+    ),
+  }));
+
+export const DATAPLANE: Kind<DataplaneSpec> = { name: "Dataplane", schema, flat: true };
+
+/** The 3.0 dialect has no inbound tags, and the Dataplane's labels take their place. */
+export const inboundTags = (dataplane: Dataplane, { tags }: DataplaneInbound): Labels => tags ?? dataplane.labels;
+
+export const inboundProtocol = (dataplane: Dataplane, one: DataplaneInbound): Protocol =>
+  parsedProtocol(one.protocol ?? inboundTags(dataplane, one)[LABELS.protocol]);
+
+export const inboundSection = ({ name, port: number }: DataplaneInbound): string => name ?? String(number);
+
+export function dataplaneZone(dataplane: Dataplane): string | undefined {
+  return (
+    dataplane.labels[LABELS.zone] ??
+    dataplane.spec.inbounds.find(({ tags }) => tags?.[LABELS.zone])?.tags?.[LABELS.zone]
+  );
+}

@@ -1,0 +1,112 @@
+import { z } from "zod";
+import { hostAndPort } from "../../envoy/bootstrap.ts";
+import { quoted } from "../diagnostic.ts";
+import { count, flag, host, labels, nonEmptyText, port, unsupported } from "../fields.ts";
+import { parsedProtocol, PROTOCOLS, transportOf } from "../protocol.ts";
+import { LABELS, type Kind } from "../resource.ts";
+
+const appProtocol = z
+  .string()
+  .refine((name) => parsedProtocol(name) !== "unknown", {
+    error: ({ input }) => `${quoted(input)} is not a protocol; write one of ${PROTOCOLS.join(", ")}`,
+  })
+  .transform(parsedProtocol);
+
+const ports = z
+  .array(
+    z.object({
+      name: nonEmptyText.optional(),
+      port,
+      targetPort: z.union([port, z.string().min(1)]).optional(),
+      appProtocol: appProtocol.optional(),
+    }),
+  )
+  .superRefine((list, context) => {
+    const seen = new Set<string>();
+    for (const [index, item] of list.entries()) {
+      const identities = { port: `${item.port}/${transportOf(item.appProtocol)}`, name: item.name };
+      for (const [field, identity] of Object.entries(identities)) {
+        if (identity === undefined) continue;
+        if (seen.has(identity))
+          context.addIssue({
+            code: "custom",
+            path: [index, field],
+            message: `${identity} is listed twice; remove or change one`,
+          });
+        seen.add(identity);
+      }
+    }
+  });
+
+const meshService = z.object({
+  selector: z
+    .object({
+      dataplaneTags: labels.optional(),
+      dataplaneLabels: z.object({ matchLabels: labels.optional() }).optional(),
+      dataplaneRef: z.object({ name: nonEmptyText }).optional(),
+    })
+    .refine(
+      (selector) => Object.keys(selector).length <= 1,
+      "has more than one way to select; keep one of dataplaneTags, dataplaneLabels and dataplaneRef",
+    )
+    .default({}),
+  ports: ports.default([]),
+  // Kuma's controllers set these two.
+  identities: z.array(z.object({ type: z.enum(["ServiceTag", "SpiffeID"]), value: z.string() })).optional(),
+  state: z.enum(["Available", "Unavailable"]).optional(),
+});
+
+const tls = unsupported(z.looseObject({ enabled: flag.optional() }), "TLS to external services is not supported", {
+  guardsTraffic: true,
+  when: ({ enabled }) => enabled === true,
+});
+
+const meshExternalService = z
+  .object({
+    match: z.object({
+      type: z.enum(["HostnameGenerator"]).optional(),
+      port,
+      protocol: z.enum(["tcp", "grpc", "http", "http2"]).optional(),
+    }),
+    endpoints: z.array(z.object({ address: host, port, priority: count.max(128).optional() })).optional(),
+    extension: unsupported(z.looseObject({}), "extensions are not supported").optional(),
+    tls: tls.optional(),
+  })
+  .refine(({ endpoints, extension }) => endpoints?.length || extension, {
+    path: ["endpoints"],
+    error: "is missing; add at least one address and port",
+  });
+
+const externalService = z.object({
+  tags: labels.refine((tags) => tags[LABELS.service], {
+    path: [LABELS.service],
+    error: "is missing; add the name of the service",
+  }),
+  networking: z.object({
+    address: z.string().transform((address, context) => {
+      const parts = hostAndPort(address);
+      const checked = z.object({ host, port }).safeParse(parts);
+      if (checked.success) return checked.data;
+      context.addIssue(`${quoted(address)} is not a host and port; write it like example.com:443 or [::1]:443`);
+      return z.NEVER;
+    }),
+    // We run no DNS server, so there is never an entry to disable.
+    disableHostDNSEntry: flag.optional(),
+    tls: tls.optional(),
+  }),
+});
+
+export type MeshServiceSpec = z.output<typeof meshService>;
+export type MeshExternalServiceSpec = z.output<typeof meshExternalService>;
+export type ExternalServiceSpec = z.output<typeof externalService>;
+
+export const MESH_SERVICE: Kind<MeshServiceSpec> = { name: "MeshService", schema: meshService };
+export const MESH_EXTERNAL_SERVICE: Kind<MeshExternalServiceSpec> = {
+  name: "MeshExternalService",
+  schema: meshExternalService,
+};
+export const EXTERNAL_SERVICE: Kind<ExternalServiceSpec> = {
+  name: "ExternalService",
+  schema: externalService,
+  flat: true,
+};

@@ -1,0 +1,51 @@
+import { isObject } from "../envoy/check.ts";
+
+export const MAX_DEPTH = 64;
+export const MAX_VALUES = 1_000_000;
+
+/** An unquoted YAML scalar whose spelling would be lost in its value, such as `1.10`. */
+export class Spelled {
+  readonly value: number | boolean;
+  readonly source: string;
+
+  constructor(value: number | boolean, source: string) {
+    this.value = value;
+    this.source = source;
+  }
+
+  toString(): string {
+    return this.source;
+  }
+}
+
+export class LimitError extends Error {}
+
+const TEXT_MAPS = new Set(["labels", "annotations", "tags", "matchLabels", "dataplaneTags"]);
+const TEXT_FIELDS = new Set(["name", "namespace", "mesh", "sectionName"]);
+
+/**
+ * A private copy of a document, as plain JSON. A null field is dropped, as Kuma drops it, and labels keep their spelling.
+ * `budget` counts values across calls, which is what stops an alias bomb or a cycle.
+ */
+export function plainCopy(value: unknown, budget = { values: MAX_VALUES }, depth = 0, isText = false): unknown {
+  if (--budget.values < 0) throw new LimitError("expands to too many values; split it, or use fewer aliases");
+  if (depth > MAX_DEPTH)
+    throw new LimitError(`is nested more than ${MAX_DEPTH} deep; flatten it, and remove any cycle`);
+  if (value instanceof Spelled) return isText ? value.source : value.value;
+  if (value instanceof Date) return value.toJSON();
+  if (typeof value === "bigint") return Number(value);
+  if (Array.isArray(value)) return value.map((item) => plainCopy(item, budget, depth + 1));
+  if (!isObject(value)) return value;
+  const entries: [string, unknown][] = [];
+  for (const [key, item] of Object.entries(value)) {
+    // `key:` in a label map is the empty string, and a JSON patch may set a null.
+    if (item === null && (isText || (key === "value" && "op" in value))) entries.push([key, isText ? "" : null]);
+    if (item === null || item === undefined) continue;
+    const textual =
+      item instanceof Spelled
+        ? isText || TEXT_FIELDS.has(key) || (key === "value" && "name" in value)
+        : TEXT_MAPS.has(key);
+    entries.push([key, plainCopy(item, budget, depth + 1, textual)]);
+  }
+  return Object.fromEntries(entries);
+}

@@ -1,0 +1,89 @@
+import type { z } from "zod";
+import type { Finding } from "./diagnostic.ts";
+import type { Labels } from "./fields.ts";
+import type { Use } from "./validate.ts";
+
+export const DEFAULT_MESH = "default";
+
+export const LABELS = {
+  displayName: "kuma.io/display-name",
+  effect: "kuma.io/effect",
+  kumaZone: "kuma.io/zone",
+  mesh: "kuma.io/mesh",
+  namespace: "k8s.kuma.io/namespace",
+  origin: "kuma.io/origin",
+  protocol: "kuma.io/protocol",
+  role: "kuma.io/policy-role",
+  service: "kuma.io/service",
+  zone: "topology.kubernetes.io/zone",
+} as const;
+
+export interface Meta {
+  readonly kind: string;
+  /** A Mesh is in itself. */
+  readonly mesh: string;
+  /** `<name>.<namespace>` for a namespaced Kubernetes resource. */
+  readonly name: string;
+  readonly labels: Labels;
+}
+
+/** A validated resource, the same whichever form it was written in. */
+export interface Resource<Spec = unknown> extends Meta {
+  readonly annotations: Labels;
+  readonly spec: Spec;
+  readonly uses: readonly Use[];
+}
+
+/** Stands in for an invalid resource that has no last good version, where leaving it out would open something. */
+export const BROKEN = "Broken";
+
+export interface BrokenSpec {
+  readonly kind: string;
+  /** As written, and perhaps unreadable. */
+  readonly targetRef: unknown;
+}
+
+/** One kind of resource that we read. */
+export interface Kind<Spec = unknown> {
+  readonly name: string;
+  readonly schema: z.ZodType<Spec>;
+  /** In Universal form its fields are at the top level, not under `spec`. */
+  readonly flat?: boolean;
+  readonly guardsTraffic?: boolean;
+  /** Labels that Kuma would compute for it in Kubernetes form, or why it would refuse it. */
+  kubernetesLabels?(spec: Spec, meta: Meta): { labels: Labels } | { finding: Finding };
+}
+
+/** One step from a snapshot to the next. */
+export interface ResourceChange {
+  readonly before: Resource | undefined;
+  readonly after: Resource | undefined;
+}
+
+export const resourceKey = ({ kind, mesh, name }: Omit<Meta, "labels">): string => `${kind}/${mesh}/${name}`;
+
+export const displayName = ({ labels, name }: Pick<Meta, "labels" | "name">): string =>
+  labels[LABELS.displayName] ?? name;
+
+/** The labels that a selector sees. */
+export const selectableLabels = (meta: Pick<Meta, "labels" | "name">): Labels => ({
+  ...meta.labels,
+  [LABELS.displayName]: displayName(meta),
+});
+
+export function hasLabels(labels: Labels, wanted: Labels | undefined): boolean {
+  for (const key in wanted) if (labels[key] !== wanted[key]) return false;
+  return true;
+}
+
+/** Kuma's resource identifier, by which Envoy resources are named. */
+export function kri(shortName: string, meta: Omit<Meta, "kind">, section = ""): string {
+  const { [LABELS.kumaZone]: zone = "", [LABELS.namespace]: namespace = "" } = meta.labels;
+  return ["kri", shortName, meta.mesh, zone, namespace, displayName(meta), section].join("_");
+}
+
+export function deepFrozen<T>(value: T): T {
+  if (typeof value !== "object" || value === null || Object.isFrozen(value) || ArrayBuffer.isView(value)) return value;
+  for (const item of Object.values(Object.freeze(value))) deepFrozen(item);
+  return value;
+}

@@ -1,0 +1,178 @@
+import {
+  boolCoreTag,
+  CORE_SCHEMA,
+  EVENT_ID,
+  floatCoreTag,
+  getScalarValue,
+  intCoreTag,
+  loadAll,
+  mergeTag,
+  NOT_RESOLVED,
+  parseEvents,
+  YAMLException,
+  type Event,
+  type ScalarTagDefinition,
+} from "js-yaml";
+import { isObject } from "../envoy/check.ts";
+import { errorText, type Path } from "./diagnostic.ts";
+import { LimitError, MAX_DEPTH, MAX_VALUES, plainCopy, Spelled } from "./plain.ts";
+
+export const MAX_FILE_BYTES = 32 * 2 ** 20;
+
+/** A resource as written, and where. */
+export interface Document {
+  /** Plain JSON. */
+  readonly value: unknown;
+  readonly file?: string | undefined;
+  /** The line of a field, or of the nearest enclosing one that is written. */
+  line?(path: Path): number | undefined;
+}
+
+/** A file that cannot be read as a whole. */
+export class FileError extends Error {
+  readonly code: string;
+  readonly line: number | undefined;
+
+  constructor(code: string, message: string, line?: number) {
+    super(message);
+    this.code = code;
+    this.line = line;
+  }
+}
+
+function keepingSpelling(tag: ScalarTagDefinition<number> | ScalarTagDefinition<boolean>): ScalarTagDefinition {
+  return {
+    ...tag,
+    resolve(source, isExplicit, tagName) {
+      const value = tag.resolve(source, isExplicit, tagName);
+      return value === NOT_RESOLVED || String(value) === source ? value : new Spelled(value, source);
+    },
+  };
+}
+
+const SCHEMA = CORE_SCHEMA.withTags(
+  mergeTag,
+  keepingSpelling(intCoreTag),
+  keepingSpelling(floatCoreTag),
+  keepingSpelling(boolCoreTag),
+);
+
+function encodingOf(bytes: Uint8Array): string {
+  const [first, second] = bytes;
+  if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) return "utf-16le";
+  return (first === 0xfe && second === 0xff) || (first === 0 && second !== 0) ? "utf-16be" : "utf-8";
+}
+
+function decodedText(bytes: Uint8Array): string {
+  const encoding = encodingOf(bytes);
+  try {
+    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
+  } catch {
+    // Stray bytes do no harm in a comment, which is where an old editor's accents usually are.
+    const text = new TextDecoder(encoding).decode(bytes);
+    const line = text.split("\n").findIndex((content) => content.replace(/(^|\s)#.*/, "").includes("\uFFFD"));
+    if (line === -1) return text;
+    throw new FileError("encoding", "is not UTF-8 or UTF-16 text; save it as UTF-8", line + 1);
+  }
+}
+
+/** Where a node starts, and where its children do. */
+interface Place {
+  offset: number;
+  children?: Map<string | number, Place>;
+}
+
+function places(text: string): Place[] {
+  const events = parseEvents(text, {});
+  let next = 0;
+  const node = (event: Event | undefined): Place => {
+    if (event?.type === EVENT_ID.SCALAR) return { offset: event.valueStart };
+    if (event?.type === EVENT_ID.ALIAS) return { offset: event.anchorStart };
+    if (event?.type !== EVENT_ID.MAPPING && event?.type !== EVENT_ID.SEQUENCE) return { offset: -1 };
+    const children = new Map<string | number, Place>();
+    for (let child = events[next++]; child && child.type !== EVENT_ID.POP; child = events[next++]) {
+      const place = node(child);
+      if (event.type === EVENT_ID.SEQUENCE) children.set(children.size, place);
+      else
+        children.set(child.type === EVENT_ID.SCALAR ? getScalarValue(text, child) : "", {
+          ...node(events[next++]),
+          offset: place.offset,
+        });
+    }
+    return { offset: event.start, children };
+  };
+  const documents: Place[] = [];
+  while (next < events.length) if (events[next++]?.type === EVENT_ID.DOCUMENT) documents.push(node(events[next++]));
+  return documents;
+}
+
+/** Finds lines only when asked, since that costs a second parse. */
+function lineFinder(text: string): (path: Path) => number | undefined {
+  let root: Place | undefined;
+  let lineStarts: number[] = [];
+  return (path) => {
+    if (!root) {
+      root = { offset: -1, children: new Map(places(text).entries()) };
+      lineStarts = [0, ...Array.from(text.matchAll(/\r\n?|\n/g), (match) => match.index + 1)];
+    }
+    let [place, offset]: [Place | undefined, number] = [root, -1];
+    for (const part of path) {
+      place = place?.children?.get(part);
+      if (place && place.offset >= 0) offset = place.offset;
+    }
+    let [low, high] = [0, lineStarts.length];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if ((lineStarts[middle] ?? 0) <= offset) low = middle + 1;
+      else high = middle;
+    }
+    return low || undefined;
+  };
+}
+
+/** Opens a JSON array, Kubernetes' `kind: List`, and the `{items}` that kumactl prints. */
+export function* listedItems(value: unknown, path: Path = []): Generator<[value: unknown, path: Path]> {
+  const isList =
+    isObject(value) &&
+    (typeof value.kind === "string" ? value.kind.endsWith("List") : !("type" in value)) &&
+    ("items" in value || value.kind === "List");
+  const items = isList ? (value.items ?? []) : value;
+  if (Array.isArray(items))
+    for (const [index, item] of items.entries())
+      yield* listedItems(item, [...path, ...(isList ? ["items"] : []), index]);
+  else if (value !== null && value !== undefined) yield [value, path];
+}
+
+/** The resources in a YAML or JSON file. Throws `FileError`. */
+export function fileDocuments(bytes: Uint8Array, file: string): Document[] {
+  if (bytes.length > MAX_FILE_BYTES) throw oversized();
+  // Files joined with `cat` have a byte order mark in the middle.
+  const text = decodedText(bytes).replaceAll(/^\uFEFF/gm, "");
+  const lineAt = lineFinder(text);
+  // Honest YAML has fewer values than characters; the rest of the allowance is for anchors.
+  const budget = { values: MAX_VALUES + text.length };
+  let at = 0;
+  try {
+    return loadAll(text, { schema: SCHEMA, maxDepth: MAX_DEPTH, maxTotalMergeKeys: MAX_VALUES }).flatMap(
+      (document, index) => {
+        at = index;
+        return Array.from(listedItems(plainCopy(document, budget), [index]), ([value, start]) => ({
+          value,
+          file,
+          line: (path: Path) => lineAt([...start, ...path]),
+        }));
+      },
+    );
+  } catch (error) {
+    if (error instanceof LimitError) throw new FileError("too-large", error.message, lineAt([at]));
+    if (!(error instanceof YAMLException)) throw new FileError("syntax", `cannot be read as YAML: ${errorText(error)}`);
+    throw new FileError(
+      "syntax",
+      `is not valid YAML or JSON: ${error.reason}; correct this line, or the one before it`,
+      error.mark && error.mark.line + 1,
+    );
+  }
+}
+
+export const oversized = (): FileError =>
+  new FileError("too-large", `is larger than ${MAX_FILE_BYTES / 2 ** 20} MiB; split it into several files`);

@@ -1,0 +1,181 @@
+import { isDeepStrictEqual } from "node:util";
+import { compareText, fieldName, hasErrors, type Diagnostic, type Finding } from "../model/diagnostic.ts";
+import { parsedDocument, type Parsed } from "../model/parse.ts";
+import type { Kind, Resource, ResourceChange } from "../model/resource.ts";
+import type { Document } from "../model/yaml.ts";
+
+/** One definition of a resource. */
+export interface Definition {
+  /** Who says so: a file's path, or a name for some other source. */
+  readonly owner: string;
+  readonly document: Document;
+  readonly parsed: Parsed;
+}
+
+export interface Outcome {
+  changes: ResourceChange[];
+  /** Faults that belong to no resource that we can name. Ask `diagnosticsOf` for the others. */
+  diagnostics: Diagnostic[];
+  /** The resources that they define. */
+  keys: string[];
+}
+
+interface Entry {
+  definitions: Definition[];
+  /** The last good version, or a stand-in. */
+  served: Resource | undefined;
+}
+
+const placeOf = ({ document, owner }: Definition) =>
+  document.file === undefined ? owner : `${document.file}:${document.line?.([]) ?? 1}`;
+
+export function traced(finding: Finding, definition: Definition | undefined): Diagnostic {
+  const { severity, code, message, path, inDocument } = finding;
+  const full = path && [...(inDocument ? [] : (definition?.parsed.specPath ?? [])), ...path];
+  return {
+    severity,
+    code,
+    resource: finding.resource ?? definition?.parsed.key ?? null,
+    file: definition?.document.file ?? null,
+    line: definition?.document.line?.(full ?? []) ?? null,
+    field: full?.length ? fieldName(full) : null,
+    message,
+  };
+}
+
+/** Every source's definitions, and from them the one version of each resource that is served. */
+export class Catalog {
+  readonly #kinds: ReadonlyMap<string, Kind>;
+  readonly #entries = new Map<string, Entry>();
+  readonly #keysByOwner = new Map<string, Set<string>>();
+  readonly #strays = new Map<string, Diagnostic[]>();
+  readonly #skipped = new Map<string, number>();
+  readonly #parsed = new WeakMap<Document, Parsed>();
+
+  constructor(kinds: ReadonlyMap<string, Kind>) {
+    this.#kinds = kinds;
+  }
+
+  /** How many documents are of Kubernetes kinds that are none of our business. */
+  get skipped(): number {
+    return [...this.#skipped.values()].reduce((sum, count) => sum + count, 0);
+  }
+
+  /** Adds or updates some of an owner's resources. */
+  put(owner: string, documents: readonly Document[]): Outcome {
+    return this.#write(owner, this.#definitions(owner, documents));
+  }
+
+  /** Sets all of an owner's resources. While any is in error none is removed, since the fault may be why it seems gone. */
+  replace(owner: string, documents: readonly Document[]): Outcome {
+    const definitions = this.#definitions(owner, documents);
+    const outcome = this.#write(owner, definitions);
+    const unnamed = definitions.filter(({ parsed }) => parsed.key === undefined);
+    this.#strays.set(owner, unnamed.flatMap(ownDiagnostics));
+    this.#skipped.set(owner, unnamed.filter(({ parsed }) => parsed.skipped).length);
+    if (documents.length === 0) for (const table of [this.#strays, this.#skipped]) table.delete(owner);
+    const written = new Set(outcome.keys);
+    const gone = [...(this.#keysByOwner.get(owner) ?? [])].filter((key) => !written.has(key));
+    const faulty = definitions.some(({ parsed }) => hasErrors(parsed.findings));
+    // What was never served has nothing to keep.
+    const removable = faulty ? gone.filter((key) => !this.#entries.get(key)?.served) : gone;
+    return { ...outcome, changes: [...outcome.changes, ...this.remove(owner, removable).changes] };
+  }
+
+  /** The owner cannot be read at all. It keeps its resources. */
+  fail(owner: string, diagnostic: Diagnostic): Outcome {
+    this.#strays.set(owner, [diagnostic]);
+    return { changes: [], diagnostics: [diagnostic], keys: [] };
+  }
+
+  remove(owner: string, keys: readonly string[]): Outcome {
+    const owned = this.#keysByOwner.get(owner);
+    const changes = keys.flatMap((key) => (owned?.delete(key) ? this.#define(key, owner, []) : []));
+    if (owned?.size === 0) this.#keysByOwner.delete(owner);
+    return { changes, diagnostics: [], keys: [] };
+  }
+
+  /** Whether replacing the owner's resources with these would remove any. */
+  wouldRemove(owner: string, documents: readonly Document[]): boolean {
+    const kept = new Set(this.#definitions(owner, documents).map(({ parsed }) => parsed.key));
+    return [...(this.#keysByOwner.get(owner) ?? [])].some((key) => !kept.has(key));
+  }
+
+  definition(key: string | undefined): Definition | undefined {
+    return this.#entries.get(key ?? "")?.definitions[0];
+  }
+
+  diagnostics(): Diagnostic[] {
+    return [
+      ...[...this.#strays.values()].flat(),
+      ...[...this.#entries.keys()].flatMap((key) => this.diagnosticsOf(key)),
+    ];
+  }
+
+  #definitions(owner: string, documents: readonly Document[]): Definition[] {
+    return documents.map((document) => {
+      const parsed = this.#parsed.get(document) ?? parsedDocument(document.value, this.#kinds);
+      this.#parsed.set(document, parsed);
+      return { owner, document, parsed };
+    });
+  }
+
+  #write(owner: string, definitions: readonly Definition[]): Outcome {
+    const byKey = new Map<string, Definition[]>();
+    const diagnostics: Diagnostic[] = [];
+    for (const definition of definitions) {
+      const { key } = definition.parsed;
+      if (key === undefined) diagnostics.push(...ownDiagnostics(definition));
+      else if (!byKey.get(key)?.push(definition)) byKey.set(key, [definition]);
+    }
+    const changes: ResourceChange[] = [];
+    const owned = this.#keysByOwner.get(owner) ?? new Set();
+    for (const [key, own] of byKey) {
+      this.#keysByOwner.set(owner, owned.add(key));
+      changes.push(...this.#define(key, owner, own));
+    }
+    return { changes, diagnostics, keys: [...byKey.keys()] };
+  }
+
+  #define(key: string, owner: string, own: Definition[]): ResourceChange[] {
+    const entry = this.#entries.get(key);
+    const before = entry?.served;
+    const definitions = [...(entry?.definitions.filter((other) => other.owner !== owner) ?? []), ...own].toSorted(
+      (a, b) => compareText(a.owner, b.owner),
+    );
+    const after = versionToServe(definitions, before);
+    const served = isDeepStrictEqual(before, after) ? before : after;
+    if (definitions.length > 0) this.#entries.set(key, { definitions, served });
+    else this.#entries.delete(key);
+    if (served === before) return [];
+    // A stand-in is stored under another kind than what it stands for.
+    return before && after && before.kind !== after.kind
+      ? [
+          { before, after: undefined },
+          { before: undefined, after },
+        ]
+      : [{ before, after }];
+  }
+
+  diagnosticsOf(key: string): Diagnostic[] {
+    const definitions = this.#entries.get(key)?.definitions ?? [];
+    const duplicates = definitions.slice(1).map((definition) => {
+      const message = `is defined twice, in ${placeOf(definitions[0] ?? definition)} and in ${placeOf(definition)}; remove or rename one`;
+      return traced({ severity: "error", code: "duplicate", message }, definition);
+    });
+    return [...definitions.flatMap(ownDiagnostics), ...duplicates];
+  }
+}
+
+const ownDiagnostics = (definition: Definition) =>
+  definition.parsed.findings.map((finding) => traced(finding, definition));
+
+function versionToServe(definitions: readonly Definition[], served: Resource | undefined): Resource | undefined {
+  const [first] = definitions;
+  if (!first) return undefined;
+  const { resource, standIn } = first.parsed;
+  if (definitions.length === 1 && resource) return resource;
+  const lastGood = served?.kind === standIn?.kind ? undefined : served;
+  // Of two rival guards, neither can be trusted to be the one that was meant.
+  return lastGood ?? standIn ?? resource;
+}
