@@ -1,0 +1,200 @@
+import { EMPTY_SNAPSHOT, meshState, type Snapshot, type Step } from "../context/build.ts";
+import { codecFor } from "../envoy/codec.ts";
+import { perType } from "../envoy/types.ts";
+import type { Finding } from "../model/diagnostic.ts";
+import type { Registry } from "../policy/registry.ts";
+import { Memo } from "./memo.ts";
+import type { Client } from "./profile.ts";
+import { parsedProxyId, Proxy, type Schedule, type Slot } from "./proxy.ts";
+import { Scope, type Workshop } from "./scope.ts";
+
+export interface GeneratorEvents {
+  /** Findings that were not there before this round. */
+  found?(findings: Finding[]): void;
+  /** A proxy has just been left without configuration. */
+  withheld?(proxy: Proxy, reason: string): void;
+  failed?(error: unknown): void;
+}
+
+// We live in someone else's process.
+const SLICE_MS = 10;
+// A crowd that reconnects is taken in over many rounds, so that changes for the others go out in between.
+const NEW_PROXIES_A_ROUND = 50;
+
+const findingKey = ({ resource, code, path, message }: Finding) => JSON.stringify([resource, code, path, message]);
+
+/** Keeps each connected proxy's feed in step with the snapshot, in rounds. Changes that arrive during one fold into the next. */
+export class Generator implements Schedule {
+  readonly workshop: Workshop;
+  readonly stale = new Set<Slot>();
+  readonly touched = new Set<Proxy>();
+  /** The newest revision that every feed reflects. */
+  revision = 0;
+  readonly #events: GeneratorEvents;
+  readonly #findings = new Map<string, { finding: Finding; count: number; reported: boolean }>();
+  readonly #starting = new Set<Proxy>();
+  readonly #stopping = new Set<Proxy>();
+  #findingsChanged = false;
+  #snapshot: Snapshot = EMPTY_SNAPSHOT;
+  #next: { snapshot: Snapshot; changed: Set<string>[]; revision: number } | undefined;
+  #afterRound: (() => void)[] = [];
+  #running: Promise<void> | undefined;
+
+  constructor(registry: Registry, events: GeneratorEvents = {}) {
+    this.#events = events;
+    const protos = registry.plugins.flatMap(({ definition }) => definition.protos ?? []);
+    let codec = protos.length > 0 ? codecFor([...new Set(protos)]) : undefined;
+    this.workshop = {
+      registry,
+      memo: new Memo(),
+      builds: perType(() => 0),
+      state: (mesh) => meshState(this.#snapshot, mesh),
+      // Not loaded for a command that only reads the protocol map.
+      get codec() {
+        return (codec ??= codecFor());
+      },
+    };
+  }
+
+  /** What is wrong with the connected proxies' configuration now. */
+  findings(): Finding[] {
+    return [...this.#findings.values()].flatMap(({ finding, count }) => (count > 0 ? finding : []));
+  }
+
+  /** Resolves when every feed reflects the step. */
+  advance({ snapshot, changed }: Step, revision: number): Promise<void> {
+    this.#next = { snapshot, revision, changed: this.#next?.changed ?? [] };
+    this.#next.changed.push(changed);
+    return this.nextRound();
+  }
+
+  /** Resolves after a round that starts later than now. */
+  nextRound(): Promise<void> {
+    this.#wake();
+    return new Promise((resolve) => this.#afterRound.push(resolve));
+  }
+
+  /** Resolves when there is nothing left to do. */
+  async idle(): Promise<void> {
+    await this.#running;
+  }
+
+  open(id: string, client: Client): Proxy {
+    const proxy = new Proxy(id, client, new Scope(this.workshop, parsedProxyId(id).mesh), this);
+    this.#starting.add(proxy);
+    this.#wake();
+    return proxy;
+  }
+
+  /** The client now wants something else. Its feed waits until that is ready. */
+  reopen(proxy: Proxy, client: Client): void {
+    proxy.client = client;
+    proxy.feed.state = "loading";
+    this.#starting.add(proxy);
+    this.#wake();
+  }
+
+  close(proxy: Proxy): void {
+    this.#starting.delete(proxy);
+    this.#stopping.add(proxy);
+    this.#wake();
+  }
+
+  /** Opens a proxy for just long enough to look at it. */
+  async inspect<T>(id: string, client: Client, look: (proxy: Proxy) => T): Promise<T> {
+    const proxy = this.open(id, client);
+    try {
+      while (this.#starting.has(proxy)) await this.nextRound();
+      return look(proxy);
+    } finally {
+      this.close(proxy);
+    }
+  }
+
+  countFindings(findings: readonly Finding[], by: 1 | -1): void {
+    for (const finding of findings) {
+      const key = findingKey(finding);
+      const entry = this.#findings.get(key) ?? { finding, count: 0, reported: false };
+      entry.count += by;
+      this.#findings.set(key, entry);
+      this.#findingsChanged = true;
+    }
+  }
+
+  #wake(): void {
+    this.#running ??= this.#run();
+  }
+
+  async #run(): Promise<void> {
+    do {
+      await new Promise(setImmediate);
+      const waiting = this.#afterRound;
+      this.#afterRound = [];
+      let sliceEnd = performance.now() + SLICE_MS;
+      for (const _ of this.#round()) {
+        if (performance.now() < sliceEnd) continue;
+        await new Promise(setImmediate);
+        sliceEnd = performance.now() + SLICE_MS;
+      }
+      for (const resolve of waiting) resolve();
+    } while (this.#next || this.#starting.size + this.#stopping.size + this.#afterRound.length > 0);
+    this.#running = undefined;
+  }
+
+  /** Yields wherever it is safe to pause. The snapshot stays the same throughout, so each feed gets one consistent revision. */
+  *#round(): globalThis.Generator<void> {
+    const next = this.#next;
+    this.#next = undefined;
+    const first = next ? this.revision + 1 : this.revision;
+    this.#snapshot = next?.snapshot ?? this.#snapshot;
+    for (const changed of next?.changed ?? []) for (const key of changed) yield this.workshop.memo.invalidate(key);
+
+    for (const proxy of this.#stopping) proxy.stop();
+    this.#stopping.clear();
+    let admitted = 0;
+    for (const proxy of this.#starting) {
+      if (admitted++ === NEW_PROXIES_A_ROUND) break;
+      this.#starting.delete(proxy);
+      proxy.start();
+    }
+
+    for (const slot of this.stale) {
+      this.stale.delete(slot);
+      yield this.#contained(() => slot.proxy.refresh(slot));
+    }
+    this.revision = next?.revision ?? this.revision;
+    for (const proxy of this.touched) {
+      this.touched.delete(proxy);
+      yield this.#contained(() => this.#commit(proxy, first));
+    }
+    this.#contained(() => this.#report());
+    yield* this.workshop.memo.sweep();
+  }
+
+  #commit(proxy: Proxy, revision: number): void {
+    const before = proxy.feed.state;
+    proxy.commit(revision);
+    if (before !== "withheld" && proxy.withheld !== undefined) this.#events.withheld?.(proxy, proxy.withheld);
+  }
+
+  #report(): void {
+    if (!this.#findingsChanged) return;
+    this.#findingsChanged = false;
+    const fresh: Finding[] = [];
+    for (const [key, entry] of this.#findings) {
+      if (entry.count === 0) this.#findings.delete(key);
+      else if (!entry.reported) fresh.push(entry.finding);
+      entry.reported = true;
+    }
+    if (fresh.length > 0) this.#events.found?.(fresh);
+  }
+
+  /** Plugins' faults are caught nearer to them. This is for our own, so that one proxy's cannot stop the others. */
+  #contained(action: () => void): void {
+    try {
+      action();
+    } catch (error) {
+      this.#events.failed?.(error);
+    }
+  }
+}

@@ -1,0 +1,79 @@
+// Recipes for the resources that carry traffic from a proxy's port to its workload.
+import type { Inbound } from "../context/types.ts";
+import { socketAddress } from "../envoy/builders.ts";
+import type { HookContext } from "../policy/hooks.ts";
+import { inboundApplied, type Applied } from "./applied.ts";
+import { clusterDraft, listenerDraft, virtualHostDraft, type Socket } from "./drafts.ts";
+import type { Recipe } from "./recipe.ts";
+import type { Scope } from "./scope.ts";
+
+export interface InboundPlan {
+  readonly name: string;
+  readonly inbound: Inbound;
+  readonly listen: Socket;
+  readonly workload: Socket;
+}
+
+const hooksOf = ({ plugin }: Applied) => plugin.definition.inbound;
+
+export function inboundListenerRecipe(
+  scope: Scope,
+  { name, inbound, listen, workload }: InboundPlan,
+): Recipe<"listeners"> {
+  const common: Pick<Recipe, "direction" | "applied"> = {
+    direction: "inbound",
+    applied: (profile) => inboundApplied(scope, profile),
+  };
+  const key = `${name} ${JSON.stringify(inbound)}`;
+  const full = (context: HookContext<unknown, unknown>, { inboundEntries: entries = [] }: Applied) => ({
+    ...context,
+    inbound,
+    entries,
+  });
+
+  const cluster: Recipe<"clusters"> = {
+    ...common,
+    key: `inbound-cluster ${key} ${workload.address} ${workload.port}`,
+    type: "clusters",
+    hooked: (definition) => definition.inbound?.cluster,
+    make(applied, run) {
+      const endpoints = [{ lbEndpoints: [{ endpoint: { address: socketAddress(workload.address, workload.port) } }] }];
+      const draft = {
+        ...clusterDraft(name, inbound.protocol),
+        type: "STATIC" as const,
+        loadAssignment: { clusterName: name, endpoints },
+      };
+      for (const each of applied) run(each, (context) => hooksOf(each)?.cluster?.(draft, full(context, each)));
+      return draft;
+    },
+  };
+
+  // Sent by RDS, like outbound routes, so that editing them drains nothing.
+  const routes: Recipe<"routes"> = {
+    ...common,
+    key: `inbound-routes ${cluster.key}`,
+    type: "routes",
+    hooked: (definition) => definition.inbound?.virtualHost ?? definition.inbound?.route,
+    make(applied, run) {
+      const host = virtualHostDraft(name, name);
+      for (const each of applied) run(each, (context) => hooksOf(each)?.virtualHost?.(host, full(context, each)));
+      for (const route of host.routes ?? [])
+        for (const each of applied) run(each, (context) => hooksOf(each)?.route?.(route, full(context, each)));
+      return { name, virtualHosts: [host] };
+    },
+    needs: () => [cluster],
+  };
+
+  return {
+    ...common,
+    key: `inbound-listener ${cluster.key} ${listen.address}`,
+    type: "listeners",
+    hooked: (definition) => definition.inbound?.listener,
+    make(applied, run) {
+      const listener = listenerDraft(name, listen, "INBOUND", inbound.protocol, name);
+      for (const each of applied) run(each, (context) => hooksOf(each)?.listener?.(listener, full(context, each)));
+      return listener;
+    },
+    needs: (listener) => [listener.routes.includes(name) ? routes : cluster],
+  };
+}

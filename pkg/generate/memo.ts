@@ -1,0 +1,125 @@
+const CLEAN = 0;
+/** Something that it read may have changed. */
+const SUSPECT = 1;
+const DIRTY = 2;
+
+/** A cached value, or with no `compute`, a fact that values depend on. */
+export class Cell<T = unknown> {
+  readonly key: string;
+  readonly compute: (() => T) | undefined;
+  readonly equal: (a: unknown, b: unknown) => boolean;
+  state: typeof CLEAN | typeof SUSPECT | typeof DIRTY;
+  value: T | undefined;
+  computed = false;
+  reads: Cell[] = [];
+  readonly readers = new Set<Cell>();
+  /** Whoever uses the value from outside the cache. */
+  readonly holders = new Set<{ stale(): void }>();
+
+  constructor(key: string, compute?: () => T, equal: (a: never, b: never) => boolean = Object.is) {
+    this.key = key;
+    this.compute = compute;
+    this.equal = equal as Cell["equal"];
+    this.state = compute ? DIRTY : CLEAN;
+  }
+}
+
+/**
+ * A cache in which reading something is what subscribes to it. A change marks its readers, values are
+ * computed again on demand, and a value that comes out equal stops the ripple.
+ */
+export class Memo {
+  readonly #cells = new Map<string, Cell>();
+  readonly #facts = new Map<string, Cell>();
+  readonly #unused = new Set<Cell>();
+  #reads: Set<Cell> | undefined;
+
+  get size(): number {
+    return this.#cells.size + this.#facts.size;
+  }
+
+  /** The key must say all that `compute` depends on, other than what it reads through this cache. */
+  cell<T>(key: string, compute: () => T, equal?: (a: T, b: T) => boolean): Cell<T> {
+    let cell = this.#cells.get(key);
+    if (!cell) {
+      this.#cells.set(key, (cell = new Cell(key, compute, equal)));
+      this.#unused.add(cell);
+    }
+    return cell as Cell<T>;
+  }
+
+  get<T>(key: string, compute: () => T, equal?: (a: T, b: T) => boolean): T {
+    return this.read(this.cell(key, compute, equal));
+  }
+
+  read<T>(cell: Cell<T>): T {
+    this.#refresh(cell);
+    this.#reads?.add(cell);
+    return cell.value as T;
+  }
+
+  /** Records that the value being computed depends on a fact. */
+  track(key: string): void {
+    if (!this.#reads) return;
+    let fact = this.#facts.get(key);
+    if (!fact) this.#facts.set(key, (fact = new Cell(key)));
+    this.#reads.add(fact);
+  }
+
+  invalidate(key: string): void {
+    for (const reader of this.#facts.get(key)?.readers ?? []) mark(reader, DIRTY);
+  }
+
+  release(cell: Cell, holder: { stale(): void }): void {
+    cell.holders.delete(holder);
+    if (cell.holders.size === 0) this.#unused.add(cell);
+  }
+
+  /** Drops what nothing uses. It is a step of its own so that a value can pass from one user to the next. */
+  *sweep(): Generator<void> {
+    for (const cell of this.#unused) {
+      this.#unused.delete(cell);
+      if (cell.readers.size > 0 || cell.holders.size > 0) continue;
+      (cell.compute ? this.#cells : this.#facts).delete(cell.key);
+      for (const read of cell.reads) this.#unlink(cell, read);
+      yield;
+    }
+  }
+
+  #refresh(cell: Cell): void {
+    // In the order that they were read, since an early one may be why a later one was read at all.
+    for (let index = 0; cell.state === SUSPECT && index < cell.reads.length; index++) this.#refresh(cell.reads[index]!);
+    if (cell.state === DIRTY) this.#recompute(cell);
+    cell.state = CLEAN;
+  }
+
+  #recompute(cell: Cell): void {
+    const outer = this.#reads;
+    const reads = (this.#reads = new Set<Cell>());
+    try {
+      const value = cell.compute?.();
+      if (cell.computed && cell.equal(cell.value, value)) return;
+      cell.value = value;
+      cell.computed = true;
+      for (const reader of cell.readers) reader.state = DIRTY;
+    } finally {
+      this.#reads = outer;
+      for (const read of cell.reads) if (!reads.has(read)) this.#unlink(cell, read);
+      for (const read of reads) read.readers.add(cell);
+      cell.reads = [...reads];
+    }
+  }
+
+  #unlink(reader: Cell, read: Cell): void {
+    read.readers.delete(reader);
+    if (read.readers.size === 0) this.#unused.add(read);
+  }
+}
+
+function mark(cell: Cell, state: typeof SUSPECT | typeof DIRTY): void {
+  const wasClean = cell.state === CLEAN;
+  if (state > cell.state) cell.state = state;
+  if (!wasClean) return;
+  for (const holder of cell.holders) holder.stale();
+  for (const reader of cell.readers) mark(reader, SUSPECT);
+}

@@ -1,0 +1,156 @@
+// Recipes for the resources that carry traffic to a destination.
+import type { Endpoint, ResolvedDestination } from "../context/types.ts";
+import { adsSource } from "../envoy/builders.ts";
+import type { ClusterLoadAssignment, Route } from "../envoy/types.ts";
+import type { Origin } from "../policy/hooks.ts";
+import { outboundApplied, type Applied } from "./applied.ts";
+import { assignmentDraft, clusterDraft, listenerDraft, needsDns, virtualHostDraft, type Socket } from "./drafts.ts";
+import type { Recipe, RunHook } from "./recipe.ts";
+import type { Scope } from "./scope.ts";
+
+function common(scope: Scope, destination: ResolvedDestination): Pick<Recipe, "direction" | "source" | "applied"> {
+  const [kind] = destination.serviceId.split("/");
+  return {
+    direction: "outbound",
+    source: kind === "Tag" ? undefined : `${kind}/${scope.mesh}/${destination.name}`,
+    applied: (profile) => outboundApplied(scope, profile, destination),
+  };
+}
+
+const hooksOf = ({ plugin }: Applied) => plugin.definition.outbound;
+
+function assignment(
+  scope: Scope,
+  destination: ResolvedDestination,
+  applied: readonly Applied[],
+  run: RunHook,
+): ClusterLoadAssignment {
+  const records = new Map<object, Endpoint>();
+  const draft = assignmentDraft(
+    destination.cluster,
+    scope.context.endpoints(destination).filter(({ ready }) => ready),
+    records,
+  );
+  const endpointOf = (endpoint: object) => records.get(endpoint);
+  for (const each of applied)
+    run(each, (context) => hooksOf(each)?.endpoints?.(draft, { ...context, destination, endpointOf }));
+  return draft;
+}
+
+function endpointsRecipe(scope: Scope, destination: ResolvedDestination): Recipe<"endpoints"> {
+  return {
+    ...common(scope, destination),
+    key: `endpoints ${destination.key}`,
+    type: "endpoints",
+    hooked: ({ outbound }) => outbound?.endpoints,
+    make: (applied, run) => assignment(scope, destination, applied, run),
+  };
+}
+
+/** Only an external service's endpoints are read, so that a change among the mesh's own rebuilds no cluster. */
+const isResolvedByDns = ({ context }: Scope, destination: ResolvedDestination) =>
+  context.service(destination)?.external === true && needsDns(context.endpoints(destination));
+
+export function clusterRecipe(scope: Scope, destination: ResolvedDestination): Recipe<"clusters"> {
+  return {
+    ...common(scope, destination),
+    key: `cluster ${destination.key}`,
+    type: "clusters",
+    hooked: ({ outbound }) => outbound?.cluster ?? outbound?.endpoints,
+    make(applied, run) {
+      const cluster = clusterDraft(destination.cluster, scope.context.protocol(destination));
+      // EDS takes only IP addresses, so host names go in the cluster itself.
+      if (isResolvedByDns(scope, destination)) {
+        Object.assign(cluster, {
+          type: "STRICT_DNS",
+          dnsLookupFamily: "V4_PREFERRED",
+          loadAssignment: assignment(scope, destination, applied, run),
+        });
+      } else Object.assign(cluster, { type: "EDS", edsClusterConfig: { edsConfig: adsSource() } });
+      for (const each of applied)
+        run(each, (context) => hooksOf(each)?.cluster?.(cluster, { ...context, destination }));
+      return cluster;
+    },
+    needs: (cluster) => (cluster.assignment === destination.cluster ? [endpointsRecipe(scope, destination)] : []),
+  };
+}
+
+/** An outside server knows itself by its own name, not by ours. */
+function rewriteExternalHost({ route }: Route, isExternal: (cluster: string) => boolean): void {
+  if (
+    !route ||
+    (route.hostRewriteLiteral ?? route.hostRewriteHeader ?? route.hostRewritePathRegex ?? route.autoHostRewrite) !==
+      undefined
+  )
+    return;
+  const clusters = route.weightedClusters?.clusters?.map(({ name }) => name) ?? [route.cluster];
+  // Envoy rewrites only for a host that it found by DNS, and leaves the other backends' requests alone.
+  if (clusters.some((name) => name !== undefined && isExternal(name))) route.autoHostRewrite = true;
+}
+
+export function routesRecipe(scope: Scope, destination: ResolvedDestination): Recipe<"routes"> {
+  return {
+    ...common(scope, destination),
+    key: `routes ${destination.key}`,
+    type: "routes",
+    hooked: ({ outbound }) => outbound?.virtualHost ?? outbound?.route,
+    make(applied, run) {
+      const host = virtualHostDraft(destination.cluster, destination.cluster);
+      const origins = new Map<Route, Origin>();
+      const external = new Set(scope.context.service(destination)?.external ? [destination.cluster] : []);
+      for (const each of applied) {
+        run(each, (context) =>
+          hooksOf(each)?.virtualHost?.(host, {
+            ...context,
+            destination,
+            attribute: (route, origin) => void origins.set(route, origin),
+            useCluster(backend) {
+              if (context.mesh.service(backend)?.external) external.add(backend.cluster);
+              return context.useCluster(backend);
+            },
+          }),
+        );
+      }
+      for (const route of host.routes ?? []) {
+        rewriteExternalHost(route, (name) => external.has(name));
+        const origin = origins.get(route);
+        for (const each of applied) {
+          const aimed = origin && each.byRoute?.get(`${origin.kind}/${origin.name}`);
+          run(each, (context) => hooksOf(each)?.route?.(route, { ...context, destination, origin }), aimed);
+        }
+      }
+      return { name: destination.cluster, virtualHosts: [host] };
+    },
+    needs: ({ clusters }) => (clusters.includes(destination.cluster) ? [clusterRecipe(scope, destination)] : []),
+  };
+}
+
+export function outboundListenerRecipe(
+  scope: Scope,
+  destination: ResolvedDestination,
+  name: string,
+  socket: Socket,
+): Recipe<"listeners"> {
+  return {
+    ...common(scope, destination),
+    key: `listener ${name} ${socket.address} ${socket.port} ${destination.key}`,
+    type: "listeners",
+    hooked: ({ outbound }) => outbound?.listener,
+    make(applied, run) {
+      const listener = listenerDraft(
+        name,
+        socket,
+        "OUTBOUND",
+        scope.context.protocol(destination),
+        destination.cluster,
+      );
+      for (const each of applied)
+        run(each, (context) => hooksOf(each)?.listener?.(listener, { ...context, destination }));
+      return listener;
+    },
+    needs: ({ routes, clusters }) => [
+      ...(routes.includes(destination.cluster) ? [routesRecipe(scope, destination)] : []),
+      ...(clusters.includes(destination.cluster) ? [clusterRecipe(scope, destination)] : []),
+    ],
+  };
+}

@@ -1,0 +1,52 @@
+import type { Finding } from "../model/diagnostic.ts";
+import { proxyApplied, type Applied } from "./applied.ts";
+import { built, type Built, type Problem } from "./build.ts";
+import type { Cell } from "./memo.ts";
+import type { Need } from "./recipe.ts";
+import type { Scope } from "./scope.ts";
+
+/** A node of a proxy's configuration: perhaps a resource, and the further pieces that it needs. */
+export interface Piece {
+  readonly built?: Built;
+  readonly needs: readonly Need[];
+  readonly findings: readonly Finding[];
+  /** The user's resources that it was made from. */
+  readonly sources: readonly string[];
+  /** For a proxy's root: why it is sent nothing. */
+  readonly withheld?: string;
+}
+
+/** A problem is laid at the door of each policy of its kind, since it is their merge that was at fault. */
+export function findingsOf(
+  problems: readonly Problem[],
+  applied: readonly Applied[],
+  fallback: string | undefined,
+): Finding[] {
+  return problems.flatMap(({ kind, ...problem }) => {
+    const policies = new Set(applied.flatMap((each) => (each.plugin.kind.name === kind ? each.policies : [])));
+    return (policies.size > 0 ? [...policies] : [fallback]).map((resource) => ({ ...problem, resource }));
+  });
+}
+
+const NO_FINDINGS: readonly Finding[] = [];
+
+export function pieceCell(scope: Scope, { recipe, profile }: Need): Cell<Piece> {
+  return scope.cell(
+    `piece ${profile.key} ${recipe.key}`,
+    (): Piece => {
+      const hooks = recipe.applied(profile).filter(({ plugin }) => recipe.hooked(plugin.definition));
+      const finishers = proxyApplied(scope, profile).filter(({ plugin }) => plugin.definition.proxy?.finish);
+      // Keyed by what the hooks are given, not by the profile, so proxies that differ elsewhere still share the bytes.
+      const key = `built ${recipe.key} ${hooks.map((each) => each.key).join()} ${finishers.map((each) => each.key).join()}`;
+      const result = scope.cached(key, () => built(scope, recipe, hooks, finishers));
+      const all = [...hooks, ...finishers];
+      return {
+        built: result,
+        needs: result.needs.map((next) => ({ recipe: next, profile })),
+        findings: result.problems.length > 0 ? findingsOf(result.problems, all, recipe.source) : NO_FINDINGS,
+        sources: [...(recipe.source === undefined ? [] : [recipe.source]), ...all.flatMap(({ policies }) => policies)],
+      };
+    },
+    (a, b) => a.built === b.built && a.sources.join() === b.sources.join(),
+  );
+}

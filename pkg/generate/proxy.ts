@@ -1,0 +1,177 @@
+import { perType, type ResourceType } from "../envoy/types.ts";
+import { compareText, type Finding } from "../model/diagnostic.ts";
+import { Feed, type Change } from "../xds/feed.ts";
+import type { Built } from "./build.ts";
+import type { Cell } from "./memo.ts";
+import { pieceCell, type Piece } from "./piece.ts";
+import type { Client } from "./profile.ts";
+import type { Need } from "./recipe.ts";
+import { rootPiece } from "./root.ts";
+import type { Scope } from "./scope.ts";
+
+/** What a proxy needs from its generator. */
+export interface Schedule {
+  readonly stale: Set<Slot>;
+  readonly touched: Set<Proxy>;
+  countFindings(findings: readonly Finding[], by: 1 | -1): void;
+}
+
+const NO_SLOTS: readonly Slot[] = [];
+
+/** One proxy's hold on one shared piece. */
+export class Slot {
+  readonly proxy: Proxy;
+  readonly cell: Cell<Piece>;
+  readonly need: Need | undefined;
+  users = 0;
+  piece: Piece | undefined;
+  /** The piece's, or the last good one. */
+  built: Built | undefined;
+  children = NO_SLOTS;
+
+  constructor(proxy: Proxy, cell: Cell<Piece>, need: Need | undefined) {
+    this.proxy = proxy;
+    this.cell = cell;
+    this.need = need;
+    cell.holders.add(this);
+    this.stale();
+  }
+
+  stale(): void {
+    this.proxy.schedule.stale.add(this);
+  }
+}
+
+/** Splits `<mesh>.<name>`. A mesh's name has no dot; a proxy's may. */
+export function parsedProxyId(id: string): { mesh: string; name: string } {
+  const dot = id.indexOf(".");
+  return dot === -1 ? { mesh: id, name: "" } : { mesh: id.slice(0, dot), name: id.slice(dot + 1) };
+}
+
+/**
+ * One connected proxy's configuration, as a tree of shared pieces. A change visits only the slots
+ * whose piece it reached, so its cost does not grow with the size of the proxy.
+ */
+export class Proxy {
+  readonly id: string;
+  client: Client;
+  readonly feed = new Feed();
+  readonly schedule: Schedule;
+  readonly #scope: Scope;
+  readonly #slots = new Map<Cell<Piece>, Slot>();
+  /** More than one slot has a name only while one replaces another, or where a plugin adds its own. */
+  readonly #byName = perType(() => new Map<string, Slot[]>());
+  #touchedNames: Pick<Change, "type" | "name">[] = [];
+  #letGo: Slot[] = [];
+  #root: Slot | undefined;
+
+  constructor(id: string, client: Client, scope: Scope, schedule: Schedule) {
+    this.id = id;
+    this.client = client;
+    this.#scope = scope;
+    this.schedule = schedule;
+  }
+
+  /** Why it is sent nothing, if it is not. */
+  get withheld(): string | undefined {
+    return this.#root?.piece?.withheld;
+  }
+
+  start(): void {
+    const [scope, client, { name }] = [this.#scope, this.client, parsedProxyId(this.id)];
+    this.stop();
+    this.#root = this.#hold(scope.cell(`root ${JSON.stringify([name, client])}`, () => rootPiece(scope, name, client)));
+  }
+
+  stop(): void {
+    if (this.#root) this.#letGo.push(this.#root);
+    this.#root = undefined;
+    this.schedule.touched.add(this);
+  }
+
+  /** The user's resources behind one of the proxy's Envoy resources. */
+  sourcesOf(type: ResourceType, name: string): readonly string[] {
+    return this.#winner(type, name)?.piece?.sources ?? [];
+  }
+
+  findings(): Finding[] {
+    return [...this.#slots.values()].flatMap(({ piece }) => piece?.findings ?? []);
+  }
+
+  refresh(slot: Slot): void {
+    const piece = this.#scope.workshop.memo.read(slot.cell);
+    if (piece === slot.piece) return;
+    const built = piece.built?.degraded ? (this.#lastGood(slot, piece.built) ?? piece.built) : piece.built;
+    const profile = slot.need?.profile;
+    const needs =
+      built !== piece.built && built && profile ? built.needs.map((recipe) => ({ recipe, profile })) : piece.needs;
+    // What is let go stays until the commit, so that a successor can take over its pieces and its last good version.
+    this.#letGo.push(...slot.children);
+    slot.children = needs.length > 0 ? needs.map((need) => this.#hold(pieceCell(this.#scope, need), need)) : NO_SLOTS;
+    this.#fill(slot, piece, built);
+    this.schedule.touched.add(this);
+  }
+
+  /** Passes on everything that changed, as one step. */
+  commit(revision: number): void {
+    for (let slot = this.#letGo.pop(); slot; slot = this.#letGo.pop()) {
+      if (--slot.users > 0) continue;
+      this.#letGo.push(...slot.children);
+      this.#fill(slot, undefined, undefined);
+      this.#slots.delete(slot.cell);
+      this.schedule.stale.delete(slot);
+      this.#scope.workshop.memo.release(slot.cell, slot);
+    }
+    const changes = this.#touchedNames.map(({ type, name }) => ({
+      type,
+      name,
+      resource: this.#winner(type, name)?.built?.resource,
+    }));
+    this.#touchedNames = [];
+    // A closed proxy's feed is left as it is: its last session may be consulted when it reconnects.
+    if (this.#root) this.feed.update(changes, revision, this.withheld === undefined ? "ready" : "withheld");
+  }
+
+  #hold(cell: Cell<Piece>, need?: Need): Slot {
+    let slot = this.#slots.get(cell);
+    if (!slot) this.#slots.set(cell, (slot = new Slot(this, cell, need)));
+    slot.users++;
+    return slot;
+  }
+
+  #fill(slot: Slot, piece: Piece | undefined, built: Built | undefined): void {
+    const [before, after] = [slot.built?.resource, built?.resource];
+    if (piece) this.schedule.countFindings(piece.findings, 1);
+    if (slot.piece) this.schedule.countFindings(slot.piece.findings, -1);
+    slot.piece = piece;
+    slot.built = built;
+    if (after) this.#touchedNames.push(after);
+    if (before?.name === after?.name) return;
+    if (before) {
+      const names = this.#byName[before.type];
+      const others = names.get(before.name)?.filter((other) => other !== slot) ?? [];
+      if (others.length > 0) names.set(before.name, others);
+      else names.delete(before.name);
+      this.#touchedNames.push(before);
+    }
+    if (after) this.#byName[after.type].set(after.name, [...(this.#byName[after.type].get(after.name) ?? []), slot]);
+  }
+
+  #lastGood(slot: Slot, { resource }: Built): Built | undefined {
+    const candidates = (resource && this.#byName[resource.type].get(resource.name)) ?? [slot];
+    return candidates.find(
+      ({ built, need }) => built?.resource && !built.degraded && need?.recipe.key === slot.need?.recipe.key,
+    )?.built;
+  }
+
+  #winner(type: ResourceType, name: string): Slot | undefined {
+    const slots = this.#byName[type].get(name);
+    if (!slots || slots.length === 1) return slots?.[0];
+    const version = (slot: Slot) => slot.built?.resource?.version ?? "";
+    return slots.toSorted(
+      (a, b) =>
+        Number(b.need?.recipe.added ?? false) - Number(a.need?.recipe.added ?? false) ||
+        compareText(version(a), version(b)),
+    )[0];
+  }
+}

@@ -1,0 +1,39 @@
+import type { EncodedResource } from "../envoy/resource.ts";
+import type { ResourceType, ResourceTypes } from "../envoy/types.ts";
+import type { Definition } from "../policy/define.ts";
+import type { HookContext } from "../policy/hooks.ts";
+import type { Merged } from "../policy/rules.ts";
+import type { Applied } from "./applied.ts";
+import type { Profile } from "./profile.ts";
+
+/** Calls one plugin's hook with what every hook gets, and catches what it throws. It does nothing if there is no `merged`. */
+export type RunHook = (
+  applied: Applied,
+  hook: (context: HookContext<unknown, unknown>) => unknown,
+  merged?: Merged,
+) => void;
+
+/** How to make one Envoy resource, for any proxy. */
+export interface Recipe<Type extends ResourceType = ResourceType> {
+  /** Says all that the recipe closes over. */
+  readonly key: string;
+  readonly type: Type;
+  readonly direction?: "inbound" | "outbound";
+  /** The resource of the user's that it stands for. */
+  readonly source?: string | undefined;
+  /** A plugin supplied it, so it replaces one of the host's that has its name. */
+  readonly added?: boolean;
+  applied(profile: Profile): readonly Applied[];
+  /** Whether the plugin has a hook for it. Only those plugins' configuration is in its cache key. */
+  hooked(definition: Definition): unknown;
+  /** The resource, with the given plugins' hooks run on it. */
+  make(applied: readonly Applied[], run: RunHook): ResourceTypes[Type];
+  /** The host's own resources that the finished one refers to. */
+  needs?(resource: EncodedResource): Recipe[];
+}
+
+/** Something that a proxy must have. */
+export interface Need {
+  readonly recipe: Recipe;
+  readonly profile: Profile;
+}

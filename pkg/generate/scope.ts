@@ -1,0 +1,47 @@
+import { meshContext, type MeshContext } from "../context/mesh-context.ts";
+import { factKey, type MeshState, type Reader, type Rows } from "../context/state.ts";
+import type { Codec } from "../envoy/codec.ts";
+import type { ResourceType } from "../envoy/types.ts";
+import type { Registry } from "../policy/registry.ts";
+import type { Cell, Memo } from "./memo.ts";
+
+/** What generation has to work with, whatever the mesh. */
+export interface Workshop {
+  readonly registry: Registry;
+  readonly codec: Codec;
+  readonly memo: Memo;
+  /** How many resources of each type have been built and encoded. */
+  readonly builds: Record<ResourceType, number>;
+  state(mesh: string): MeshState;
+}
+
+/** One mesh as generation sees it: always the current snapshot, with every read recorded. */
+export class Scope implements Reader {
+  readonly workshop: Workshop;
+  readonly mesh: string;
+  readonly context: MeshContext;
+
+  constructor(workshop: Workshop, mesh: string) {
+    this.workshop = workshop;
+    this.mesh = mesh;
+    this.context = meshContext(this);
+  }
+
+  get<Table extends keyof Rows>(table: Table, key: string): Rows[Table] | undefined {
+    this.workshop.memo.track(factKey(this.mesh, table, key));
+    return this.workshop.state(this.mesh).get(table, key);
+  }
+
+  keys(table: keyof Rows): Iterable<string> {
+    this.workshop.memo.track(factKey(this.mesh, table));
+    return this.workshop.state(this.mesh).keys(table);
+  }
+
+  cell<T>(key: string, compute: () => T, equal?: (a: T, b: T) => boolean): Cell<T> {
+    return this.workshop.memo.cell(`${this.mesh} ${key}`, compute, equal);
+  }
+
+  cached<T>(key: string, compute: () => T, equal?: (a: T, b: T) => boolean): T {
+    return this.workshop.memo.read(this.cell(key, compute, equal));
+  }
+}

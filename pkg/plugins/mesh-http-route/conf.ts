@@ -1,0 +1,119 @@
+import { field, z } from "../../policy/index.ts";
+
+const path = z.string().regex(/^\/[^\s?#]*$/, 'is not a path; start it with "/", and leave out spaces, "?" and "#"');
+
+/** Checks `value` by the schema that its `type` calls for. */
+function checkValue(schema: z.ZodType, value: string, context: z.RefinementCtx): void {
+  for (const { message } of schema.safeParse(value).error?.issues ?? [])
+    context.addIssue({ code: "custom", path: ["value"], message });
+}
+
+const match = z.object({
+  path: z
+    .object({ type: z.enum(["Exact", "PathPrefix", "RegularExpression"]), value: z.string() })
+    .superRefine(({ type, value }, context) =>
+      checkValue(type === "RegularExpression" ? field.regex : path, value, context),
+    )
+    .optional(),
+  method: z.enum(["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "TRACE"]).optional(),
+  queryParams: z
+    .array(
+      z
+        .object({ type: z.enum(["Exact", "RegularExpression"]), name: z.string().min(1), value: field.text })
+        .superRefine(({ type, value }, context) =>
+          checkValue(type === "RegularExpression" ? field.regex : z.string(), value, context),
+        ),
+    )
+    .optional(),
+  headers: z.array(field.headerMatch).optional(),
+});
+
+/** Of the fields that `type` chooses between, exactly the chosen one must be set. */
+function chosenByType(fields: Record<string, string>) {
+  return (value: { type: string } & Record<string, unknown>, context: z.RefinementCtx) => {
+    for (const [type, name] of Object.entries(fields)) {
+      if ((type === value.type) === (value[name] !== undefined)) continue;
+      context.addIssue({
+        code: "custom",
+        path: [name],
+        message:
+          type === value.type ? `is missing; type ${type} needs it` : `does not go with type ${value.type}; remove it`,
+      });
+    }
+  };
+}
+
+const pathChange = z
+  .object({
+    type: z.enum(["ReplaceFullPath", "ReplacePrefixMatch"]),
+    replaceFullPath: path.optional(),
+    replacePrefixMatch: z.literal("").or(path).optional(),
+  })
+  .superRefine(chosenByType({ ReplaceFullPath: "replaceFullPath", ReplacePrefixMatch: "replacePrefixMatch" }));
+
+const headerModifier = field.headerChanges.extend({ remove: z.array(field.changeableHeaderName).max(16).optional() });
+
+const filter = z
+  .object({
+    type: z.enum(["RequestHeaderModifier", "ResponseHeaderModifier", "RequestRedirect", "URLRewrite", "RequestMirror"]),
+    requestHeaderModifier: headerModifier.optional(),
+    responseHeaderModifier: headerModifier.optional(),
+    requestRedirect: z
+      .object({
+        scheme: z.enum(["http", "https"]).optional(),
+        hostname: field.hostname.optional(),
+        path: pathChange.optional(),
+        port: field.port.optional(),
+        statusCode: z.literal([301, 302, 303, 307, 308]).default(302),
+      })
+      .optional(),
+    urlRewrite: z
+      .object({
+        hostname: field.hostname.optional(),
+        path: pathChange.optional(),
+        hostToBackendHostname: field
+          .unsupported(field.flag, "this is for built-in gateways", { when: (on) => on })
+          .optional(),
+      })
+      .optional(),
+    requestMirror: z.object({ backendRef: field.backendRef, percentage: field.percentage.optional() }).optional(),
+  })
+  .superRefine(
+    chosenByType({
+      RequestHeaderModifier: "requestHeaderModifier",
+      ResponseHeaderModifier: "responseHeaderModifier",
+      RequestRedirect: "requestRedirect",
+      URLRewrite: "urlRewrite",
+      RequestMirror: "requestMirror",
+    }),
+  );
+
+const rule = z
+  .object({
+    matches: z.array(match).min(1),
+    default: z
+      .object({ filters: z.array(filter).optional(), backendRefs: z.array(field.backendRef).optional() })
+      .default({}),
+  })
+  .superRefine(({ matches, default: { filters = [] } }, context) => {
+    const index = filters.findIndex(
+      (each) => (each.urlRewrite ?? each.requestRedirect)?.path?.type === "ReplacePrefixMatch",
+    );
+    if (index !== -1 && matches.some((each) => each.path && each.path.type !== "PathPrefix")) {
+      context.addIssue({
+        code: "custom",
+        path: ["default", "filters", index],
+        message: "replaces a prefix, but a match has none; use type PathPrefix in every match",
+      });
+    }
+  });
+
+export const conf = z.object({
+  hostnames: field.unsupported(z.array(z.string()), "hostnames are for built-in gateways").optional(),
+  rules: field.httpOnly(z.array(rule)),
+});
+
+export type Match = z.output<typeof match>;
+export type Filter = z.output<typeof filter>;
+export type Rule = z.output<typeof rule>;
+export type PathChange = z.output<typeof pathChange>;

@@ -1,0 +1,147 @@
+import type { z } from "zod";
+import { isObject } from "../envoy/check.ts";
+import { suggestion } from "../model/nearest.ts";
+import type { Entry, InboundHooks, OutboundHooks, ProxyHooks, Workload } from "./hooks.ts";
+
+export interface Requirement {
+  /** The oldest Envoy that will do, such as `"1.39.0"`. */
+  readonly envoy?: string;
+  /** Names of Envoy extensions. */
+  readonly extensions?: readonly string[];
+}
+
+interface Side<Schema extends z.ZodType, Merged> {
+  /** The schema for this side, if it differs from the policy's `conf`. */
+  conf?: Schema;
+  /** Applies beneath every policy, and where there is none, unless the Mesh lists the kind in `skipCreatingInitialPolicies`. */
+  defaults?: NoInfer<z.input<Schema>>;
+  /** Merges entries, given weakest first, into plain data. By default objects merge, and lists replace unless named `append…`. */
+  merge?: (entries: readonly Entry<z.output<Schema>>[]) => Merged;
+}
+
+export interface PolicyDefinition<
+  Conf extends z.ZodType,
+  Caller,
+  Outbound extends z.ZodType,
+  OutboundMerged,
+  Inbound extends z.ZodType,
+  InboundMerged,
+  Proxy extends z.ZodType,
+  ProxyMerged,
+> {
+  /** The resource's `type` or `kind`, such as `MeshBufferLimit`. */
+  kind: string;
+  /** Its part of a Kuma resource identifier. By default, the kind in lower case. */
+  shortName?: string;
+  /** The schema of the policy's `default`. */
+  conf?: Conf;
+  /** Kinds whose hooks must run after, or before, this one's. Those that are not loaded are ignored. */
+  before?: readonly string[];
+  after?: readonly string[];
+  /** The policy keeps traffic out. If it is invalid or its hook fails, what it guards is closed. */
+  guardsTraffic?: boolean;
+  /** `.proto` sources for message types that Envoy's API, as we ship it, lacks. */
+  protos?: readonly string[];
+  /** What a proxy must have. One without it goes without this policy and is reported, or if the policy guards traffic, is closed. */
+  requires?: Requirement;
+  /** The only view of the proxy that a plugin gets. Proxies for which it returns equal plain data share their configuration. */
+  caller?: (workload: Workload) => Caller;
+  /** Gives the policy a `to` list. */
+  outbound?: Side<Outbound, OutboundMerged> & {
+    /** The configuration's fields sit beside `targetRef`, not under `default`. */
+    inline?: boolean;
+  } & OutboundHooks<NoInfer<OutboundMerged>, NoInfer<Caller>>;
+  /** Gives the policy `rules` and `from` lists. */
+  inbound?: Side<Inbound, InboundMerged> & {
+    /** The hooks use `entries` to tell callers apart. Without this, an entry for only some callers is `unsupported`. */
+    matchesCallers?: boolean;
+  } & InboundHooks<NoInfer<InboundMerged>, NoInfer<Caller>, NoInfer<z.output<Inbound>>>;
+  /** Gives the policy a top-level `default`. */
+  proxy?: Side<Proxy, ProxyMerged> & ProxyHooks<NoInfer<ProxyMerged>, NoInfer<Caller>>;
+}
+
+/** A kind of policy, as `definePolicy` returns it. */
+export interface PolicyPlugin {
+  readonly kind: string;
+}
+
+/** A plugin as the host sees it: its types have done their work in `definePolicy`. */
+export type Definition = PolicyDefinition<
+  z.ZodType,
+  unknown,
+  z.ZodType,
+  unknown,
+  z.ZodType,
+  unknown,
+  z.ZodType,
+  unknown
+>;
+
+export const SIDES = ["outbound", "inbound", "proxy"] as const;
+export type SideName = (typeof SIDES)[number];
+
+const SIDE_KEYS = ["conf", "defaults", "merge"];
+const KEYS = {
+  top: ["kind", "shortName", "conf", "before", "after", "guardsTraffic", "protos", "requires", "caller", ...SIDES],
+  outbound: [...SIDE_KEYS, "inline", "zonalAffinity", "cluster", "endpoints", "listener", "virtualHost", "route"],
+  inbound: [...SIDE_KEYS, "matchesCallers", "cluster", "listener", "virtualHost", "route"],
+  proxy: [...SIDE_KEYS, "resources", "finish"],
+};
+
+/** Plugins written in JavaScript, or loaded without a type check, get their errors here. */
+export function checkedDefinition(plugin: unknown): Definition {
+  if (!isObject(plugin) || typeof plugin.kind !== "string" || !/^[A-Z][A-Za-z\d]*$/.test(plugin.kind)) {
+    throw new TypeError(
+      'a plugin needs a kind such as "MeshBufferLimit"; make it with definePolicy({ kind, conf, ... })',
+    );
+  }
+  const { kind } = plugin;
+  const checkKeys = (object: object, known: readonly string[], prefix: string) => {
+    const stray = Object.keys(object).find((key) => !known.includes(key));
+    if (stray !== undefined)
+      throw new TypeError(
+        `plugin ${kind}: ${prefix}${stray} is not known; ${suggestion(stray, known, `use one of ${known.join(", ")}`)}`,
+      );
+  };
+  checkKeys(plugin, KEYS.top, "");
+  if (!SIDES.some((name) => plugin[name]))
+    throw new TypeError(`plugin ${kind} has no hooks; add outbound, inbound or proxy`);
+  for (const name of SIDES) {
+    const side = plugin[name];
+    if (!isObject(side)) continue;
+    checkKeys(side, KEYS[name], `${name}.`);
+    const schema = side.conf ?? plugin.conf;
+    if (!isObject(schema) || !("_zod" in schema))
+      throw new TypeError(`plugin ${kind}: ${name} has no schema; set conf to a z.object({ ... })`);
+  }
+  return plugin as object as Definition;
+}
+
+/**
+ * Defines a kind of policy. The host supplies `targetRef`, `to` and `rules`, validation, matching, merging and caching.
+ *
+ * @example
+ * export default definePolicy({
+ *   kind: "MeshBufferLimit",
+ *   conf: z.object({ bytes: z.int().positive() }),
+ *   outbound: {
+ *     cluster(cluster, { conf, destination, mesh }) {
+ *       if (isHttp(mesh.protocol(destination))) cluster.perConnectionBufferLimitBytes = conf.bytes;
+ *     },
+ *   },
+ * });
+ */
+export function definePolicy<
+  Conf extends z.ZodType,
+  Caller = undefined,
+  Outbound extends z.ZodType = Conf,
+  OutboundMerged = z.output<Outbound>,
+  Inbound extends z.ZodType = Conf,
+  InboundMerged = z.output<Inbound>,
+  Proxy extends z.ZodType = Conf,
+  ProxyMerged = z.output<Proxy>,
+>(
+  definition: PolicyDefinition<Conf, Caller, Outbound, OutboundMerged, Inbound, InboundMerged, Proxy, ProxyMerged>,
+): PolicyPlugin {
+  return checkedDefinition(definition);
+}

@@ -1,0 +1,125 @@
+// What a plugin's hooks are given. Hooks are synchronous and pure, and edit a fresh draft in place.
+import type { MeshContext } from "../context/mesh-context.ts";
+import type { Destination, Endpoint, Inbound, ZonalAffinity } from "../context/types.ts";
+import type {
+  Cluster,
+  ClusterLoadAssignment,
+  Listener,
+  Message,
+  Route,
+  RouteConfiguration,
+  VirtualHost,
+} from "../envoy/types.ts";
+import type { Labels } from "../model/fields.ts";
+
+/** The policy, and the entry within it, that a piece of configuration came from. */
+export interface Origin {
+  readonly kind: string;
+  readonly name: string;
+  readonly labels: Labels;
+  /** Kuma's identifier for the policy. */
+  readonly kri: string;
+  /** The entry's position in `to`, `from` or `rules`. */
+  readonly index: number;
+}
+
+export interface Entry<Conf> {
+  readonly conf: Conf;
+  /** Nothing, for the plugin's defaults. */
+  readonly origin: Origin | undefined;
+}
+
+/** Which callers an inbound entry is for. With no field set, it is for all. */
+export interface CallerMatch {
+  readonly spiffeID?: { readonly type: "Exact" | "Prefix"; readonly value: string } | undefined;
+  readonly sni?: { readonly type: "Exact"; readonly value: string } | undefined;
+  /** From a `from` entry: the caller has all these tags. */
+  readonly tags?: Labels | undefined;
+}
+
+export interface InboundEntry<Conf> extends Entry<Conf> {
+  readonly match: CallerMatch;
+  readonly list: "from" | "rules";
+}
+
+/** What a plugin's `caller` function may know of the proxy's workload. */
+export interface Workload {
+  readonly mesh: string;
+  readonly name: string;
+  readonly labels: Labels;
+  /** Each tag of its inbounds or gateway, with all its values. */
+  readonly tags: Readonly<Record<string, readonly string[]>>;
+  readonly zone: string | undefined;
+}
+
+export interface HookContext<Conf, Caller> {
+  /** The merged configuration. It is frozen, and shared with other proxies. */
+  readonly conf: Conf;
+  /** What the plugin's `caller` function returned. */
+  readonly caller: Caller;
+  /** Reads are recorded: the hook runs again when, and only when, something that it read changes. */
+  readonly mesh: MeshContext;
+  /** Has the host build the destination's cluster, with every plugin's hooks. Returns the cluster's name. */
+  readonly useCluster: (destination: Destination) => string;
+  /** Adds a cluster of the plugin's own, such as a collector's. Returns its name. */
+  readonly addCluster: (cluster: Cluster) => string;
+  /** Reports that some of the configuration has no effect here. Give the problem, then the fix. */
+  readonly warn: (message: string) => void;
+}
+
+export interface OutboundContext<Conf, Caller> extends HookContext<Conf, Caller> {
+  readonly destination: Destination;
+}
+
+export interface InboundContext<Conf, Caller, Written = Conf> extends HookContext<Conf, Caller> {
+  readonly inbound: Inbound;
+  /** Every entry, unmerged: exact SPIFFE IDs, prefixes, SNIs and then the rest, each weakest first. `conf` merges those for all callers. */
+  readonly entries: readonly InboundEntry<Written>[];
+}
+
+type Hook<Draft, Context> = (draft: Draft, context: Context) => void;
+
+/** These run for each destination that some policy of the kind, or its defaults, applies to. */
+export interface OutboundHooks<Conf, Caller> {
+  cluster?: Hook<Cluster, OutboundContext<Conf, Caller>>;
+  /** Decides the destination's zonal affinity in place of its `trafficDistribution`, unless it returns nothing. */
+  zonalAffinity?: (context: OutboundContext<Conf, Caller>) => ZonalAffinity | undefined;
+  /** Only ready endpoints are in the assignment. `endpointOf` gives the mesh's record of one. */
+  endpoints?: Hook<
+    ClusterLoadAssignment,
+    OutboundContext<Conf, Caller> & {
+      readonly endpointOf: (endpoint: Message<"envoy.config.endpoint.v3.LbEndpoint">) => Endpoint | undefined;
+    }
+  >;
+  listener?: Hook<Listener, OutboundContext<Conf, Caller>>;
+  /** For HTTP services. It starts with one route, to the destination. `attribute` records which policy a route came from. */
+  virtualHost?: Hook<
+    VirtualHost,
+    OutboundContext<Conf, Caller> & { readonly attribute: (route: Route, origin: Origin) => void }
+  >;
+  /** For each route, after every `virtualHost` hook. `conf` includes what is aimed at the policy that the route came from. */
+  route?: Hook<Route, OutboundContext<Conf, Caller> & { readonly origin: Origin | undefined }>;
+}
+
+export interface InboundHooks<Conf, Caller, Written = Conf> {
+  cluster?: Hook<Cluster, InboundContext<Conf, Caller, Written>>;
+  listener?: Hook<Listener, InboundContext<Conf, Caller, Written>>;
+  virtualHost?: Hook<VirtualHost, InboundContext<Conf, Caller, Written>>;
+  route?: Hook<Route, InboundContext<Conf, Caller, Written>>;
+}
+
+/** A resource that every other hook is done with. */
+export type Finished = { readonly direction: "inbound" | "outbound" | undefined } & (
+  | { readonly type: "cluster"; readonly value: Cluster }
+  | { readonly type: "endpoints"; readonly value: ClusterLoadAssignment }
+  | { readonly type: "listener"; readonly value: Listener }
+  | { readonly type: "routes"; readonly value: RouteConfiguration }
+);
+
+/** These run for each proxy that a policy with a top-level `default` selects. */
+export interface ProxyHooks<Conf, Caller> {
+  /** Resources to add to the proxy. One replaces any of the same name. */
+  resources?: (context: HookContext<Conf, Caller>) => { clusters?: Cluster[]; listeners?: Listener[] };
+  /** Runs last, over each of the proxy's resources. `remove` leaves the resource out. */
+  finish?: Hook<Finished, HookContext<Conf, Caller> & { readonly remove: () => void }>;
+}

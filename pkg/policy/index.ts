@@ -1,0 +1,13 @@
+// The entry point `meshloom/plugin`. The built-in policies use this and nothing else.
+export { z } from "zod";
+export type { MeshContext } from "../context/mesh-context.ts";
+export type { Destination, Endpoint, Inbound, ServicePort } from "../context/types.ts";
+export { httpManagers, httpOptions, tcpProxies, typed } from "../envoy/builders.ts";
+export type { Cluster, Duration, Listener, Message, Route } from "../envoy/types.ts";
+export { isHttp, type Protocol } from "../model/protocol.ts";
+export { splitRoutes, weightedClusters } from "./backends.ts";
+export { definePolicy, type PolicyPlugin } from "./define.ts";
+export * as field from "./field.ts";
+export { headerMatcher, headersToAdd } from "./headers.ts";
+export type { Entry, HookContext, InboundContext, InboundEntry, Origin, OutboundContext, Workload } from "./hooks.ts";
+export { mergeConfs } from "./merge.ts";

@@ -1,0 +1,112 @@
+// The schema of a policy resource: the host's part, around the plugin's.
+import { z } from "zod";
+import { nonEmptyText, unsupported } from "../model/fields.ts";
+import { targetRef, type TargetKind, type TargetRef } from "../model/references.ts";
+import { LABELS, type Kind, type Meta, type Resource } from "../model/resource.ts";
+import type { Definition } from "./define.ts";
+import type { CallerMatch } from "./hooks.ts";
+
+export interface PolicySpec {
+  readonly targetRef?: TargetRef | undefined;
+  readonly to?: readonly { targetRef: TargetRef; default?: unknown }[] | undefined;
+  readonly from?: readonly { targetRef: TargetRef; default?: unknown }[] | undefined;
+  readonly rules?: readonly { matches?: readonly CallerMatch[] | undefined; default?: unknown }[] | undefined;
+  readonly default?: unknown;
+}
+
+export type Policy = Resource<PolicySpec>;
+
+const SYSTEM_NAMESPACE = "kuma-system";
+const CALLER_KINDS: TargetKind[] = ["Mesh", "MeshSubset", "MeshService", "MeshServiceSubset"];
+const TOP_KINDS: TargetKind[] = [...CALLER_KINDS, "Dataplane", "MeshGateway"];
+const TO_KINDS: TargetKind[] = [...CALLER_KINDS, "MeshExternalService", "MeshMultiZoneService"];
+
+export const topTargetRef = targetRef([...TOP_KINDS, "MeshHTTPRoute"]);
+
+export const callerMatch = z.object({
+  spiffeID: z.object({ type: z.enum(["Exact", "Prefix"]), value: nonEmptyText }).optional(),
+  sni: z.object({ type: z.enum(["Exact"]), value: nonEmptyText }).optional(),
+});
+
+function outboundFields({ conf, outbound }: Definition) {
+  const schema = outbound?.conf ?? conf;
+  if (!outbound || !schema) return {};
+  const ref = targetRef(outbound.route ? [...TO_KINDS, "MeshHTTPRoute"] : TO_KINDS);
+  const entry =
+    outbound.inline && schema instanceof z.ZodObject
+      ? schema
+          .safeExtend({ targetRef: ref })
+          .transform(({ targetRef: target, ...rest }) => ({ targetRef: target, default: rest }))
+      : z.object({ targetRef: ref, default: schema });
+  return { to: z.array(entry).optional() };
+}
+
+function inboundFields({ kind, conf, inbound, guardsTraffic }: Definition) {
+  const schema = inbound?.conf ?? conf;
+  if (!inbound || !schema) return {};
+  const why = `${kind} cannot tell callers apart, so this entry applies to none`;
+  const [caller, matches] = [targetRef(CALLER_KINDS), z.array(callerMatch)];
+  return {
+    from: z
+      .array(
+        z.object({
+          targetRef: inbound.matchesCallers
+            ? caller
+            : unsupported(caller, why, { guardsTraffic, when: (ref) => ref.kind !== "Mesh" }),
+          default: schema,
+        }),
+      )
+      .optional(),
+    rules: z
+      .array(
+        z.object({
+          matches: (inbound.matchesCallers
+            ? matches
+            : unsupported(matches, why, { guardsTraffic, when: (list) => list.length > 0 })
+          ).optional(),
+          default: schema,
+        }),
+      )
+      .optional(),
+  };
+}
+
+/** Kuma's rule for what a policy outside the system namespace may reach. */
+function roleLabels({ to = [] }: PolicySpec, { labels }: Meta): ReturnType<NonNullable<Kind["kubernetesLabels"]>> {
+  const namespace = labels[LABELS.namespace];
+  if (namespace === undefined || namespace === SYSTEM_NAMESPACE || labels[LABELS.role] !== undefined)
+    return { labels: {} };
+  const own = to.filter(
+    ({ targetRef: ref }) =>
+      (ref.kind === "MeshService" || ref.kind === "MeshHTTPRoute") &&
+      ref.name !== undefined &&
+      (ref.namespace ?? namespace) === namespace,
+  );
+  if (own.length === 0 || own.length === to.length)
+    return {
+      labels: { [LABELS.role]: to.length === 0 ? "workload-owner" : own.length === 0 ? "consumer" : "producer" },
+    };
+  const message = "mixes targets in the policy's own namespace with others; split it into two policies";
+  return { finding: { severity: "error", code: "invalid", path: ["to"], message } };
+}
+
+export function policyKind(definition: Definition): Kind<PolicySpec> {
+  const proxyConf = definition.proxy && (definition.proxy.conf ?? definition.conf);
+  const fields = {
+    ...outboundFields(definition),
+    ...inboundFields(definition),
+    ...(proxyConf && { default: proxyConf.optional() }),
+  };
+  const object: z.ZodType<object> = z.object({
+    targetRef: (definition.outbound?.route ? topTargetRef : targetRef(TOP_KINDS)).optional(),
+    ...fields,
+  });
+  const schema = (object as z.ZodType<PolicySpec>).superRefine((spec, context) => {
+    if (!spec.to?.length && !spec.from?.length && !spec.rules?.length && spec.default === undefined) {
+      context.addIssue(`configures nothing; add ${Object.keys(fields).join(" or ")}`);
+    }
+    if (spec.from?.length && spec.rules?.length)
+      context.addIssue("has both from and rules; keep rules, and move the rest to another policy");
+  });
+  return { name: definition.kind, schema, guardsTraffic: definition.guardsTraffic, kubernetesLabels: roleLabels };
+}

@@ -1,0 +1,73 @@
+import { fieldName } from "../model/diagnostic.ts";
+import { CORE_KINDS } from "../model/kinds/index.ts";
+import { BROKEN, deepFrozen, type Kind } from "../model/resource.ts";
+import { validated } from "../model/validate.ts";
+import { checkedDefinition, SIDES, type Definition, type PolicyPlugin, type SideName } from "./define.ts";
+import { policyKind, type PolicySpec } from "./kind.ts";
+
+/** A plugin, ready for use. */
+export interface Plugin {
+  readonly kind: Kind<PolicySpec>;
+  readonly shortName: string;
+  readonly definition: Definition;
+  readonly defaults: Partial<Record<SideName, unknown>>;
+}
+
+export interface Registry {
+  /** In the order that their hooks run. */
+  readonly plugins: readonly Plugin[];
+  readonly kinds: ReadonlyMap<string, Kind>;
+}
+
+function preparedPlugin(definition: Definition): Plugin {
+  const defaults: Plugin["defaults"] = {};
+  for (const name of SIDES) {
+    const side = definition[name];
+    const schema = side?.conf ?? definition.conf;
+    if (side?.defaults === undefined || !schema) continue;
+    const {
+      value,
+      findings: [fault],
+    } = validated(schema, side.defaults);
+    if (fault)
+      throw new TypeError(
+        `plugin ${definition.kind}: ${fieldName([name, "defaults", ...(fault.path ?? [])])}: ${fault.message}`,
+      );
+    defaults[name] = deepFrozen(value);
+  }
+  return {
+    definition,
+    defaults,
+    kind: policyKind(definition),
+    shortName: definition.shortName ?? definition.kind.toLowerCase(),
+  };
+}
+
+/** As given, except where `before` and `after` say otherwise. */
+function inHookOrder(definitions: readonly Definition[]): Definition[] {
+  const ordered = new Set<Definition>();
+  const visit = (definition: Definition, trail: readonly string[]) => {
+    const { kind, after } = definition;
+    if (ordered.has(definition)) return;
+    if (trail.includes(kind))
+      throw new TypeError(
+        `plugins cannot be ordered: ${[...trail, kind].join(" is after ")}; remove one before or after`,
+      );
+    for (const other of definitions)
+      if (after?.includes(other.kind) || other.before?.includes(kind)) visit(other, [...trail, kind]);
+    ordered.add(definition);
+  };
+  for (const definition of definitions) visit(definition, []);
+  return [...ordered];
+}
+
+export function createRegistry(given: readonly PolicyPlugin[]): Registry {
+  const plugins = inHookOrder([...new Set(given)].map(checkedDefinition)).map(preparedPlugin);
+  const kinds = new Map<string, Kind>();
+  for (const kind of [...CORE_KINDS, ...plugins.map((plugin) => plugin.kind)]) {
+    if (kinds.has(kind.name) || kind.name === BROKEN)
+      throw new TypeError(`the kind ${kind.name} is already defined; give the plugin another`);
+    kinds.set(kind.name, kind);
+  }
+  return { plugins, kinds };
+}
