@@ -1,0 +1,42 @@
+export PATH := $(CURDIR)/node_modules/.bin:$(PATH)
+export REFERENCE_DIR ?= ../shared
+
+INSTALLED := node_modules/.package-lock.json
+GENERATED := pkg/envoy/generated/descriptor.ts
+OLDEST_ENVOY := 1.36.4
+
+.PHONY: build demo test lint format envoy conformance interop
+
+build: $(GENERATED)
+	@rm -rf dist
+	@npm run --silent compile
+
+demo: build
+	@jiti examples/demo/run.ts
+
+test: build
+	vitest run --project default
+
+conformance: build
+	@jiti test/conformance/run.ts
+
+interop: build
+	vitest run --project interop
+	ENVOY_BIN=$$(test/support/envoy.sh $(OLDEST_ENVOY) || echo none) CI=true vitest run --project default test/e2e test/xds/envoy
+
+lint: build
+	oxlint --deny-warnings
+	oxfmt --check
+	tsc
+
+format: $(INSTALLED)
+	oxfmt
+
+envoy:
+	@test/support/envoy.sh
+
+$(INSTALLED): package-lock.json
+	npm ci --ignore-scripts >&2
+
+$(GENERATED): $(INSTALLED) $(shell find proto -type f)
+	npm run --silent generate

@@ -1,0 +1,64 @@
+import { existsSync } from "node:fs";
+import { extname, join, resolve } from "node:path";
+import { Engine, type EngineOptions } from "../control-plane/engine.ts";
+import { errorText } from "../model/diagnostic.ts";
+import { checkedDefinition, type PolicyPlugin } from "../policy/define.ts";
+import { streamContent } from "../sources/files.ts";
+import { counted, note, UsageError } from "./output.ts";
+
+export interface InputOptions {
+  file?: string[];
+  plugin?: string[];
+}
+
+const STDIN = "<stdin>";
+
+export async function loadedPlugins(specifiers: readonly string[] = []): Promise<PolicyPlugin[]> {
+  if (specifiers.length === 0) return [];
+  const { createJiti } = await import("jiti");
+  // The alias lets a lone file import `meshloom/plugin` with nothing installed beside it.
+  const alias = { "meshloom/plugin": join(import.meta.dirname, `../policy/index${extname(import.meta.filename)}`) };
+  const jiti = createJiti(join(process.cwd(), "meshloom.js"), { alias, fsCache: false });
+  const plugins: PolicyPlugin[] = [];
+  for (const specifier of new Set(specifiers)) {
+    try {
+      const exported: unknown = await jiti.import(existsSync(specifier) ? resolve(specifier) : specifier, {
+        default: true,
+      });
+      plugins.push(...[exported].flat().map(checkedDefinition));
+    } catch (error) {
+      throw new Error(
+        `cannot load the plugin ${specifier}: ${errorText(error).split("\nRequire stack")[0]}\nGive a file or an installed package whose default export is definePolicy({ ... }).`,
+        { cause: error },
+      );
+    }
+  }
+  return plugins;
+}
+
+/** An engine that holds what `-f` and `--plugin` name. */
+export async function loadedEngine(
+  { file = [], plugin }: InputOptions,
+  { watch = false, ...options }: Omit<EngineOptions, "plugins"> & { watch?: boolean } = {},
+): Promise<Engine> {
+  if (file.length === 0)
+    throw new UsageError("no resources were given; add -f with a file, a folder, or - for standard input");
+  const engine = new Engine({ ...options, plugins: await loadedPlugins(plugin) });
+  const { store } = engine;
+  await engine.load(
+    file.filter((path) => path !== "-"),
+    watch,
+  );
+  if (file.includes("-")) {
+    const content = await streamContent(process.stdin, STDIN);
+    await engine.publish(
+      store.commit([
+        "fault" in content ? store.catalog.fail(STDIN, content.fault) : store.catalog.replace(STDIN, content.documents),
+      ]),
+    );
+  }
+  const { skipped } = store.catalog;
+  if (skipped > 0 && options.logger) options.logger.info({ skipped }, "skipped resources of other Kubernetes kinds");
+  else if (skipped > 0) note(`skipped ${counted(skipped, "resource")} of other Kubernetes kinds`);
+  return engine;
+}

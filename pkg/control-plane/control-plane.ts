@@ -1,0 +1,130 @@
+import type { Server } from "@grpc/grpc-js";
+import type { MeshContext } from "../context/mesh-context.ts";
+import { formatDiagnostic, hasErrors, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
+import { DEFAULT_MESH } from "../model/resource.ts";
+import type { PolicyPlugin } from "../policy/define.ts";
+import { limitsWith, type XdsLimits } from "../xds/limits.ts";
+import type { Logger } from "../xds/logger.ts";
+import type { ApplyResult } from "./builder.ts";
+import { Engine, type RenderedConfig } from "./engine.ts";
+import type { ResourceRef } from "./mesh-store.ts";
+import { Serving } from "./serving.ts";
+
+export interface XdsOptions {
+  /** `host:port`. Port 0 takes a free one; see `xdsAddress`. */
+  listen?: string;
+  /** A gRPC server of your own to serve on. */
+  server?: Pick<Server, "addService">;
+  limits?: Partial<XdsLimits>;
+}
+
+export interface ControlPlaneOptions {
+  /** Added to the built-in policies. */
+  plugins?: readonly PolicyPlugin[];
+  /** Files and folders to load and watch. If they have errors at the start, it throws `InvalidResourcesError`. */
+  files?: readonly string[];
+  /** Without this, nothing is served. */
+  xds?: XdsOptions;
+  /** Without this, nothing is logged. */
+  logger?: Logger;
+}
+
+export interface ControlPlane {
+  /** Where it listens, as `host:port`, if it was asked to. */
+  readonly xdsAddress: string | undefined;
+  /** The newest revision, whether it came from code or from a file. */
+  readonly revision: number;
+  /** Adds or replaces resources, given as plain objects in Universal or Kubernetes form, as one revision. */
+  apply(resources: readonly unknown[]): Promise<ApplyResult>;
+  delete(resources: readonly ResourceRef[]): Promise<ApplyResult>;
+  /** The mesh as it is now. Later changes leave this context as it is. */
+  mesh(name?: string): MeshContext;
+  /** What the proxy `<mesh>.<name>` is sent. Rejects with the code `no-proxy` if there is none. */
+  render(proxy: string, options?: { zone?: string }): Promise<RenderedConfig>;
+  /** Everything that is wrong now, proxies' rejections included. It looks at every resource. */
+  diagnostics(): Diagnostic[];
+  /** Resolves once every affected, connected proxy has accepted the revision. Rejects with `NackError` if one refuses it. */
+  acknowledged(revision: number, options?: { signal?: AbortSignal }): Promise<void>;
+  /** Afterwards nothing keeps the process alive. Proxies keep the configuration that they have. */
+  close(): Promise<void>;
+}
+
+/** With no last good version to fall back on, starting on faulty files could open something. */
+export class InvalidResourcesError extends Error {
+  override readonly name = "InvalidResourcesError";
+  readonly code = "invalid-resources";
+  readonly diagnostics: readonly Diagnostic[];
+
+  constructor(diagnostics: readonly Diagnostic[]) {
+    super(
+      [
+        "the files have errors:",
+        ...diagnostics.filter(({ severity }) => severity === "error").map(formatDiagnostic),
+      ].join("\n"),
+    );
+    this.diagnostics = diagnostics;
+  }
+}
+
+/** Serves an engine that has been loaded. If it cannot, it closes the engine. */
+export async function startedPlane(engine: Engine, xds: XdsOptions = {}): Promise<ControlPlane> {
+  const { store, generator } = engine;
+  let serving: Serving;
+  let xdsAddress: string | undefined;
+  try {
+    const atStart = store.diagnostics();
+    if (hasErrors(atStart)) throw new InvalidResourcesError(atStart);
+    engine.log(atStart);
+    serving = new Serving(engine, limitsWith(xds.limits));
+    if (xds.server) serving.ads.attach(xds.server);
+    if (xds.listen !== undefined) xdsAddress = await serving.ads.listen(xds.listen);
+  } catch (error) {
+    await engine.close();
+    throw error;
+  }
+
+  let closing: Promise<void> | undefined;
+  const whileOpen = async <T>(action: () => Promise<T>): Promise<T> => {
+    if (closing) throw new Error("the control plane is closed");
+    return action();
+  };
+
+  return {
+    xdsAddress,
+    get revision() {
+      return store.revision;
+    },
+    apply: (resources) => whileOpen(() => engine.publish(store.apply(resources))),
+    delete: (resources) => whileOpen(() => engine.publish(store.delete(resources))),
+    mesh: (name = DEFAULT_MESH) => store.mesh(name),
+    render: (proxy, { zone } = {}) =>
+      whileOpen(async () => (await engine.render(proxy, { kind: "envoy", zone })).config),
+    diagnostics: () => sortedDiagnostics([...engine.diagnostics(), ...serving.diagnostics()]),
+    acknowledged: (revision, { signal } = {}) =>
+      whileOpen(async () => {
+        if (!(revision <= store.revision))
+          throw new RangeError(`revision ${revision} does not exist; the newest is ${store.revision}`);
+        if (generator.revision < revision || generator.touched.size > 0) await generator.nextRound();
+        await serving.ads.acknowledged(revision, signal);
+      }),
+    close: () => (closing ??= serving.ads.close().then(() => engine.close())),
+  };
+}
+
+/**
+ * Starts a control plane. It sets no globals and no signal handlers.
+ *
+ * @example
+ * const plane = await createControlPlane({ xds: { listen: "127.0.0.1:5678" } });
+ * const { revision } = await plane.apply(resources);
+ * await plane.acknowledged(revision);
+ */
+export async function createControlPlane({
+  files = [],
+  xds,
+  ...options
+}: ControlPlaneOptions = {}): Promise<ControlPlane> {
+  const engine = new Engine(options);
+  if (files.length > 0) await engine.load(files, true);
+  return startedPlane(engine, xds);
+}

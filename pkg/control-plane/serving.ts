@@ -1,0 +1,75 @@
+import type { Node } from "../envoy/types.ts";
+import type { Client } from "../generate/profile.ts";
+import { parsedProxyId, type Proxy } from "../generate/proxy.ts";
+import { sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
+import { resourceKey } from "../model/resource.ts";
+import { AdsServer } from "../xds/ads.ts";
+import type { XdsLimits } from "../xds/limits.ts";
+import type { Rejection } from "../xds/protocol.ts";
+import { isProxyless, type Lease, type Stream } from "../xds/stream.ts";
+import type { Engine } from "./engine.ts";
+
+const clientOf = (node: Node): Client => ({
+  kind: isProxyless(node) ? "grpc" : "envoy",
+  zone: node.locality?.zone || undefined,
+});
+
+/** Joins the engine to the xDS server, and traces what proxies reject back to the user's resources. */
+export class Serving {
+  readonly ads: AdsServer;
+  readonly #engine: Engine;
+  readonly #proxies = new WeakMap<Lease, Proxy>();
+
+  constructor(engine: Engine, limits: XdsLimits) {
+    const { generator, logger } = engine;
+    this.#engine = engine;
+    this.ads = new AdsServer({
+      limits,
+      logger,
+      codec: generator.workshop.codec,
+      revision: () => generator.revision,
+      open: (node) => {
+        const proxy = generator.open(node.id ?? "", clientOf(node));
+        const lease: Lease = { feed: proxy.feed, release: () => generator.close(proxy) };
+        if (isProxyless(node))
+          lease.wantListeners = (names) =>
+            generator.reopen(proxy, { ...proxy.client, listeners: [...names].toSorted() });
+        this.#proxies.set(lease, proxy);
+        return lease;
+      },
+      onAnswer: (stream, type, rejection) => {
+        if (!rejection) return;
+        const sources = this.#sources(stream, rejection);
+        logger.error(
+          { proxy: stream.id, type, resources: rejection.names, sources, reason: rejection.message },
+          "proxy rejected its configuration",
+        );
+      },
+    });
+  }
+
+  /** One for each resource behind whatever a connected proxy is rejecting now. */
+  diagnostics(): Diagnostic[] {
+    const findings = [...this.ads.streams].flatMap((stream) => {
+      const rejected = Object.values(stream.session?.subscriptions ?? {}).flatMap((subscription) => [
+        ...subscription.rejected,
+      ]);
+      return [...new Set(rejected.flatMap(({ rejection }) => rejection ?? []))].flatMap((rejection) =>
+        this.#sources(stream, rejection).map((resource): Finding => {
+          const message = `${stream.id} rejected ${rejection.type} made from this: ${rejection.message.trim()}; correct it, or the other resources named`;
+          return { severity: "error", code: "nack", resource, message };
+        }),
+      );
+    });
+    return sortedDiagnostics(this.#engine.store.traced(findings));
+  }
+
+  #sources({ lease, id }: Stream, { type, names }: Rejection): string[] {
+    const proxy = lease && this.#proxies.get(lease);
+    const sources = new Set(names.flatMap((name) => proxy?.sourcesOf(type, name) ?? []));
+    // A listener's address is the Dataplane's.
+    if (type === "listeners" || sources.size === 0)
+      sources.add(resourceKey({ kind: "Dataplane", ...parsedProxyId(id) }));
+    return [...sources];
+  }
+}

@@ -1,0 +1,27 @@
+// Runs the reference cases in REFERENCE_DIR, in place. Arguments narrow it to the files of `sets/` that they name.
+import { existsSync, readdirSync } from "node:fs";
+import { resolve } from "node:path";
+import type { Suite } from "./case.ts";
+
+const referenceDir = resolve(process.env.REFERENCE_DIR ?? "../shared");
+const only = process.argv.slice(2);
+const files = readdirSync(new URL("sets", import.meta.url)).filter(
+  (file) => only.length === 0 || only.some((name) => file.startsWith(name)),
+);
+
+let total = 0;
+for (const file of existsSync(referenceDir) ? files.toSorted() : []) {
+  const { default: suite }: { default: Suite } = await import(`./sets/${file}`);
+  for (const [set, results] of Object.entries(await suite(referenceDir))) {
+    const count = (wanted: string) => results.filter(({ outcome }) => outcome === wanted).length;
+    for (const { name, outcome, detail } of results)
+      if (outcome !== "passed") console.error(`  ${outcome} ${set}/${name}: ${detail}`);
+    console.log(`${set}: ${count("passed")} passed, ${count("failed")} failed, ${count("unsupported")} unsupported`);
+    if (count("failed") > 0) process.exitCode = 1;
+    total += results.length;
+  }
+}
+if (total === 0) {
+  console.error(`SKIPPED: there are no reference cases in ${referenceDir}; set REFERENCE_DIR.`);
+  if (process.env.CI === "true") process.exitCode = 1;
+}

@@ -1,0 +1,22 @@
+import { defineConfig } from "vitest/config";
+
+// Generous, since tests wait on conditions and a busy machine is slow to start an Envoy.
+const shared = { testTimeout: 120_000, hookTimeout: 120_000 };
+
+export default defineConfig({
+  test: {
+    maxWorkers: 3,
+    globalSetup: "test/support/find-envoy.ts",
+    projects: [
+      {
+        test: {
+          ...shared,
+          name: "default",
+          include: ["test/**/*.test.ts"],
+          exclude: ["test/{interop,conformance}/**"],
+        },
+      },
+      { test: { ...shared, name: "interop", include: ["test/interop/**/*.test.ts"] } },
+    ],
+  },
+});
