@@ -6,6 +6,8 @@ export interface Endpoint {
   readonly address: string;
   readonly port: number;
   readonly ready: boolean;
+  /** Set while it shuts down, by whether it can still serve. It is then not ready. */
+  readonly terminating?: "serving" | "stopped";
   /** What this endpoint says of itself. Ask `MeshContext.protocol` for the service's. */
   readonly protocol: Protocol;
   readonly tags: Labels;

@@ -1,5 +1,4 @@
-import type { Node } from "../envoy/types.ts";
-import type { Client } from "../generate/profile.ts";
+import { clientOf } from "../generate/client.ts";
 import { parsedProxyId, type Proxy } from "../generate/proxy.ts";
 import { sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { resourceKey } from "../model/resource.ts";
@@ -8,11 +7,6 @@ import type { XdsLimits } from "../xds/limits.ts";
 import type { Rejection } from "../xds/protocol.ts";
 import { isProxyless, type Lease, type Stream } from "../xds/stream.ts";
 import type { Engine } from "./engine.ts";
-
-const clientOf = (node: Node): Client => ({
-  kind: isProxyless(node) ? "grpc" : "envoy",
-  zone: node.locality?.zone || undefined,
-});
 
 /** Joins the engine to the xDS server, and traces what proxies reject back to the user's resources. */
 export class Serving {
@@ -29,7 +23,7 @@ export class Serving {
       codec: generator.workshop.codec,
       revision: () => generator.revision,
       open: (node) => {
-        const proxy = generator.open(node.id ?? "", clientOf(node));
+        const proxy = generator.open(node.id ?? "", clientOf(node, engine.store.registry));
         const lease: Lease = { feed: proxy.feed, release: () => generator.close(proxy) };
         if (isProxyless(node))
           lease.wantListeners = (names) =>

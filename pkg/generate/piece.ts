@@ -30,10 +30,11 @@ export function findingsOf(
 
 const NO_FINDINGS: readonly Finding[] = [];
 
-export function pieceCell(scope: Scope, { recipe, profile }: Need): Cell<Piece> {
+export function pieceCell(scope: Scope, { recipe: general, profile }: Need): Cell<Piece> {
   return scope.cell(
-    `piece ${profile.key} ${recipe.key}`,
+    `piece ${profile.key} ${general.key}`,
     (): Piece => {
+      const recipe = general.forProfile?.(profile) ?? general;
       const hooks = recipe.applied(profile).filter(({ plugin }) => recipe.hooked(plugin.definition));
       const finishers = proxyApplied(scope, profile).filter(({ plugin }) => plugin.definition.proxy?.finish);
       // Keyed by what the hooks are given, not by the profile, so proxies that differ elsewhere still share the bytes.

@@ -17,6 +17,8 @@ export interface Client {
   readonly kind: "envoy" | "grpc";
   /** The zone in its bootstrap. */
   readonly zone?: string | undefined;
+  /** The features that it lacks. */
+  readonly missing?: readonly string[] | undefined;
   /** The targets that a gRPC client has asked for, in order. */
   readonly listeners?: readonly string[] | undefined;
 }

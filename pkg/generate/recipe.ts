@@ -23,6 +23,8 @@ export interface Recipe<Type extends ResourceType = ResourceType> {
   readonly source?: string | undefined;
   /** A plugin supplied it, so it replaces one of the host's that has its name. */
   readonly added?: boolean;
+  /** The recipe to use in this one's place, for a resource that may depend on more of the profile than its policies. */
+  forProfile?(profile: Profile): Recipe<Type>;
   applied(profile: Profile): readonly Applied[];
   /** Whether the plugin has a hook for it. Only those plugins' configuration is in its cache key. */
   hooked(definition: Definition): unknown;
