@@ -75,7 +75,8 @@ export function outboundApplied(scope: Scope, profile: Profile, destination: Res
       ),
     );
     return matched.flatMap(({ set, standing, entries }) => {
-      const merged = set.merged("outbound", entries);
+      const everywhere = set.plugin.definition.outbound?.everywhere && standing.caller !== undefined;
+      const merged = set.merged("outbound", entries, everywhere);
       const byRoute = new Map<string, Merged>();
       for (const route of routePolicies) {
         const aimed = set.routeEntries(target, route);

@@ -34,7 +34,7 @@ class HookFailure extends Error {
   }
 }
 
-const FINISHED_TYPES = {
+export const FINISHED_TYPES = {
   clusters: "cluster",
   endpoints: "endpoints",
   listeners: "listener",
@@ -107,7 +107,12 @@ class Attempt {
 function attempted(scope: Scope, recipe: Recipe, hooks: readonly Applied[], finishers: readonly Applied[]): Built {
   const attempt = new Attempt(scope);
   const value = recipe.make(hooks, attempt.run);
-  const finished = { type: FINISHED_TYPES[recipe.type], direction: recipe.direction, value } as Finished;
+  const finished = {
+    type: FINISHED_TYPES[recipe.type],
+    direction: recipe.direction,
+    tags: recipe.tags,
+    value,
+  } as Finished;
   let removed = false;
   const remove = () => void (removed = true);
   for (const each of recipe.type === "secrets" ? [] : finishers) {

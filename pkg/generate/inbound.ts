@@ -1,6 +1,7 @@
 // Recipes for the resources that carry traffic from a proxy's port to its workload.
 import type { Inbound } from "../context/types.ts";
 import { socketAddress } from "../envoy/builders.ts";
+import type { Labels } from "../model/fields.ts";
 import type { HookContext } from "../policy/hooks.ts";
 import { inboundApplied, type Applied } from "./applied.ts";
 import { clusterDraft, listenerDraft, virtualHostDraft, type Socket } from "./drafts.ts";
@@ -10,6 +11,7 @@ import type { Scope } from "./scope.ts";
 export interface InboundPlan {
   readonly name: string;
   readonly inbound: Inbound;
+  readonly tags: Labels;
   readonly listen: Socket;
   readonly workload: Socket;
 }
@@ -18,7 +20,7 @@ const hooksOf = ({ plugin }: Applied) => plugin.definition.inbound;
 
 export function inboundListenerRecipe(
   scope: Scope,
-  { name, inbound, listen, workload }: InboundPlan,
+  { name, inbound, tags, listen, workload }: InboundPlan,
 ): Recipe<"listeners"> {
   const common: Pick<Recipe, "direction" | "applied"> = {
     direction: "inbound",
@@ -59,15 +61,17 @@ export function inboundListenerRecipe(
       for (const each of applied) run(each, (context) => hooksOf(each)?.virtualHost?.(host, full(context, each)));
       for (const route of host.routes ?? [])
         for (const each of applied) run(each, (context) => hooksOf(each)?.route?.(route, full(context, each)));
-      return { name, virtualHosts: [host] };
+      // A caller's proxy sets this for ours alone, and the workload must not pass it on as its own.
+      return { name, virtualHosts: [host], requestHeadersToRemove: ["x-kuma-tags"] };
     },
     needs: () => [cluster],
   };
 
   return {
     ...common,
-    key: `inbound-listener ${cluster.key} ${listen.address}`,
+    key: `inbound-listener ${cluster.key} ${listen.address} ${JSON.stringify(tags)}`,
     type: "listeners",
+    tags: Object.freeze({ ...tags }),
     hooked: (definition) => definition.inbound?.listener,
     make(applied, run) {
       const listener = listenerDraft(name, listen, "INBOUND", inbound.protocol, name);

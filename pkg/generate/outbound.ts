@@ -2,6 +2,7 @@
 import type { Endpoint, ResolvedDestination } from "../context/types.ts";
 import { adsSource } from "../envoy/builders.ts";
 import type { ClusterLoadAssignment, Route } from "../envoy/types.ts";
+import { LABELS } from "../model/resource.ts";
 import type { Origin } from "../policy/hooks.ts";
 import { outboundApplied, type Applied } from "./applied.ts";
 import { assignmentDraft, clusterDraft, listenerDraft, needsDns, virtualHostDraft, type Socket } from "./drafts.ts";
@@ -135,6 +136,7 @@ export function outboundListenerRecipe(
     ...common(scope, destination),
     key: `listener ${name} ${socket.address} ${socket.port} ${destination.key}`,
     type: "listeners",
+    tags: Object.freeze({ ...destination.subset, [LABELS.service]: destination.name }),
     hooked: ({ outbound }) => outbound?.listener,
     make(applied, run) {
       const listener = listenerDraft(

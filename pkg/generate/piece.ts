@@ -1,6 +1,6 @@
 import type { Finding } from "../model/diagnostic.ts";
 import { proxyApplied, type Applied } from "./applied.ts";
-import { built, type Built, type Problem } from "./build.ts";
+import { built, FINISHED_TYPES, type Built, type Problem } from "./build.ts";
 import type { Cell } from "./memo.ts";
 import type { Need } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
@@ -36,7 +36,10 @@ export function pieceCell(scope: Scope, { recipe: general, profile }: Need): Cel
     (): Piece => {
       const recipe = general.forProfile?.(profile) ?? general;
       const hooks = recipe.applied(profile).filter(({ plugin }) => recipe.hooked(plugin.definition));
-      const finishers = proxyApplied(scope, profile).filter(({ plugin }) => plugin.definition.proxy?.finish);
+      const finishers = proxyApplied(scope, profile).filter(({ plugin }) => {
+        const { finish, finishes } = plugin.definition.proxy ?? {};
+        return finish && (finishes?.some((type) => type === FINISHED_TYPES[recipe.type]) ?? true);
+      });
       // Keyed by what the hooks are given, not by the profile, so proxies that differ elsewhere still share the bytes.
       const key = `built ${recipe.key} ${hooks.map((each) => each.key).join()} ${finishers.map((each) => each.key).join()}`;
       const result = scope.cached(key, () => built(scope, recipe, hooks, finishers));

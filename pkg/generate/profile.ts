@@ -9,7 +9,7 @@ import { deepFrozen } from "../model/resource.ts";
 import type { Workload } from "../policy/hooks.ts";
 import type { Plugin } from "../policy/registry.ts";
 import { PolicySet } from "../policy/rules.ts";
-import { selectionMiss, selectsEveryProxy, type Selector } from "../policy/select.ts";
+import { selectionMiss, selectsEveryProxy, wantedTags, type Selector } from "../policy/select.ts";
 import type { Scope } from "./scope.ts";
 
 /** What a connection tells us, beyond which proxy it is. */
@@ -73,7 +73,9 @@ export function policySet(scope: Scope, plugin: Plugin, names: readonly string[]
 const sameItems = <T>(a: readonly T[], b: readonly T[]) =>
   a.length === b.length && new Set([...a, ...b]).size === a.length;
 
-function workloadOf(dataplane: Dataplane, client: Client): Workload {
+type Facts = Omit<Workload, "namedTags">;
+
+function workloadOf(dataplane: Dataplane, client: Client): Facts {
   const { mesh, name, labels, spec } = dataplane;
   const tags = new Map<string, Set<string>>();
   for (const set of [spec.gatewayTags ?? {}, ...spec.inbounds.map((inbound) => inboundTags(dataplane, inbound))]) {
@@ -91,10 +93,42 @@ function workloadOf(dataplane: Dataplane, client: Client): Workload {
   });
 }
 
-function callerData({ definition }: Plugin, workload: () => Workload): Pick<Standing, "caller" | "callerError"> {
+/** What the mesh's policies of one kind ask about callers. Editing their other values leaves it equal. */
+function questions(scope: Scope, { kind, definition }: Plugin) {
+  const compute = () => {
+    const policies = resourcesOf(scope, kind);
+    const keys = policies.flatMap(({ spec: { to = [] } }) =>
+      to.flatMap((entry) => definition.outbound?.callerTags?.(entry.default) ?? []),
+    );
+    const pairs = policies.flatMap(({ spec: { from = [] } }) =>
+      from.flatMap(({ targetRef }) => Object.entries(wantedTags(targetRef)).map((pair) => JSON.stringify(pair))),
+    );
+    return { meshWide: policies.some(selectsEveryProxy), keys: new Set(keys), pairs: new Set(pairs) };
+  };
+  return scope.cached(`questions ${kind.name}`, compute, isDeepStrictEqual);
+}
+
+function callerData(
+  scope: Scope,
+  plugin: Plugin,
+  selected: boolean,
+  facts: () => Facts,
+): Pick<Standing, "caller" | "callerError"> {
+  const { caller, outbound } = plugin.definition;
+  if (!caller) return {};
   try {
+    const { meshWide, keys, pairs } = questions(scope, plugin);
+    // A plugin with nothing to do for the proxy must not set its profile apart.
+    if (!selected && !meshWide && !outbound?.everywhere && Object.keys(plugin.defaults).length === 0) return {};
+    const { labels, tags } = facts();
+    const named = [...new Set([...Object.keys(tags), ...Object.keys(labels)])].toSorted().flatMap((key) => {
+      const values = (Object.hasOwn(tags, key) ? (tags[key] ?? []) : [labels[key]]).filter(
+        (value) => keys.has(key) || pairs.has(JSON.stringify([key, value])),
+      );
+      return values.length > 0 ? [[key, values]] : [];
+    });
     // Through JSON, so that hooks get exactly what the cache key holds.
-    const json = definition.caller && JSON.stringify(definition.caller(workload()));
+    const json = JSON.stringify(caller(deepFrozen({ ...facts(), namedTags: Object.fromEntries(named) })));
     return json === undefined ? {} : { caller: deepFrozen(JSON.parse(json)) };
   } catch (error) {
     return { callerError: String(error) };
@@ -107,11 +141,12 @@ function interned(scope: Scope, client: Client["kind"], standings: Standing[]): 
 }
 
 export function proxyProfile(scope: Scope, dataplane: Dataplane, client: Client): Profile {
-  let workload: Workload | undefined;
-  const standings = scope.workshop.registry.plugins.map((plugin) => ({
-    policies: selecting(scope, plugin, dataplane),
-    ...callerData(plugin, () => (workload ??= workloadOf(dataplane, client))),
-  }));
+  let workload: Facts | undefined;
+  const standings = scope.workshop.registry.plugins.map((plugin) => {
+    const policies = selecting(scope, plugin, dataplane);
+    const facts = () => (workload ??= workloadOf(dataplane, client));
+    return { policies, ...callerData(scope, plugin, policies.length > 0, facts) };
+  });
   return interned(scope, client.kind, standings);
 }
 

@@ -1,5 +1,6 @@
 import type { EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType, ResourceTypes } from "../envoy/types.ts";
+import type { Labels } from "../model/fields.ts";
 import type { Definition } from "../policy/define.ts";
 import type { HookContext } from "../policy/hooks.ts";
 import type { Merged } from "../policy/rules.ts";
@@ -19,6 +20,8 @@ export interface Recipe<Type extends ResourceType = ResourceType> {
   readonly key: string;
   readonly type: Type;
   readonly direction?: "inbound" | "outbound";
+  /** For a listener, the tags of its inbound or of its destination. */
+  readonly tags?: Labels;
   /** The resource of the user's that it stands for. */
   readonly source?: string | undefined;
   /** A plugin supplied it, so it replaces one of the host's that has its name. */

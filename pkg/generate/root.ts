@@ -4,7 +4,13 @@ import { inboundOf } from "../context/mesh-context.ts";
 import { resourceOf, resourcesOf, type Reader } from "../context/state.ts";
 import { joinedAddress } from "../envoy/bootstrap.ts";
 import type { Finding } from "../model/diagnostic.ts";
-import { DATAPLANE, inboundSection, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
+import {
+  DATAPLANE,
+  inboundSection,
+  inboundTags,
+  type Dataplane,
+  type DataplaneInbound,
+} from "../model/kinds/dataplane.ts";
 import { MESH } from "../model/kinds/mesh.ts";
 import { BROKEN, DEFAULT_MESH, resourceKey, type BrokenSpec, type Resource } from "../model/resource.ts";
 import { validated } from "../model/validate.ts";
@@ -123,6 +129,7 @@ function addInbounds(
     const plan = {
       name,
       inbound: inboundOf(scope, dataplane, inbound),
+      tags: inboundTags(dataplane, inbound),
       listen: { address: inbound.address, port: inbound.port },
       workload,
     };

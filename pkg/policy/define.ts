@@ -50,6 +50,10 @@ export interface PolicyDefinition<
   outbound?: Side<Outbound, OutboundMerged> & {
     /** The configuration's fields sit beside `targetRef`, not under `default`. */
     inline?: boolean;
+    /** The keys of the caller's tags that an entry depends on. `caller` finds them in `namedTags`. */
+    callerTags?: (conf: NoInfer<z.output<Outbound>>) => readonly string[];
+    /** If `caller` returns something, the hooks also run where no policy applies, with the merge of no entries. */
+    everywhere?: boolean;
   } & OutboundHooks<NoInfer<OutboundMerged>, NoInfer<Caller>>;
   /** Gives the policy `rules` and `from` lists. */
   inbound?: Side<Inbound, InboundMerged> & {
@@ -83,9 +87,20 @@ export type SideName = (typeof SIDES)[number];
 const SIDE_KEYS = ["conf", "defaults", "merge"];
 const KEYS = {
   top: ["kind", "shortName", "conf", "before", "after", "guardsTraffic", "protos", "requires", "caller", ...SIDES],
-  outbound: [...SIDE_KEYS, "inline", "zonalAffinity", "cluster", "endpoints", "listener", "virtualHost", "route"],
+  outbound: [
+    ...SIDE_KEYS,
+    "inline",
+    "callerTags",
+    "everywhere",
+    "zonalAffinity",
+    "cluster",
+    "endpoints",
+    "listener",
+    "virtualHost",
+    "route",
+  ],
   inbound: [...SIDE_KEYS, "matchesCallers", "cluster", "listener", "virtualHost", "route"],
-  proxy: [...SIDE_KEYS, "resources", "finish"],
+  proxy: [...SIDE_KEYS, "resources", "finishes", "finish"],
 };
 
 /** Plugins written in JavaScript, or loaded without a type check, get their errors here. */

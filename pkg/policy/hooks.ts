@@ -49,6 +49,11 @@ export interface Workload {
   readonly labels: Labels;
   /** Each tag of its inbounds or gateway, with all its values. */
   readonly tags: Readonly<Record<string, readonly string[]>>;
+  /**
+   * Only the tags and labels that the mesh's policies of this kind ask about, in a `from` entry or through
+   * `outbound.callerTags`. Returning these, not all `tags`, lets proxies that differ in others share their configuration.
+   */
+  readonly namedTags: Readonly<Record<string, readonly string[]>>;
   readonly zone: string | undefined;
 }
 
@@ -109,7 +114,11 @@ export interface InboundHooks<Conf, Caller, Written = Conf> {
 }
 
 /** A resource that every other hook is done with. */
-export type Finished = { readonly direction: "inbound" | "outbound" | undefined } & (
+export type Finished = {
+  readonly direction: "inbound" | "outbound" | undefined;
+  /** For a listener, the tags of its inbound or of its destination. */
+  readonly tags: Labels | undefined;
+} & (
   | { readonly type: "cluster"; readonly value: Cluster }
   | { readonly type: "endpoints"; readonly value: ClusterLoadAssignment }
   | { readonly type: "listener"; readonly value: Listener }
@@ -120,6 +129,8 @@ export type Finished = { readonly direction: "inbound" | "outbound" | undefined 
 export interface ProxyHooks<Conf, Caller> {
   /** Resources to add to the proxy. One replaces any of the same name. */
   resources?: (context: HookContext<Conf, Caller>) => { clusters?: Cluster[]; listeners?: Listener[] };
+  /** The types of resource that `finish` is for, if not all. The others stay shared with proxies that lack the policy. */
+  finishes?: readonly Finished["type"][];
   /** Runs last, over each of the proxy's resources. `remove` leaves the resource out. */
   finish?: Hook<Finished, HookContext<Conf, Caller> & { readonly remove: () => void }>;
 }
