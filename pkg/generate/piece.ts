@@ -2,6 +2,7 @@ import type { Finding } from "../model/diagnostic.ts";
 import { proxyApplied, type Applied } from "./applied.ts";
 import { built, FINISHED_TYPES, type Built, type Problem } from "./build.ts";
 import type { Cell } from "./memo.ts";
+import { proxylessBuilt, proxylessFindings } from "./proxyless-build.ts";
 import type { Need } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
 
@@ -42,13 +43,22 @@ export function pieceCell(scope: Scope, { recipe: general, profile }: Need): Cel
       });
       // Keyed by what the hooks are given, not by the profile, so proxies that differ elsewhere still share the bytes.
       const key = `built ${recipe.key} ${hooks.map((each) => each.key).join()} ${finishers.map((each) => each.key).join()}`;
-      const result = scope.cached(key, () => built(scope, recipe, hooks, finishers));
       const all = [...hooks, ...finishers];
+      const policies = all.flatMap((each) => each.policies);
+      let result: Built;
+      let lost = NO_FINDINGS;
+      if (profile.client === "grpc") {
+        const steps = { hooks, finishers };
+        const translated = (result = scope.cached(`grpc ${key}`, () => proxylessBuilt(scope, recipe, steps)));
+        lost = scope.cached(`lost ${key} ${policies.join()}`, () =>
+          proxylessFindings(scope, recipe, steps, translated),
+        );
+      } else result = scope.cached(key, () => built(scope, recipe, hooks, finishers));
       return {
         built: result,
         needs: result.needs.map((next) => ({ recipe: next, profile })),
-        findings: result.problems.length > 0 ? findingsOf(result.problems, all, recipe.source) : NO_FINDINGS,
-        sources: [...(recipe.source === undefined ? [] : [recipe.source]), ...all.flatMap(({ policies }) => policies)],
+        findings: result.problems.length > 0 ? [...findingsOf(result.problems, all, recipe.source), ...lost] : lost,
+        sources: [...(recipe.source === undefined ? [] : [recipe.source]), ...policies],
       };
     },
     (a, b) => a.built === b.built && a.sources.join() === b.sources.join(),

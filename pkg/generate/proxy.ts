@@ -1,6 +1,6 @@
 import { perType, type ResourceType } from "../envoy/types.ts";
 import { compareText, type Finding } from "../model/diagnostic.ts";
-import { Feed, type Change } from "../xds/feed.ts";
+import { Feed, type Change, type FeedState } from "../xds/feed.ts";
 import type { Built } from "./build.ts";
 import type { Cell } from "./memo.ts";
 import { pieceCell, type Piece } from "./piece.ts";
@@ -64,6 +64,8 @@ export class Proxy {
   #touchedNames: Pick<Change, "type" | "name">[] = [];
   #letGo: Slot[] = [];
   #root: Slot | undefined;
+  /** The client that the root was made for. */
+  #started: Client | undefined;
 
   constructor(id: string, client: Client, scope: Scope, schedule: Schedule) {
     this.id = id;
@@ -80,6 +82,7 @@ export class Proxy {
   start(): void {
     const [scope, client, { name }] = [this.#scope, this.client, parsedProxyId(this.id)];
     this.stop();
+    this.#started = client;
     this.#root = this.#hold(scope.cell(`root ${JSON.stringify([name, client])}`, () => rootPiece(scope, name, client)));
   }
 
@@ -129,7 +132,15 @@ export class Proxy {
     }));
     this.#touchedNames = [];
     // A closed proxy's feed is left as it is: its last session may be consulted when it reconnects.
-    if (this.#root) this.feed.update(changes, revision, this.withheld === undefined ? "ready" : "withheld");
+    if (this.#root) this.feed.update(changes, revision, this.#state);
+  }
+
+  get #state(): FeedState {
+    // The client may have asked for something else while this round was under way.
+    if (this.client !== this.#started) return "loading";
+    if (this.withheld !== undefined) return "withheld";
+    // A gRPC client that reconnects may ask for its clusters first, and an answer without them would delete them.
+    return this.client.kind === "grpc" && !this.client.listeners ? "loading" : "ready";
   }
 
   #hold(cell: Cell<Piece>, need?: Need): Slot {

@@ -1,9 +1,108 @@
+// The top of a proxyless gRPC client's configuration: a listener for each target that it dials.
+import { resolvedDestination } from "../context/destinations.ts";
+import type { ResolvedDestination } from "../context/types.ts";
+import { quoted, type Finding } from "../model/diagnostic.ts";
 import type { Dataplane } from "../model/kinds/dataplane.ts";
-import type { Piece } from "./piece.ts";
+import type { BackendRef } from "../model/references.ts";
+import { resourceKey } from "../model/resource.ts";
+import { proxyApplied } from "./applied.ts";
+import { addedResources, type Problem } from "./build.ts";
+import { outboundListenerRecipe } from "./outbound.ts";
+import { findingsOf, type Piece } from "./piece.ts";
 import type { Client, Profile } from "./profile.ts";
+import { refusingRecipe, unenforcedProblem } from "./proxyless-build.ts";
 import type { Scope } from "./scope.ts";
 
-/** The top of a proxyless gRPC client's configuration. */
-export function proxylessPiece(_scope: Scope, _dataplane: Dataplane, _profile: Profile, _client: Client): Piece {
-  return { needs: [], findings: [], sources: [], withheld: "proxyless gRPC clients are not supported" };
+// Hooks are given the listener that Envoy would have, so it needs an address. The client never sees it.
+const NO_SOCKET = { address: "127.0.0.1", port: 0 };
+
+/** Where `<service>` or `<service>:<port>` leads. Nothing if no service could have that name. */
+function targetDestination(scope: Scope, dataplane: Dataplane, target: string): ResolvedDestination | undefined {
+  const [, host = target, digits] = /^(.+):(\d{1,5})$/.exec(target) ?? [];
+  const port = digits === undefined ? undefined : Number(digits);
+  const [, name, namespace] = /^([^.]+)\.([^.]+)(?:\.svc(?:\.cluster\.local)?)?$/.exec(host) ?? [];
+  const names = [{ name: host }, ...(name === undefined ? [] : [{ name, namespace }])];
+  const refs = (["MeshService", "MeshExternalService"] as const).flatMap((kind) =>
+    names.map((each): BackendRef => ({ kind, port, ...each })),
+  );
+  for (const ref of refs) {
+    const destination = resolvedDestination(scope, ref, dataplane);
+    if (destination.exists) return destination;
+  }
+  // As for Envoy, a route may still send its traffic somewhere.
+  return /^[\w.-]{1,253}$/.test(host)
+    ? resolvedDestination(scope, { kind: "MeshService", name: host, port }, dataplane)
+    : undefined;
+}
+
+function targetFault(
+  scope: Scope,
+  destination: ResolvedDestination | undefined,
+): [code: string, text: string] | undefined {
+  if (!destination?.exists)
+    return [
+      "not-found",
+      "but there is no such service or port, so calls fail; add it, or dial xds:///<service>:<port>",
+    ];
+  const protocol = scope.context.protocol(destination);
+  if (protocol === "grpc" || protocol === "http2") return undefined;
+  const effect =
+    destination.transport === "UDP"
+      ? "calls fail"
+      : protocol === "http"
+        ? "calls fail unless its endpoints speak HTTP/2"
+        : "HTTP routes, timeouts and retries do not apply";
+  return ["no-effect", `whose protocol is ${protocol}, so ${effect}; declare it as grpc`];
+}
+
+/** A gRPC client asks only for what its routes name, so it cannot be given further listeners and clusters. */
+function addedResourceFindings(scope: Scope, dataplane: Dataplane, profile: Profile): Finding[] {
+  return proxyApplied(scope, profile).flatMap((applied) => {
+    const { kind, definition } = applied.plugin;
+    if (!definition.proxy?.resources) return [];
+    const { needs, degraded } = scope.cached(`resources ${applied.key}`, () => addedResources(scope, applied));
+    if (needs.length === 0 && !degraded) return [];
+    const leftOut: Problem = {
+      kind: kind.name,
+      severity: "warning",
+      code: "unsupported",
+      message:
+        "the listeners and clusters that it adds are left out for proxyless gRPC clients; aim the policy at other proxies, or give these an Envoy",
+    };
+    // What guards only inbounds has nothing to guard in a client.
+    if (definition.guardsTraffic && (definition.outbound ?? !definition.inbound))
+      return findingsOf([unenforcedProblem(kind.name)], [applied], resourceKey(dataplane));
+    return applied.policies.length > 0 ? findingsOf([leftOut], [applied], undefined) : [];
+  });
+}
+
+/** `guardInvalid` says that an invalid policy would have guarded this client's calls. */
+export function proxylessPiece(
+  scope: Scope,
+  dataplane: Dataplane,
+  profile: Profile,
+  client: Client,
+  guardInvalid = false,
+): Piece {
+  const findings = addedResourceFindings(scope, dataplane, profile);
+  const closed = guardInvalid || findings.some(({ severity }) => severity === "error");
+  const resource = resourceKey(dataplane);
+  const needs = (client.listeners ?? []).filter(Boolean).map((target) => {
+    const destination = targetDestination(scope, dataplane, target);
+    const [code, text] = targetFault(scope, destination) ?? [];
+    if (code)
+      findings.push({
+        severity: "warning",
+        code,
+        resource,
+        message: `its gRPC client dials ${quoted(target)}, ${text}`,
+      });
+    // Every target gets a listener. Silence would hold calls for 15 s, and a client may ignore a deletion.
+    const recipe =
+      destination?.transport === "TCP" && !closed
+        ? outboundListenerRecipe(scope, destination, target, NO_SOCKET)
+        : refusingRecipe(scope, "listeners", target);
+    return { recipe, profile };
+  });
+  return { needs, findings, sources: [resource] };
 }

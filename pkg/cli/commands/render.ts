@@ -4,11 +4,13 @@ import { loadedEngine, type InputOptions } from "../input.ts";
 import { print, printJson, reported } from "../output.ts";
 
 export default async function render(
-  options: InputOptions & { proxy: string; zone?: string; json?: boolean },
+  options: InputOptions & { proxy: string; zone?: string; json?: boolean; grpc?: string[] },
 ): Promise<number> {
   const engine = await loadedEngine(options);
+  // The target as a client dials it, or the name that the client then asks for.
+  const listeners = options.grpc?.map((target) => target.replace(/^xds:(\/\/)?\//, ""));
   const { config, diagnostics } = await engine
-    .render(options.proxy, { kind: "envoy", zone: options.zone })
+    .render(options.proxy, { kind: listeners ? "grpc" : "envoy", zone: options.zone, listeners })
     .catch((error: unknown) => {
       // The proxy may be missing because its Dataplane is invalid.
       reported(engine.store.diagnostics());
