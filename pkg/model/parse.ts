@@ -44,7 +44,7 @@ const meshName = nameOf(/^[a-z\d][\w-]*$/i, 'letters, digits, "-" and "_"');
 const serverSet = (...fields: string[]) => Object.fromEntries(fields.map((field) => [field, z.unknown().optional()]));
 
 const UNIVERSAL_FIELDS = {
-  ...serverSet("creationTime", "modificationTime", "kri", "status"),
+  ...serverSet("creationTime", "modificationTime", "kri", "snis", "status"),
   type: z.string(),
   name,
   mesh: meshName.optional(),
@@ -177,7 +177,7 @@ function parsedSpec(
     if ("finding" in computed) return { findings: [...findings, computed.finding] };
     return {
       findings,
-      resource: deepFrozen({ ...meta, labels: { ...computed.labels, ...meta.labels }, annotations, spec: value, uses }),
+      resource: deepFrozen({ ...meta, labels: { ...meta.labels, ...computed.labels }, annotations, spec: value, uses }),
     };
   } catch (error) {
     return {

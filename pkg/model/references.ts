@@ -44,15 +44,18 @@ const FIELDS: Record<TargetKind, readonly (keyof TargetRef)[]> = {
   MeshHTTPRoute: BY_RESOURCE,
 };
 
+/** To Kuma an empty map or list is an absent one, and templates often leave them behind. */
+const isSet = (value: string | object | undefined) => value !== undefined && Object.keys(value).length > 0;
+
 function checkReference(ref: TargetRef, context: z.RefinementCtx): void {
   const refuse = (field: string, message: string) => context.addIssue({ code: "custom", path: [field], message });
   for (const field of [...BY_RESOURCE, "tags", "proxyTypes"] as const) {
-    if (ref[field] !== undefined && !FIELDS[ref.kind].includes(field))
+    if (isSet(ref[field]) && !FIELDS[ref.kind].includes(field))
       refuse(field, `cannot be used with kind ${ref.kind}; remove it, or change the kind`);
   }
-  if (ref.labels && (ref.name !== undefined || ref.namespace !== undefined))
+  if (isSet(ref.labels) && (ref.name !== undefined || ref.namespace !== undefined))
     refuse("labels", "cannot be used with a name or namespace; keep one of them");
-  if (ref.name === undefined && !ref.labels && ref.kind !== "Dataplane" && FIELDS[ref.kind].includes("name")) {
+  if (ref.name === undefined && !isSet(ref.labels) && ref.kind !== "Dataplane" && FIELDS[ref.kind].includes("name")) {
     refuse(
       "name",
       `is missing; add the name of the ${ref.kind}${ref.kind === "MeshServiceSubset" ? "" : ", or select by labels"}`,

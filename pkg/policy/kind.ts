@@ -1,5 +1,6 @@
 // The schema of a policy resource: the host's part, around the plugin's.
 import { z } from "zod";
+import { isObject } from "../envoy/check.ts";
 import { nonEmptyText, unsupported } from "../model/fields.ts";
 import { targetRef, type TargetKind, type TargetRef } from "../model/references.ts";
 import { LABELS, type Kind, type Meta, type Resource } from "../model/resource.ts";
@@ -71,11 +72,10 @@ function inboundFields({ kind, conf, inbound, guardsTraffic }: Definition) {
   };
 }
 
-/** Kuma's rule for what a policy outside the system namespace may reach. */
+/** Kuma's rule for what a policy outside the system namespace may reach. Its own role label has no say. */
 function roleLabels({ to = [] }: PolicySpec, { labels }: Meta): ReturnType<NonNullable<Kind["kubernetesLabels"]>> {
   const namespace = labels[LABELS.namespace];
-  if (namespace === undefined || namespace === SYSTEM_NAMESPACE || labels[LABELS.role] !== undefined)
-    return { labels: {} };
+  if (namespace === undefined || namespace === SYSTEM_NAMESPACE) return { labels: {} };
   const own = to.filter(
     ({ targetRef: ref }) =>
       (ref.kind === "MeshService" || ref.kind === "MeshHTTPRoute") &&
@@ -90,6 +90,17 @@ function roleLabels({ to = [] }: PolicySpec, { labels }: Meta): ReturnType<NonNu
   return { finding: { severity: "error", code: "invalid", path: ["to"], message } };
 }
 
+function checkLists(spec: PolicySpec, lists: readonly string[], context: z.RefinementCtx): void {
+  const inbound = spec.from?.length || spec.rules?.length;
+  if (spec.from?.length && spec.rules?.length)
+    context.addIssue("has both from and rules; keep rules, and move the rest to another policy");
+  if (!inbound && spec.targetRef?.kind === "Dataplane" && spec.targetRef.sectionName !== undefined) {
+    const message = `picks an inbound, but the policy configures none; remove it${lists.includes("rules") ? ", or add rules" : ""}`;
+    context.addIssue({ code: "custom", path: ["targetRef", "sectionName"], message });
+  } else if (!inbound && !spec.to?.length && spec.default === undefined)
+    context.addIssue(`configures nothing; add ${lists.join(" or ")}`);
+}
+
 export function policyKind(definition: Definition): Kind<PolicySpec> {
   const proxyConf = definition.proxy && (definition.proxy.conf ?? definition.conf);
   const fields = {
@@ -101,12 +112,10 @@ export function policyKind(definition: Definition): Kind<PolicySpec> {
     targetRef: (definition.outbound?.route ? topTargetRef : targetRef(TOP_KINDS)).optional(),
     ...fields,
   });
-  const schema = (object as z.ZodType<PolicySpec>).superRefine((spec, context) => {
-    if (!spec.to?.length && !spec.from?.length && !spec.rules?.length && spec.default === undefined) {
-      context.addIssue(`configures nothing; add ${Object.keys(fields).join(" or ")}`);
-    }
-    if (spec.from?.length && spec.rules?.length)
-      context.addIssue("has both from and rules; keep rules, and move the rest to another policy");
-  });
+  const schema = (object as z.ZodType<PolicySpec>).superRefine(
+    (spec, context) => checkLists(spec, Object.keys(fields), context),
+    // Also when an entry is invalid, so that one run reports both.
+    { when: ({ value }) => isObject(value) },
+  );
   return { name: definition.kind, schema, guardsTraffic: definition.guardsTraffic, kubernetesLabels: roleLabels };
 }

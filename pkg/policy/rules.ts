@@ -101,7 +101,7 @@ export class PolicySet {
     return entries.toSorted(service.kind === "Tag" ? (a, b) => a.position - b.position : byResourceOrder);
   }
 
-  /** The entries aimed at the routes of one route policy. They go on top of the destination's. */
+  /** The entries aimed at the routes of one route policy. Merge them after the destination's. */
   routeEntries(target: Target, route: Policy): ToEntry[] {
     return this.#forRoutes.filter(
       ({ routeRef, targetRef, policy }) =>
@@ -134,7 +134,11 @@ export class PolicySet {
   /** The entries merged over the plugin's defaults. Nothing if there are neither, unless `always`. */
   merged(side: SideName, entries: readonly PolicyEntry[], always = false): Merged | undefined {
     const key = `${side}${always} ${entries.map(({ position }) => position).join()}`;
-    if (!this.#merges.has(key)) this.#merges.set(key, this.#merge(side, entries, always));
+    if (!this.#merges.has(key)) {
+      // A route's entries follow its destination's, but do not beat those of a policy that outranks theirs.
+      const ranked = side === "outbound" ? entries.toSorted((a, b) => compareRank(a.policy, b.policy)) : entries;
+      this.#merges.set(key, this.#merge(side, ranked, always));
+    }
     return this.#merges.get(key);
   }
 

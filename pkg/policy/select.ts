@@ -64,7 +64,8 @@ export function selectionMiss(policy: Selector, dataplane: Dataplane, inbound?: 
   if (ref.kind === "Mesh" || ref.kind === "MeshHTTPRoute") return undefined;
   if (ref.kind === "MeshGateway") return "it is for a built-in gateway";
 
-  const candidates = (inbound ? [inbound] : inbounds).filter(({ state }) => state !== "Ignored");
+  // An ignored inbound still says what the workload is, so its outbound policies stay while it is out of service.
+  const candidates = inbound ? [inbound] : inbounds;
   if (ref.kind === "Dataplane") {
     if (!refersTo(ref, policy, dataplane))
       return ref.name === undefined ? "the Dataplane lacks its labels" : "it names another Dataplane";
