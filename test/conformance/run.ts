@@ -14,8 +14,12 @@ for (const file of existsSync(referenceDir) ? files.toSorted() : []) {
   const { default: suite }: { default: Suite } = await import(`./sets/${file}`);
   for (const [set, results] of Object.entries(await suite(referenceDir))) {
     const count = (wanted: string) => results.filter(({ outcome }) => outcome === wanted).length;
-    for (const { name, outcome, detail } of results)
-      if (outcome !== "passed") console.error(`  ${outcome} ${set}/${name}: ${detail}`);
+    const remarks = results.filter(({ outcome, detail }) => outcome !== "passed" || detail !== undefined);
+    for (const remark of new Set(remarks.map(({ outcome, detail }) => `${outcome}: ${detail}`))) {
+      const alike = remarks.filter(({ outcome, detail }) => `${outcome}: ${detail}` === remark);
+      const [{ outcome, detail }] = alike;
+      console.error(`  ${outcome} ${set}/${alike.map(({ name }) => name).join(", ")}: ${detail}`);
+    }
     console.log(`${set}: ${count("passed")} passed, ${count("failed")} failed, ${count("unsupported")} unsupported`);
     if (count("failed") > 0) process.exitCode = 1;
     total += results.length;

@@ -1,0 +1,96 @@
+// The smallest mesh in which a policy selects a proxy, and everything that it refers to exists.
+import { legacyName } from "../../../pkg/context/destinations.ts";
+import { LABELS } from "../../../pkg/model/resource.ts";
+import { wantedTags } from "../../../pkg/policy/select.ts";
+import { deepEntries } from "../kuma/compare.ts";
+
+const LOOPBACK = "127.0.0.1";
+const BYSTANDER = { kind: "MeshServiceSubset", name: "bystander" };
+
+/** The name and labels of a resource that the reference picks. */
+function referent(ref, policy, fallback: string) {
+  const name = ref.name ?? ref.labels?.[LABELS.displayName] ?? fallback;
+  const namespace = ref.namespace ?? ref.labels?.[LABELS.namespace] ?? policy.labels[LABELS.namespace];
+  return {
+    name: namespace ? `${name}.${namespace}` : name,
+    labels: { [LABELS.displayName]: name, ...(namespace && { [LABELS.namespace]: namespace }), ...ref.labels },
+  };
+}
+
+/** Services that a patch knows by their tag, or by the name of their cluster. */
+function mentionedServices(spec) {
+  return deepEntries(spec.default)
+    .flatMap(([key, value]) => (key === LABELS.service ? value : key === "cluster" ? (value.match?.name ?? []) : []))
+    .filter((name) => !name.includes(":"))
+    .map((name) => ({ kind: "MeshServiceSubset", name }));
+}
+
+/** Every service in it speaks `protocol`, and every address is a loopback one. */
+export function matchingMesh(policy, protocol: string): { proxy: string; resources: object[] } {
+  const { targetRef: top = { kind: "Mesh" }, to = [] } = policy.spec;
+  const resources = new Map<string, any>();
+  const outbounds = new Map<string, object>();
+  const add = (resource) => {
+    const key = `${resource.type}/${resource.name}`;
+    if (!resources.has(key)) resources.set(key, { mesh: policy.mesh, ...resource });
+    return resources.get(key);
+  };
+  const addEndpoint = (tags) => {
+    const inbound = [{ port: 20_000 + resources.size, tags: { ...tags, [LABELS.protocol]: protocol } }];
+    add({ type: "Dataplane", name: `endpoint-${resources.size}`, networking: { address: LOOPBACK, inbound } });
+    return inbound[0].port;
+  };
+
+  /** Returns the fields of an outbound that reaches it. */
+  function addService(ref) {
+    if (ref.kind.endsWith("Subset") || legacyName(ref.name)) {
+      const tags = { [LABELS.service]: BYSTANDER.name, ...wantedTags(ref) };
+      addEndpoint(tags);
+      return { tags };
+    }
+    const { name, labels } = referent(ref, policy, "labelled");
+    const port = ref.port ?? (Number(ref.sectionName) || 80);
+    if (ref.kind === "MeshExternalService") {
+      add({
+        type: ref.kind,
+        name,
+        labels,
+        spec: { match: { port, protocol }, endpoints: [{ address: LOOPBACK, port }] },
+      });
+      return { backendRef: { kind: ref.kind, name } };
+    }
+    const selector = { dataplaneTags: { serves: name } };
+    const { ports } = add({ type: "MeshService", name, labels, spec: { selector, ports: [] } }).spec;
+    const known = ports.find((each) => each.port === port);
+    if (known) known.name ??= ref.sectionName;
+    else ports.push({ port, name: ref.sectionName, appProtocol: protocol, targetPort: addEndpoint({ serves: name }) });
+    return { backendRef: { kind: "MeshService", name, port } };
+  }
+
+  const backends = policy.uses.filter(({ type }) => type === "backend").map(({ value }) => value);
+  const targets = [BYSTANDER, ...to.map(({ targetRef }) => targetRef), ...mentionedServices(policy.spec)];
+  // A reference with a port goes first, so that one without means that same port.
+  for (const ref of [...backends.filter(({ port }) => port), ...targets, ...backends]) {
+    if (!/^Mesh(Subset|Service|ServiceSubset|ExternalService)$/.test(ref.kind)) continue;
+    const sibling = backends.find(({ name, port }) => port && name === ref.name);
+    const outbound = addService({ port: sibling?.port, ...ref });
+    if (targets.includes(ref)) outbounds.set(JSON.stringify(outbound), outbound);
+  }
+  for (const ref of [top, ...targets].filter(({ kind }) => kind === "MeshHTTPRoute")) {
+    const rules = [{ matches: [{ path: { type: "PathPrefix", value: "/routed" } }], default: {} }];
+    add({ type: ref.kind, ...referent(ref, policy, "route"), spec: { to: [{ targetRef: BYSTANDER, rules }] } });
+  }
+
+  const byTags = /Subset$|^MeshService$/.test(top.kind);
+  const tags = { [LABELS.service]: "subject", ...(byTags && wantedTags(top)), [LABELS.protocol]: protocol };
+  const { name } = add({
+    type: "Dataplane",
+    ...referent(top.kind === "Dataplane" ? top : {}, policy, "subject"),
+    networking: {
+      address: LOOPBACK,
+      inbound: [{ name: top.sectionName, port: 80, servicePort: 8080, tags }],
+      outbound: [...outbounds.values()].map((outbound, index) => ({ port: 10_000 + index, ...outbound })),
+    },
+  });
+  return { proxy: `${policy.mesh}.${name}`, resources: [...resources.values()] };
+}

@@ -1,0 +1,100 @@
+// The examples from Kuma's documentation: each loads, and each policy gives configuration that Envoy accepts.
+import assert from "node:assert/strict";
+import { availableParallelism } from "node:os";
+import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import { Engine } from "../../../pkg/control-plane/engine.ts";
+import { LABELS, resourceKey } from "../../../pkg/model/resource.ts";
+import { judged, type CaseResult, type Suite } from "../case.ts";
+import { described, documentsIn, filesUnder, parsed, pluginFor } from "../kuma/files.ts";
+import { envoyValidator } from "../manifests/envoy-validate.ts";
+import { matchingMesh } from "../manifests/matching-mesh.ts";
+
+const PROTOCOLS = ["http", "grpc", "tcp"];
+
+/** Whether Kuma's `ValidateTargetRef` refuses the same field. This looks at the document, not at our message. */
+function kumaRejects(document, { path }): boolean {
+  if (path.at(-2) !== "targetRef") return false;
+  const ref = path.slice(0, -1).reduce((value, key) => value[key], document);
+  if (path.at(-1) === "tags") return ref.kind === "Dataplane" && Object.keys(ref.tags).length > 0;
+  if (path.at(-1) !== "name") return false;
+  return ref.kind === "Mesh" ? Boolean(ref.name) : ref.kind === "MeshService" && !ref.name && !ref.labels;
+}
+
+/** The proxy's configuration with the policy, and whether it differs from that without. */
+async function rendered(document, policy, protocol: string, meshFields = {}) {
+  const { proxy, resources } = matchingMesh(policy, protocol);
+  const engine = new Engine();
+  const step = async (added) => {
+    await engine.publish(engine.store.apply(added));
+    const { config, diagnostics } = await engine.render(proxy, { kind: "envoy" });
+    return { config, diagnostics: [...engine.store.diagnostics(), ...diagnostics] };
+  };
+  const before = await step([{ type: "Mesh", name: policy.mesh, ...meshFields }, ...resources]);
+  assert.ok(before.diagnostics.length === 0, `the matching mesh is faulty: ${described(before.diagnostics)}`);
+  const { config, diagnostics } = await step([document]);
+  await engine.close();
+  const unmatched = diagnostics.filter(({ code }) => code === "not-found" || code === "no-match");
+  assert.ok(unmatched.length === 0, `the mesh does not match: ${described(unmatched)}`);
+  return { protocol, config, diagnostics, changed: !isDeepStrictEqual(config, before.config) };
+}
+
+/** Returns why the policy changes nothing, if that is so. */
+async function checkRendering(document, policy, validate): Promise<string | undefined> {
+  const renderings = (meshFields?) =>
+    Promise.all(PROTOCOLS.map((each) => rendered(document, policy, each, meshFields)));
+  const results = await renderings();
+  // It may say just what the defaults do.
+  if (!results.some(({ changed }) => changed))
+    results.push(...(await renderings({ skipCreatingInitialPolicies: ["*"] })));
+  const changes = results.filter(({ changed }) => changed);
+  const diagnostics = results.flatMap((result) => result.diagnostics);
+  const failures = diagnostics.filter(({ severity }) => severity === "error");
+  assert.ok(failures.length === 0, described(failures));
+  for (const { protocol, config } of changes) {
+    const complaint = await validate(config);
+    assert.ok(complaint === undefined, `Envoy rejects it on ${protocol} services: ${complaint}`);
+  }
+  if (policy.labels[LABELS.effect] === "shadow") {
+    assert.ok(changes.length === 0, "is a shadow policy, but was applied");
+    return "it is a shadow policy";
+  }
+  if (changes.length > 0) return undefined;
+  const reasons = diagnostics.filter(({ resource }) => resource === resourceKey(policy));
+  assert.ok(reasons.length > 0, "changes nothing in a mesh that it matches, and no warning says why");
+  return described(reasons);
+}
+
+async function judge(document, validate) {
+  const { resource, findings } = parsed(document);
+  const errors = findings.filter(({ severity, code }) => severity === "error" && code !== "unsupported");
+  const oursAlone = errors.filter((finding) => !kumaRejects(document, finding));
+  assert.ok(oursAlone.length === 0, `rejected, though Kuma accepts it: ${described(oursAlone)}`);
+  if (errors.length > 0) return { note: `rejected, as by Kuma: ${described(errors)}` };
+
+  const unsupported = findings.filter(({ code }) => code === "unsupported");
+  assert.ok(!unsupported.some(({ field }) => field === ""), "is unsupported, with no field named");
+  assert.ok(resource ?? unsupported.length > 0, "was skipped");
+  const idle = resource && pluginFor(resource.kind) && (await checkRendering(document, resource, validate));
+  if (unsupported.length > 0) return described(unsupported);
+  return idle ? { note: `changes nothing: ${idle}` } : undefined;
+}
+
+const suite: Suite = async (referenceDir) => {
+  const dir = join(referenceDir, "manifests");
+  const files = filesUnder(dir).filter((file) => file.endsWith(".yaml"));
+  if (files.length === 0) return {};
+  const validate = envoyValidator();
+  const results: CaseResult[] = [];
+  const queue = files.entries();
+  const worker = async () => {
+    for (const [index, file] of queue)
+      results[index] = await judged(file.replace(/\.yaml$/, ""), () =>
+        judge(documentsIn(join(dir, file))[0], validate),
+      );
+  };
+  await Promise.all(Array.from({ length: Math.min(availableParallelism(), 8) }, worker));
+  return { manifests: results };
+};
+
+export default suite;
