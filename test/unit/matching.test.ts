@@ -263,6 +263,11 @@ test.for([
   expect(new Set((await rendered([probing("p", spec)])).errors)).toEqual(new Set(fields));
 });
 
+test("a misspelt switch for mutual TLS is not taken for off", async () => {
+  const { errors } = await rendered([{ type: "Mesh", name: "other", mtls: { enableBackend: "ca" } }]);
+  expect(errors).toEqual(["mtls.enableBackend"]);
+});
+
 test("the fields that Kuma adds to an exported service are accepted", async () => {
   const exported = { type: "MeshService", name: "s", kri: "k", snis: [{ port: 80, sni: "s" }], status: {}, spec: {} };
   expect((await rendered([exported])).errors).toEqual([]);

@@ -5,6 +5,12 @@ import type { Kind } from "../resource.ts";
 const anything = z.looseObject({});
 const isOn = (value: boolean) => value;
 
+const mtls = z.object({
+  enabledBackend: z.string().optional(),
+  backends: unsupported(z.array(z.unknown()), "certificate authorities are not supported").optional(),
+  skipValidation: flag.optional(),
+});
+
 const schema = z.object({
   skipCreatingInitialPolicies: z.array(z.string()).optional(),
   // Both dialects are always on, so every mode is met.
@@ -13,9 +19,9 @@ const schema = z.object({
       mode: z.union([z.enum(["Disabled", "Everywhere", "ReachableBackends", "Exclusive"]), z.int()]).optional(),
     })
     .optional(),
-  mtls: unsupported(anything, "mutual TLS is not supported", {
+  mtls: unsupported(mtls, "mutual TLS is not supported", {
     guardsTraffic: true,
-    when: (mtls) => Boolean(mtls.enabledBackend),
+    when: ({ enabledBackend }) => Boolean(enabledBackend),
   }).optional(),
   constraints: unsupported(anything, "membership constraints are not supported", { guardsTraffic: true }).optional(),
   logging: unsupported(anything, "logging backends on a Mesh are not supported").optional(),

@@ -7,6 +7,8 @@ import { judged, type Suite } from "../case.ts";
 import { described, filesUnder, parsed, registry, yamlIn } from "../kuma/files.ts";
 
 const TABLE = readFileSync(new URL("../../../docs/compatibility.md", import.meta.url), "utf8");
+const STRAY = "notAField";
+const SERVER_SET = new Set(["status", "snis"]);
 const SAMPLES = { string: "1", integer: 1, number: 1, boolean: true, array: [] };
 
 function resolved(node, file: string) {
@@ -22,6 +24,7 @@ function* samples(written, from: string, path = []) {
   const { node, file } = resolved(written, from);
   const options = [...(node.allOf ?? []), ...(node.anyOf ?? []), ...(node.oneOf ?? [])];
   if (path.length > 0) {
+    if (node.properties) yield { path, value: { [STRAY]: 1 }, stray: true };
     for (const value of node.enum ?? []) yield { path, value, listed: true };
     if (!node.enum && options.length === 0) yield { path, value: SAMPLES[node.type] ?? {} };
   }
@@ -32,6 +35,24 @@ function* samples(written, from: string, path = []) {
 }
 
 const nested = (path, value) => path.reduceRight((inner, key) => (key === 0 ? [inner] : { [key]: inner }), value);
+
+function faultsOf({ path, listed, stray }, findings) {
+  const field = fieldName(path);
+  if (stray) {
+    // Where a made-up field draws no remark, neither would a real one that we had missed.
+    const noticed = findings.some(({ code }) => code === "unknown-field" || code === "unsupported");
+    return noticed || SERVER_SET.has(path[0]) ? [] : { field, message: "takes any field in silence" };
+  }
+  return findings.flatMap((finding) => {
+    const name = finding.path.findLast((key) => typeof key === "string");
+    if (finding.code === "unknown-field") return finding;
+    if (finding.code === "unsupported" && !new RegExp(`[\`.]${name}[\`.[]`).test(TABLE))
+      return { ...finding, message: "is unsupported, but docs/compatibility.md does not say so" };
+    // One schema lists the kinds for every reference, but each place takes only some of them.
+    const refused = listed && name !== "kind" && finding.field === field && finding.message.includes("not one of");
+    return refused ? finding : [];
+  });
+}
 
 function judge(type: string, schema, file: string): string | undefined {
   const findingsFor = (fields) => parsed({ name: "subject", ...fields, type }).findings;
@@ -44,17 +65,8 @@ function judge(type: string, schema, file: string): string | undefined {
     );
     return described(findings);
   }
-  const faults = [...samples(schema, file)].flatMap(({ path, value, listed }) =>
-    findingsFor(nested(path, value)).flatMap((finding) => {
-      const name = finding.path.findLast((key) => typeof key === "string");
-      if (finding.code === "unknown-field") return finding;
-      if (finding.code === "unsupported" && !new RegExp(`[\`.]${name}[\`.[]`).test(TABLE))
-        return { ...finding, message: "is unsupported, but docs/compatibility.md does not say so" };
-      // One schema lists the kinds for every reference, but each place takes only some of them.
-      const refused =
-        listed && name !== "kind" && finding.field === fieldName(path) && finding.message.includes("not one of");
-      return refused ? finding : [];
-    }),
+  const faults = [...samples(schema, file)].flatMap((sample) =>
+    faultsOf(sample, findingsFor(nested(sample.path, sample.value))),
   );
   assert.ok(faults.length === 0, described(faults));
   return undefined;
