@@ -23,7 +23,10 @@ const seconds = (duration: Duration | undefined) => Number.parseFloat(duration ?
 function faultConfig(name: string, config: Any | undefined, losses: Losses): Any | undefined {
   const fault = unpacked(FAULT, config);
   // Without its conditions, a fault would hit calls that it was not meant for.
-  if (!fault || fault.headers || fault.upstreamCluster || fault.downstreamNodes) return void losses.add(name, config);
+  if (!fault || fault.headers || fault.upstreamCluster || fault.downstreamNodes) {
+    losses.add(name, config);
+    return undefined;
+  }
   const { delay, abort, maxActiveFaults } = losses.kept(fault, {
     delay: "keep",
     abort: "keep",

@@ -21,7 +21,7 @@ const CLIENTS = [
     name: "grpcio",
     probe: ["python3", "--version"],
     command: [join(cache, "venv/bin/python"), join(here, "python/client.py")],
-    async install() {
+    install: async () => {
       await run("python3", ["-m", "venv", join(cache, "venv")]);
       const requirements = join(here, "python/requirements.txt");
       await run(join(cache, "venv/bin/python"), ["-m", "pip", "install", "--quiet", "--requirement", requirements]);
@@ -37,7 +37,9 @@ for (const {
 } of CLIENTS) {
   describe(`a proxyless client on ${name}`, () => {
     if (spawnSync(tool!, args).status === 0) {
-      beforeAll(async () => void (await install()), INSTALL_TIMEOUT_MS);
+      beforeAll(async () => {
+        await install();
+      }, INSTALL_TIMEOUT_MS);
       proxylessSuite(() => command);
       return;
     }

@@ -12,7 +12,6 @@ for await (const line of createInterface(process.stdin)) {
   const headers = grpc.Metadata.fromHttp2Headers(metadata);
   const respond = (error, text) =>
     console.log(JSON.stringify({ id, code: error?.code ?? 0, text: error?.details ?? text }));
-  const options = { deadline: Date.now() + 60_000 };
-  clients.get(target).makeUnaryRequest(method, (text) => Buffer.from(text), String, "hi", headers, options, respond);
+  clients.get(target).makeUnaryRequest(method, (text) => Buffer.from(text), String, "hi", headers, respond);
 }
 process.exit();

@@ -55,7 +55,9 @@ function steadyLoad(call: () => Promise<string>) {
     await Promise.allSettled(loops);
     return [...outcomes].toSorted();
   };
-  onTestFinished(() => void (running = false));
+  onTestFinished(() => {
+    running = false;
+  });
   return stop;
 }
 
@@ -72,8 +74,11 @@ export function proxylessSuite(command: () => string[]) {
     const [byIp, byName] = [await grpcBackend("by-ip"), await grpcBackend("by-name")];
     const namespaced = { "k8s.kuma.io/namespace": "shop" };
     const { call, apply } = await start([
-      ...[await backend("a", "tagged"), await backend("b", "tagged")],
-      ...[await member("one"), await member("two"), await member("three", namespaced)],
+      await backend("a", "tagged"),
+      await backend("b", "tagged"),
+      await member("one"),
+      await member("two"),
+      await member("three", namespaced),
       { type: "MeshService", name: "orders", spec: ORDERS },
       {
         apiVersion: "kuma.io/v1alpha1",
@@ -152,27 +157,24 @@ export function proxylessSuite(command: () => string[]) {
 
   test("takes its deadline and its retries from the policies", async () => {
     const attempts: Record<string, number> = {};
-    const deadlines: number[] = [];
     const { call, apply } = await start([
       await backend("slow", "slow", "grpc", () => {}),
-      await backend("clock", "clock", "grpc", (request, respond) => {
-        deadlines.push(Number(request.getDeadline()) - Date.now());
-        respond(null, "clock");
-      }),
+      await backend("stream", "stream", "grpc", () => {}),
+      await backend("patient", "patient", "grpc", (_, respond) => void setTimeout(respond, 50, null, "patient")),
       await backend("flaky", "flaky", "grpc", ({ metadata }, respond) => {
         const [id, code] = [String(metadata.get("id")), Number(metadata.get("code"))];
         attempts[id] = (attempts[id] ?? 0) + 1;
         respond(attempts[id] > 2 ? null : { code }, "flaky");
       }),
       toPolicy("MeshTimeout", "short", { idleTimeout: "1ms", http: { requestTimeout: "200ms" } }, "slow"),
-      toPolicy("MeshTimeout", "none", { idleTimeout: "1ms", http: { requestTimeout: "0s" } }, "clock"),
+      toPolicy("MeshTimeout", "none", { idleTimeout: "1ms", http: { requestTimeout: "0s" } }, "patient"),
+      toPolicy("MeshTimeout", "whole", { http: { requestTimeout: "1h", maxStreamDuration: "200ms" } }, "stream"),
     ]);
-    expect(await call("clock")).toBe("clock");
-    // The client's own deadline is a minute, and the mesh's default 15 s.
-    expect(deadlines[0]).toBeGreaterThan(15_000);
-    await apply(toPolicy("MeshTimeout", "none", { http: { requestTimeout: "1h", maxStreamDuration: "10s" } }, "clock"));
-    await until(async () => (await call("clock")) === "clock" && deadlines.at(-1)! < 11_000);
+    // grpc-js would take an idle timeout for a deadline.
+    expect(await call("patient")).toBe("patient");
+    // The clients set no deadline of their own, so only the policy can end these.
     expect(await call("slow")).toBe("DEADLINE_EXCEEDED");
+    expect(await call("stream")).toBe("DEADLINE_EXCEEDED");
 
     let lastId = 0;
     const failingTwice = async (code: status) => {
@@ -210,8 +212,11 @@ export function proxylessSuite(command: () => string[]) {
 
   test("a service that is not declared as gRPC is still balanced and split, with a warning", async () => {
     const { call, apply, plane } = await start([
-      ...[await backend("a", "plain", "tcp"), await backend("b", "plain", "tcp"), await backend("c", "next", "tcp")],
-      ...[await backend("web", "web", "http"), await backend("h2", "h2", "http2")],
+      await backend("a", "plain", "tcp"),
+      await backend("b", "plain", "tcp"),
+      await backend("c", "next", "tcp"),
+      await backend("web", "web", "http"),
+      await backend("h2", "h2", "http2"),
     ]);
     await answeredBy(() => call("plain"), "a", "b");
     expect([await call("web"), await call("h2")]).toEqual(["web", "h2"]);

@@ -8,7 +8,6 @@ import (
 	"log"
 	"os"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
@@ -52,9 +51,7 @@ func main() {
 		}
 		channel := channels[next.Target]
 		go func() {
-			ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-			defer cancel()
-			ctx = metadata.NewOutgoingContext(ctx, metadata.New(next.Metadata))
+			ctx := metadata.NewOutgoingContext(context.Background(), metadata.New(next.Metadata))
 			var text string
 			outcome := status.Convert(channel.Invoke(ctx, next.Method, "hi", &text, grpc.ForceCodec(textCodec{})))
 			writing.Lock()

@@ -14,7 +14,7 @@ writing = threading.Lock()
 def answer(channel, call):
     method = channel.unary_unary(call["method"])
     try:
-        code, text = 0, method(b"hi", metadata=list(call["metadata"].items()), timeout=60).decode()
+        code, text = 0, method(b"hi", metadata=list(call["metadata"].items())).decode()
     except grpc.RpcError as error:
         code, text = error.code().value[0], error.details()
     with writing:
