@@ -1,0 +1,16 @@
+import { addressFlag, FILES, flag, SETTINGS, type Usage } from "../flags.ts";
+
+export default {
+  name: "run",
+  description: "serve xDS, and watch the files",
+  flags: [
+    FILES,
+    ...SETTINGS,
+    flag("--kubernetes", "also read resources from a Kubernetes cluster"),
+    flag("--kubeconfig <file>", "how to reach that cluster"),
+    addressFlag("--xds", "where to serve xDS").default("127.0.0.1:5678"),
+    addressFlag("--api", "reserved for the HTTP API, which is not served").default("127.0.0.1:5681"),
+    flag("--state <dir>", "where to store what must be remembered; made only when needed").default(".meshloom"),
+  ],
+  load: () => import("./run.ts"),
+} satisfies Usage;

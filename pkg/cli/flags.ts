@@ -1,0 +1,55 @@
+// How a command is declared, and the flags that several share. It is loaded on every run, so it imports nothing heavy.
+import { InvalidArgumentError, Option } from "commander";
+import { hostAndPort } from "../envoy/bootstrap.ts";
+
+/** The default export of `commands/<name>.flags.ts`. */
+export interface Usage {
+  readonly name: string;
+  readonly description: string;
+  readonly flags: readonly Option[];
+  /** Loads the command itself, which takes the parsed flags and returns the exit code. */
+  load(): Promise<{ default(options: object): Promise<number> | number }>;
+}
+
+export const flag = (syntax: string, description: string): Option => new Option(syntax, description);
+
+export const listFlag = (syntax: string, description: string): Option =>
+  flag(syntax, `${description}; repeatable`).argParser((value, earlier: string[] | undefined) => [
+    ...(earlier ?? []),
+    value,
+  ]);
+
+export const addressFlag = (name: string, description: string): Option =>
+  flag(`${name} <host:port>`, description).argParser((value) => {
+    if (!hostAndPort(value)) throw new InvalidArgumentError("Write HOST:PORT, such as 127.0.0.1:5678 or [::1]:5678.");
+    return value;
+  });
+
+export const PROXY = flag("--proxy <id>", "the proxy, as <mesh>.<name>")
+  .makeOptionMandatory()
+  .argParser((value) => {
+    if (!/^[^.]+\..+$/.test(value))
+      throw new InvalidArgumentError(`Write <mesh>.<name>, such as default.${value || "web-1"}.`);
+    return value;
+  });
+
+export const ZONE = flag("--zone <zone>", "the zone that the proxy is in");
+
+export const AS_JSON = flag("--json", "print JSON");
+
+export const PLUGIN = listFlag("--plugin <module>", "a policy plugin, as a file or a package");
+
+/** What decides how resources are read. */
+export const SETTINGS = [
+  PLUGIN,
+  flag("--backend-protocol <rule>", "how a load-balanced Service's backend protocol is chosen")
+    .choices(["mixed-only", "sticky", "first-port"])
+    .default("mixed-only"),
+  flag("--no-zonal-affinity", "ignore trafficDistribution"),
+];
+
+export const FILES = listFlag("-f, --file <path...>", "a file, a folder, or - for standard input");
+
+export const STATE = flag("--state <dir>", "a folder that `run` stored its state in; it is only read");
+
+export const INPUT = [FILES, ...SETTINGS, STATE];
