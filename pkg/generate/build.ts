@@ -1,220 +1,174 @@
-// Runs hooks over a recipe and encodes the result. A plugin that fails is found, reported and left out.
-import { isResolved } from "../context/mesh-context.ts";
-import { contentHash, encodedResource, resourceName, type EncodedResource } from "../envoy/resource.ts";
-import { MESSAGE_NAMES, type ResourceTypes } from "../envoy/types.ts";
-import { errorText, type Severity } from "../model/diagnostic.ts";
-import type { Finished } from "../policy/hooks.ts";
+// Builds one resource. A plugin that fails is found, reported and left out, or if it guards traffic, closes the resource.
+import { EnvoyConfigError } from "../envoy/check.ts";
+import { encodedResource, resourceName } from "../envoy/resource.ts";
+import { errorText } from "../model/diagnostic.ts";
 import type { Applied } from "./applied.ts";
-import { clusterRecipe } from "./outbound.ts";
-import type { Recipe, RunHook } from "./recipe.ts";
+import { Attempt, addedRecipe, FINISHED_TYPES, HookFailure, type Built, type Problem } from "./attempt.ts";
+import type { Recipe } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
 
-/** Something to tell the user, about whichever policies of the kind were in play. */
-export interface Problem {
-  readonly kind: string | undefined;
-  readonly severity: Severity;
-  readonly code: string;
-  readonly message: string;
+export { FINISHED_TYPES, isAddedBy, type Built, type Problem } from "./attempt.ts";
+
+// Each costs a further build, and so many failures say that the plugin is at fault on every route.
+const FAILED_ROUTES_AT_MOST = 20;
+const NOTHING = { resource: undefined, needs: [] };
+
+interface Fault {
+  readonly step: Applied;
+  readonly error: unknown;
+  /** The position of the one route that it is confined to. */
+  readonly route?: number | undefined;
+  /** The policy that the route came from, if some configuration is aimed at that. */
+  readonly aimedAt?: string | undefined;
 }
 
-export interface Built {
-  readonly resource: EncodedResource | undefined;
-  readonly needs: readonly Recipe[];
-  readonly problems: readonly Problem[];
-  /** It lacks a plugin that failed, so a version from before the failure is to be preferred. */
-  readonly degraded: boolean;
-}
-
-class HookFailure extends Error {
-  readonly applied: Applied;
-
-  constructor(applied: Applied, cause: unknown) {
-    super(errorText(cause), { cause });
-    this.applied = applied;
-  }
-}
-
-export const FINISHED_TYPES = {
-  clusters: "cluster",
-  endpoints: "endpoints",
-  listeners: "listener",
-  routes: "routes",
-  secrets: undefined,
-} as const;
-
-/** A recipe for a resource that a plugin supplied whole. Throws if Envoy would reject it. */
-function addedRecipe(scope: Scope, type: "clusters" | "listeners", json: object): Recipe {
-  const checked = scope.workshop.codec.checked(MESSAGE_NAMES[type], json);
-  if (!checked.name) throw new TypeError("an added resource needs a name");
-  const text = JSON.stringify(checked);
-  return {
-    key: `added ${type} ${contentHash(text)}`,
-    type,
-    added: true,
-    applied: () => [],
-    hooked: () => false,
-    make: () => JSON.parse(text),
-  };
-}
-
-/** One run of some plugins' hooks, and what they asked for on the way. */
-class Attempt {
-  readonly needs = new Map<string, Recipe>();
-  readonly problems: Problem[] = [];
-  readonly #scope: Scope;
-
-  constructor(scope: Scope) {
-    this.#scope = scope;
-  }
-
-  need(recipe: Recipe): void {
-    this.needs.set(recipe.key, recipe);
-  }
-
-  readonly run: RunHook = (applied, hook, merged = applied.merged) => {
-    if (!merged) return;
-    const scope = this.#scope;
-    try {
-      if ("error" in merged) throw merged.error;
-      if (applied.standing.callerError !== undefined)
-        throw new Error(`its caller function threw ${applied.standing.callerError}`);
-      const result = hook({
-        conf: merged.conf,
-        caller: applied.standing.caller,
-        mesh: scope.context,
-        useCluster: (destination) => {
-          if (!isResolved(destination)) throw new TypeError("useCluster takes a destination from mesh.destination()");
-          this.need(clusterRecipe(scope, destination));
-          return destination.cluster;
-        },
-        addCluster: (cluster) => {
-          this.need(addedRecipe(scope, "clusters", cluster));
-          return cluster.name ?? "";
-        },
-        warn: (message) =>
-          void this.problems.push({ kind: applied.plugin.kind.name, severity: "warning", code: "no-effect", message }),
-      });
-      if (result instanceof Promise) {
-        result.catch(() => {});
-        throw new TypeError("a hook returned a promise, but hooks are synchronous");
-      }
-    } catch (error) {
-      throw new HookFailure(applied, error);
-    }
-  };
-}
-
-function attempted(scope: Scope, recipe: Recipe, hooks: readonly Applied[], finishers: readonly Applied[]): Built {
-  const attempt = new Attempt(scope);
-  const value = recipe.make(hooks, attempt.run);
-  const finished = {
-    type: FINISHED_TYPES[recipe.type],
-    direction: recipe.direction,
-    tags: recipe.tags,
-    value,
-  } as Finished;
-  let removed = false;
-  const remove = () => void (removed = true);
-  for (const each of recipe.type === "secrets" ? [] : finishers) {
-    if (!removed)
-      attempt.run(each, (context) => each.plugin.definition.proxy?.finish?.(finished, { ...context, remove }));
-  }
-  if (removed) return { resource: undefined, needs: [], problems: attempt.problems, degraded: false };
-  const resource = encodedResource(scope.workshop.codec, recipe.type, value as ResourceTypes[typeof recipe.type]);
-  if (resource.name === "") throw new TypeError("the resource has no name");
-  for (const need of recipe.needs?.(resource) ?? []) attempt.need(need);
-  return { resource, needs: [...attempt.needs.values()], problems: attempt.problems, degraded: false };
-}
+const isGuard = ({ plugin }: Applied) => plugin.definition.guardsTraffic === true;
 
 /** What is served in place of a resource whose guard failed: something that carries no traffic. */
-function closed(scope: Scope, recipe: Recipe): EncodedResource | undefined {
-  const { codec } = scope.workshop;
-  const name = resourceName(recipe.make([], () => {}));
-  if (recipe.type === "endpoints") return encodedResource(codec, "endpoints", { clusterName: name });
-  if (recipe.type === "clusters") return encodedResource(codec, "clusters", { name, type: "STATIC" });
-  if (recipe.type !== "routes") return undefined;
-  return encodedResource(codec, "routes", {
-    name,
-    virtualHosts: [{ name, domains: ["*"], routes: [{ match: { prefix: "/" }, directResponse: { status: 503 } }] }],
-  });
+function closed({ workshop: { codec } }: Scope, { type }: Recipe, name: string): Built["resource"] {
+  if (type === "endpoints") return encodedResource(codec, type, { clusterName: name });
+  if (type === "clusters") return encodedResource(codec, type, { name, type: "STATIC" });
+  if (type !== "routes") return undefined;
+  const routes = [{ match: { prefix: "/" }, directResponse: { status: 503 } }];
+  return encodedResource(codec, type, { name, virtualHosts: [{ name, domains: ["*"], routes }] });
 }
 
-function failure({ plugin }: Applied, error: unknown, subject: string): Problem {
-  const fault =
-    error instanceof HookFailure
-      ? `failed on ${subject}: ${error.message}`
-      : `made ${subject} that Envoy would reject: ${errorText(error)}`;
-  const outcome = plugin.definition.guardsTraffic
+function problemOf({ step, error, aimedAt }: Fault, subject: string, guarded: boolean): Problem {
+  const kind = step.plugin.kind.name;
+  const threw = error instanceof HookFailure;
+  const fault = threw ? `failed on ${subject}` : `made ${subject} into one that Envoy would reject`;
+  const outcome = isGuard(step)
     ? "it guards traffic, so that is closed"
-    : "that keeps its last good version, or goes without it";
-  const code = error instanceof HookFailure ? "plugin-failed" : "invalid-output";
+    : guarded
+      ? "that goes without it"
+      : "that keeps its last good version, or goes without it,";
   return {
-    kind: plugin.kind.name,
+    kind,
     severity: "error",
-    code,
-    message: `${plugin.kind.name} ${fault}; ${outcome} until the policy or the plugin is corrected`,
+    code: threw ? "plugin-failed" : "invalid-output",
+    message: `${kind} ${fault}: ${errorText(error)}; ${outcome} until the policy or the plugin is corrected`,
+    ...(aimedAt !== undefined && { route: aimedAt }),
   };
+}
+
+/** The search for the most plugins that a resource can be built with. */
+class Salvage {
+  readonly faults: Fault[] = [];
+  readonly #scope: Scope;
+  readonly #recipe: Recipe;
+  readonly #hooks: readonly Applied[];
+  readonly #finishers: readonly Applied[];
+  readonly #dropped = new Set<Applied>();
+  readonly #skippedRoutes = new Map<Applied, Set<number>>();
+
+  constructor(scope: Scope, recipe: Recipe, hooks: readonly Applied[], finishers: readonly Applied[]) {
+    this.#scope = scope;
+    this.#recipe = recipe;
+    this.#hooks = hooks;
+    this.#finishers = finishers;
+  }
+
+  /** Nothing if a guard failed. Throws if the resource is at fault with no plugin at all. */
+  result(): Built | undefined {
+    for (;;) {
+      const steps = [...this.#hooks, ...this.#finishers].filter((step) => !this.#dropped.has(step));
+      const outcome = this.#tried(steps);
+      if (!("error" in outcome)) return outcome;
+      const fault = this.#blamed(steps, outcome.error);
+      this.faults.push(fault);
+      if (isGuard(fault.step)) return undefined;
+      this.#leaveOut(fault);
+    }
+  }
+
+  #tried(steps: readonly Applied[]): Built | { error: unknown; attempt: Attempt } {
+    const attempt = new Attempt(this.#scope, this.#skippedRoutes);
+    const among = (all: readonly Applied[]) => all.filter((step) => steps.includes(step));
+    try {
+      return attempt.built(this.#recipe, among(this.#hooks), among(this.#finishers));
+    } catch (error) {
+      return { error, attempt };
+    }
+  }
+
+  #makesRoutes(step: Applied): boolean {
+    const side = this.#recipe.direction && step.plugin.definition[this.#recipe.direction];
+    return this.#recipe.type === "routes" && this.#hooks.includes(step) && side?.virtualHost !== undefined;
+  }
+
+  #blamed(steps: readonly Applied[], error: unknown): Fault {
+    if (error instanceof HookFailure) return { error, step: error.step, route: error.route, aimedAt: error.aimedAt };
+    // Bad output does not say whose it is, so the plugins are added back in the order that their hooks run.
+    const ordered = steps.toSorted((a, b) => Number(this.#makesRoutes(b)) - Number(this.#makesRoutes(a)));
+    for (let count = 0; count <= ordered.length; count++) {
+      const outcome = this.#tried(ordered.slice(0, count));
+      if (!("error" in outcome)) continue;
+      const step = ordered[count - 1];
+      if (!step) throw outcome.error;
+      if (outcome.error instanceof HookFailure) return this.#blamed(steps, outcome.error);
+      const field = outcome.error instanceof EnvoyConfigError && !this.#makesRoutes(step) ? outcome.error.field : "";
+      const route = /^virtualHosts\[0]\.routes\[(\d+)]/.exec(field)?.[1];
+      return { step, error: outcome.error, ...(route && outcome.attempt.routeRun(step, Number(route))) };
+    }
+    // It did not fail twice, so some plugin is not pure.
+    const step = ordered.at(-1);
+    if (!step) throw error;
+    return { step, error };
+  }
+
+  #leaveOut({ step, route }: Fault): void {
+    const skipped = this.#skippedRoutes.get(step) ?? new Set();
+    if (route !== undefined && !skipped.has(route) && skipped.size < FAILED_ROUTES_AT_MOST) {
+      this.#skippedRoutes.set(step, skipped.add(route));
+      return;
+    }
+    this.#dropped.add(step);
+    // The routes are now other ones.
+    if (this.#makesRoutes(step)) this.#skippedRoutes.clear();
+  }
 }
 
 export function built(scope: Scope, recipe: Recipe, hooks: readonly Applied[], finishers: readonly Applied[]): Built {
   scope.workshop.builds[recipe.type]++;
-  const using = (steps: readonly Applied[]) =>
-    attempted(
-      scope,
-      recipe,
-      hooks.filter((each) => steps.includes(each)),
-      finishers.filter((each) => steps.includes(each)),
-    );
+  // An older version holds the guard's older decisions, and so may let in what it now keeps out.
+  const guarded = hooks.some(isGuard) || finishers.some(isGuard);
+  const salvage = new Salvage(scope, recipe, hooks, finishers);
+  let result: Built | undefined;
   try {
-    return attempted(scope, recipe, hooks, finishers);
-  } catch {
-    // Bad output does not say whose it is, so the plugins are added back one at a time.
-  }
-  let result: Built;
-  try {
-    result = using([]);
+    result = salvage.result();
   } catch (error) {
     const message = `cannot be turned into ${recipe.type} that Envoy would accept: ${errorText(error)}; correct the resource`;
-    return {
-      resource: undefined,
-      needs: [],
-      degraded: true,
-      problems: [{ kind: undefined, severity: "error", code: "invalid-output", message }],
-    };
+    const problem = { kind: undefined, severity: "error", code: "invalid-output", message } as const;
+    return { ...NOTHING, degraded: !guarded, problems: [problem] };
   }
-  const subject = `the ${FINISHED_TYPES[recipe.type]} ${JSON.stringify(result.resource?.name)}`;
-  const kept: Applied[] = [];
-  const problems: Problem[] = [];
-  for (const step of [...hooks, ...finishers]) {
-    try {
-      result = using([...kept, step]);
-      kept.push(step);
-    } catch (error) {
-      problems.push(failure(step, error, subject));
-      if (step.plugin.definition.guardsTraffic)
-        return { resource: closed(scope, recipe), needs: [], problems, degraded: false };
-    }
-  }
-  return { ...result, problems: [...result.problems, ...problems], degraded: problems.length > 0 };
+  if (result && salvage.faults.length === 0) return result;
+
+  const name = resourceName(recipe.make([], () => {}));
+  const whole = `the ${FINISHED_TYPES[recipe.type]} ${JSON.stringify(name)}`;
+  const problems = salvage.faults.map((fault) =>
+    problemOf(
+      fault,
+      fault.route === undefined || isGuard(fault.step) ? whole : `a route of ${JSON.stringify(name)}`,
+      guarded,
+    ),
+  );
+  if (!result) return { resource: closed(scope, recipe, name), needs: [], problems, degraded: false };
+  return { ...result, problems: [...result.problems, ...problems], degraded: !guarded };
 }
 
 /** What one plugin's `resources` hook adds to a proxy. */
-export function addedResources(scope: Scope, applied: Applied): Built {
+export function addedResources(scope: Scope, step: Applied): Built {
   const attempt = new Attempt(scope);
   try {
-    attempt.run(applied, (context) => {
-      const added = applied.plugin.definition.proxy?.resources?.(context);
+    attempt.run(step, (context) => {
+      const added = step.plugin.definition.proxy?.resources?.(context);
       for (const type of ["clusters", "listeners"] as const)
-        for (const json of added?.[type] ?? []) attempt.need(addedRecipe(scope, type, json));
+        for (const json of added?.[type] ?? []) attempt.need(addedRecipe(scope, step, type, json));
       return added;
     });
-    return { resource: undefined, needs: [...attempt.needs.values()], problems: attempt.problems, degraded: false };
+    return attempt.result(undefined);
   } catch (error) {
-    return {
-      resource: undefined,
-      needs: [],
-      problems: [failure(applied, error, "the proxy's added resources")],
-      degraded: true,
-    };
+    const problem = problemOf({ step, error }, "what it adds to the proxy", false);
+    return { ...NOTHING, problems: [problem], degraded: true };
   }
 }

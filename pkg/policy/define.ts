@@ -84,6 +84,7 @@ export type Definition = PolicyDefinition<
 export const SIDES = ["outbound", "inbound", "proxy"] as const;
 export type SideName = (typeof SIDES)[number];
 
+const SETTINGS = new Set(["conf", "defaults", "inline", "everywhere", "matchesCallers", "finishes"]);
 const SIDE_KEYS = ["conf", "defaults", "merge"];
 const KEYS = {
   top: ["kind", "shortName", "conf", "before", "after", "guardsTraffic", "protos", "requires", "caller", ...SIDES],
@@ -103,6 +104,8 @@ const KEYS = {
   proxy: [...SIDE_KEYS, "resources", "finishes", "finish"],
 };
 
+const isStringList = (list: unknown) => Array.isArray(list) && list.every((item) => typeof item === "string");
+
 /** Plugins written in JavaScript, or loaded without a type check, get their errors here. */
 export function checkedDefinition(plugin: unknown): Definition {
   if (!isObject(plugin) || typeof plugin.kind !== "string" || !/^[A-Z][A-Za-z\d]*$/.test(plugin.kind)) {
@@ -119,12 +122,29 @@ export function checkedDefinition(plugin: unknown): Definition {
       );
   };
   checkKeys(plugin, KEYS.top, "");
+  const expect = (field: string, value: unknown, isRight: boolean, wanted: string) => {
+    if (value !== undefined && !isRight) throw new TypeError(`plugin ${kind}: ${field} must be ${wanted}`);
+  };
+  expect("caller", plugin.caller, typeof plugin.caller === "function", "a function");
+  expect("guardsTraffic", plugin.guardsTraffic, typeof plugin.guardsTraffic === "boolean", "true or false");
+  for (const key of ["before", "after", "protos"])
+    expect(key, plugin[key], isStringList(plugin[key]), "a list of strings");
+  expect("requires", plugin.requires, isObject(plugin.requires), 'like { envoy: "1.39.0" }');
+  if (isObject(plugin.requires)) {
+    const { envoy, extensions } = plugin.requires;
+    checkKeys(plugin.requires, ["envoy", "extensions"], "requires.");
+    expect("requires.envoy", envoy, typeof envoy === "string" && /^\d+\.\d+\.\d+$/.test(envoy), 'like "1.39.0"');
+    expect("requires.extensions", extensions, isStringList(extensions), "a list of strings");
+  }
   if (!SIDES.some((name) => plugin[name]))
     throw new TypeError(`plugin ${kind} has no hooks; add outbound, inbound or proxy`);
   for (const name of SIDES) {
     const side = plugin[name];
+    expect(name, side, isObject(side), "an object of hooks");
     if (!isObject(side)) continue;
     checkKeys(side, KEYS[name], `${name}.`);
+    for (const [key, value] of Object.entries(side))
+      expect(`${name}.${key}`, value, SETTINGS.has(key) || typeof value === "function", "a function");
     const schema = side.conf ?? plugin.conf;
     if (!isObject(schema) || !("_zod" in schema))
       throw new TypeError(`plugin ${kind}: ${name} has no schema; set conf to a z.object({ ... })`);

@@ -1,9 +1,11 @@
-import { fieldName } from "../model/diagnostic.ts";
+import { codecFor } from "../envoy/codec.ts";
+import { errorText, fieldName } from "../model/diagnostic.ts";
 import { CORE_KINDS } from "../model/kinds/index.ts";
 import { BROKEN, deepFrozen, type Kind } from "../model/resource.ts";
 import { validated } from "../model/validate.ts";
 import { checkedDefinition, SIDES, type Definition, type PolicyPlugin, type SideName } from "./define.ts";
 import { policyKind, type PolicySpec } from "./kind.ts";
+import { plainData, synchronous } from "./results.ts";
 
 /** A plugin, ready for use. */
 export interface Plugin {
@@ -19,7 +21,31 @@ export interface Registry {
   readonly kinds: ReadonlyMap<string, Kind>;
 }
 
+/** A `merge` or `caller` whose result cannot be a cache key throws, and so is contained like any other fault. */
+function withCheckedResults({ ...definition }: Definition): Definition {
+  const checking =
+    <Input>(run: (input: Input) => unknown) =>
+    (input: Input) =>
+      plainData(synchronous(run(input), "it"), "its result");
+  if (definition.caller) definition.caller = checking(definition.caller);
+  for (const name of SIDES) {
+    const side = definition[name];
+    if (side?.merge) Object.assign(definition, { [name]: { ...side, merge: checking(side.merge) } });
+  }
+  return definition;
+}
+
+function checkProtos({ kind, protos = [] }: Definition): void {
+  try {
+    if (protos.length > 0) codecFor(protos);
+  } catch (error) {
+    const fix = "give the text of each .proto file, and of the imports that Envoy's API lacks";
+    throw new TypeError(`plugin ${kind}: protos: ${errorText(error)}; ${fix}`, { cause: error });
+  }
+}
+
 function preparedPlugin(definition: Definition): Plugin {
+  checkProtos(definition);
   const defaults: Plugin["defaults"] = {};
   for (const name of SIDES) {
     const side = definition[name];
@@ -36,7 +62,7 @@ function preparedPlugin(definition: Definition): Plugin {
     defaults[name] = deepFrozen(value);
   }
   return {
-    definition,
+    definition: withCheckedResults(definition),
     defaults,
     kind: policyKind(definition),
     shortName: definition.shortName ?? definition.kind.toLowerCase(),
