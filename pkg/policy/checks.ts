@@ -1,9 +1,13 @@
-// What can be wrong with a valid resource only in the light of the others. Nothing here is cached: it runs on request.
+// What can be wrong with a valid resource only in the light of the others.
+import { isDeepStrictEqual } from "node:util";
+import { meshState, type Snapshot, type Step } from "../context/build.ts";
 import { referredServices, resolvedDestination, destinationOf, legacyName } from "../context/destinations.ts";
+import { inboundOf } from "../context/mesh-context.ts";
 import { statedProtocols } from "../context/protocols.ts";
 import { resourceOf, resourcesOf, type Reader } from "../context/state.ts";
 import { portId, serviceId, type Endpoint, type PortDefinition, type Service } from "../context/types.ts";
-import { quoted, type Finding, type Path } from "../model/diagnostic.ts";
+import { isObject } from "../envoy/check.ts";
+import { compareText, quoted, type Finding, type Path } from "../model/diagnostic.ts";
 import { DATAPLANE, inboundProtocol, inboundTags, type Dataplane } from "../model/kinds/dataplane.ts";
 import { isKind } from "../model/kinds/index.ts";
 import { MESH } from "../model/kinds/mesh.ts";
@@ -11,13 +15,16 @@ import { MESH_SERVICE } from "../model/kinds/services.ts";
 import { suggestion } from "../model/nearest.ts";
 import { commonProtocol, isHttp, PROTOCOLS, type Protocol } from "../model/protocol.ts";
 import { backendRef, describeReference, refersTo, type BackendRef, type TargetRef } from "../model/references.ts";
-import { DEFAULT_MESH, LABELS, resourceKey, type Resource } from "../model/resource.ts";
+import { DEFAULT_MESH, displayName, LABELS, resourceKey, type Resource } from "../model/resource.ts";
 import type { Policy } from "./kind.ts";
 import type { Registry } from "./registry.ts";
 import { coversTarget, type Target } from "./rules.ts";
-import { isShadow, selectionMiss, wantedTags } from "./select.ts";
+import { isShadow, selectionMiss } from "./select.ts";
+import { selectedDataplanes, selectorAdvice } from "./selected.ts";
 
 const ARRIVE = "add it, or correct the reference";
+const DECLARE = "declare the protocol as http, http2 or grpc, or remove this";
+const DANGLING_AT_MOST = 100;
 const NAMED_AT_MOST = 10;
 
 function listed(names: readonly string[]): string {
@@ -28,7 +35,22 @@ function listed(names: readonly string[]): string {
   );
 }
 
-const serviceNames = (reader: Reader) => Array.from(reader.keys("services"), (id) => id.slice(id.indexOf("/") + 1));
+const adviceGiven = new WeakMap<Reader, Map<string, string>>();
+
+/** Searched for once a snapshot, since a thousand proxies may refer to the same absent service. */
+function serviceAdvice(reader: Reader, name: string): string {
+  const given = adviceGiven.get(reader) ?? new Map<string, string>();
+  const names = () => Array.from(reader.keys("services"), (id) => id.slice(id.indexOf("/") + 1));
+  const advice =
+    given.get(name) ??
+    suggestion(
+      name,
+      names().filter((other) => other !== name),
+      ARRIVE,
+    );
+  adviceGiven.set(reader, given.set(name, advice));
+  return advice;
+}
 
 function referredByName(reader: Reader, ref: TargetRef, from: Resource): Service[] {
   if (ref.kind === "MeshExternalService") return referredServices(reader, ref.kind, ref, from);
@@ -42,8 +64,12 @@ function missingService(reader: Reader, ref: BackendRef, from: Resource): string
   const ports = referredByName(reader, ref, from).flatMap((service) =>
     service.ports.map(({ port, name }) => (name ? `${port} (${name})` : String(port ?? "none"))),
   );
-  if (ports.length > 0) return `does not pick one port of ${describeReference(ref)}; name one of ${listed(ports)}`;
-  return `there is no ${describeReference(ref.kind === "MeshServiceSubset" ? { ...ref, kind: "MeshService" } : ref)}; ${suggestion(ref.name ?? "", serviceNames(reader), ARRIVE)}`;
+  const named = describeReference(ref.kind === "MeshServiceSubset" ? { ...ref, kind: "MeshService" } : ref);
+  if (ports.length > 0) return `does not pick one port of ${named}; name one of ${listed(ports)}`;
+  const otherKind = ref.kind === "MeshExternalService" ? "MeshService" : "MeshExternalService";
+  if (referredByName(reader, { ...ref, kind: otherKind }, from).length > 0)
+    return `there is no ${named}, but there is such a ${otherKind}; write that kind`;
+  return `there is no ${named}; ${ref.name === undefined ? ARRIVE : serviceAdvice(reader, ref.name)}`;
 }
 
 const targetOf = (service: Service, { port, name }: PortDefinition): Target => ({
@@ -79,6 +105,9 @@ function checkDataplane(reader: Reader, dataplane: Dataplane, warn: Warn): void 
 }
 
 function checkRouteRef(reader: Reader, ref: TargetRef, policy: Policy, path: Path, warn: Warn): void {
+  const names = [ref.name, `${ref.name}.${ref.namespace ?? policy.labels[LABELS.namespace]}`];
+  const likely = names.flatMap((name) => resourceOf(reader, { name: ref.kind }, name ?? "") ?? []);
+  if (likely.some((route) => refersTo(ref, policy, route))) return;
   const routes = resourcesOf(reader, { name: ref.kind });
   if (routes.some((route) => refersTo(ref, policy, route))) return;
   warn(
@@ -92,29 +121,31 @@ function checkRouteRef(reader: Reader, ref: TargetRef, policy: Policy, path: Pat
   );
 }
 
+/** HTTP settings for inbounds, where none of those that the policy selects speaks HTTP. */
+function checkInbounds(reader: Reader, policy: Policy, warn: Warn): void {
+  const uses = policy.uses.filter(
+    ({ type, path }) => type === "httpOnly" && ["rules", "from"].includes(String(path[0])),
+  );
+  if (uses.length === 0) return;
+  const protocols: Protocol[] = [];
+  for (const dataplane of selectedDataplanes(reader, policy)) {
+    for (const inbound of dataplane.spec.inbounds.filter((each) => !selectionMiss(policy, dataplane, each))) {
+      const { protocol } = inboundOf(reader, dataplane, inbound);
+      if (isHttp(protocol)) return;
+      protocols.push(protocol);
+    }
+  }
+  const message = `has no effect, since the inbounds that it selects speak ${listed(protocols)}; ${DECLARE}`;
+  if (protocols.length > 0) for (const { path } of uses) warn(path, "no-effect", message);
+}
+
 function checkSelector(reader: Reader, policy: Policy, warn: Warn): void {
   const ref = policy.spec.targetRef;
   if (ref?.kind === "MeshHTTPRoute") return checkRouteRef(reader, ref, policy, ["targetRef"], warn);
   if (!ref || ref.kind === "Mesh" || ref.kind === "MeshGateway" || isShadow(policy)) return;
-  const dataplanes = resourcesOf(reader, DATAPLANE);
-  if (dataplanes.some((dataplane) => selectionMiss(policy, dataplane) === undefined)) return;
-  const wanted = ref.kind === "Dataplane" ? ref.labels : wantedTags(ref);
-  const [key = "", value = ""] = Object.entries(wanted ?? {}).at(-1) ?? [];
-  const values = dataplanes.flatMap((dataplane) =>
-    wanted
-      ? [dataplane.labels, ...dataplane.spec.inbounds.map(({ tags }) => tags)].flatMap((set) => set?.[key] ?? [])
-      : dataplane.name,
-  );
-  const name = wanted ? value : (ref.name ?? "");
-  warn(
-    ["targetRef"],
-    "no-match",
-    `selects no Dataplane; ${suggestion(
-      name,
-      values.filter((other) => other !== name),
-      "check its name, labels, namespace and sectionName",
-    )}`,
-  );
+  if (selectedDataplanes(reader, policy).next().done)
+    warn(["targetRef"], "no-match", `selects no Dataplane${selectorAdvice(reader, policy, ref)}`);
+  else checkInbounds(reader, policy, warn);
 }
 
 function checkPolicy(reader: Reader, policy: Policy, warn: Warn): void {
@@ -126,15 +157,15 @@ function checkPolicy(reader: Reader, policy: Policy, warn: Warn): void {
   for (const [index, { targetRef: ref }] of (policy.spec.to ?? []).entries()) {
     const path = ["to", index, "targetRef"];
     if (ref.kind === "MeshHTTPRoute") checkRouteRef(reader, ref, policy, path, warn);
-    if (ref.kind !== "MeshService" && ref.kind !== "MeshExternalService") continue;
+    if (!["MeshService", "MeshServiceSubset", "MeshExternalService"].includes(ref.kind)) continue;
     const protocols = referredByName(reader, ref, policy).flatMap((service) =>
       service.ports
-        .filter((port) => coversTarget(ref, policy, targetOf(service, port)))
+        .filter((port) => coversTarget(ref, policy, { ...targetOf(service, port), subset: ref.tags }))
         .map((port) => protocolOf(reader, service, port)),
     );
     if (protocols.length === 0) warn(path, "not-found", missingService(reader, ref, policy));
     else if (!protocols.some(isHttp)) {
-      const message = `has no effect, since ${describeReference(ref)} speaks ${listed(protocols)}; declare its protocol as http, http2 or grpc, or remove this`;
+      const message = `has no effect, since ${describeReference(ref)} speaks ${listed(protocols)}; ${DECLARE}`;
       for (const use of httpUses(policy, index)) warn(use.path, "no-effect", message);
     }
   }
@@ -157,6 +188,45 @@ export function resourceFindings(reader: Reader, registry: Registry, resource: R
   if (isKind(DATAPLANE, resource)) checkDataplane(reader, resource, warn);
   for (const { kind } of registry.plugins) if (isKind(kind, resource)) checkPolicy(reader, resource, warn);
   return findings;
+}
+
+function serviceRefs(resource: Resource): unknown[] {
+  if (isKind(DATAPLANE, resource)) return resource.spec.outbounds.map(({ backend }) => backend);
+  const { to = [] } = (resource as Policy).spec;
+  const backends = resource.uses.flatMap(({ type, value }) => (type === "backend" ? value : []));
+  return [...to.map(({ targetRef }) => targetRef), ...backends];
+}
+
+/** Warnings for what still refers to a service or port that the step took away. Only such a step is searched. */
+export function danglingFindings(before: Snapshot, step: Step, registry: Registry): Finding[] {
+  const lost = new Map<string, Set<unknown>>();
+  for (const { mesh, id } of step.services) {
+    const [was, now] = [before, step.snapshot].map((snapshot) => snapshot.get(mesh)?.get("services", id));
+    if (!was || (now && isDeepStrictEqual(was.ports, now.ports))) continue;
+    // A reference by labels has no name.
+    lost.set(mesh, (lost.get(mesh) ?? new Set([undefined])).add(was.name).add(displayName(was)));
+  }
+  return [...lost].flatMap(([mesh, names]) => {
+    const [earlier, reader] = [meshState(before, mesh), meshState(step.snapshot, mesh)];
+    const mentions = (ref: unknown) =>
+      isObject(ref) &&
+      ref.kind !== "Mesh" &&
+      (names.has(ref.name) || names.has(legacyName(String(ref.name))?.name ?? ""));
+    const referrers = [...registry.plugins.map(({ kind }) => kind.name), DATAPLANE.name].flatMap((name) =>
+      resourcesOf(reader, { name })
+        .filter((resource) => serviceRefs(resource).some(mentions))
+        .toSorted((a, b) => compareText(a.name, b.name)),
+    );
+    const findings: Finding[] = [];
+    for (const resource of referrers) {
+      if (findings.length >= DANGLING_AT_MOST) break;
+      const absent = (at: Reader) =>
+        resourceFindings(at, registry, resource).filter(({ code }) => code === "not-found");
+      const known = new Set(absent(earlier).map(({ path }) => String(path)));
+      findings.push(...absent(reader).filter(({ path }) => !known.has(String(path))));
+    }
+    return findings;
+  });
 }
 
 /** The policies whose HTTP settings would apply to the port, if it spoke HTTP. */
