@@ -1,12 +1,16 @@
 import { existsSync } from "node:fs";
 import { extname, join, resolve } from "node:path";
+import type { ContextOptions } from "../context/build.ts";
 import { Engine, type EngineOptions } from "../control-plane/engine.ts";
 import { errorText } from "../model/diagnostic.ts";
 import { checkedDefinition, type PolicyPlugin } from "../policy/define.ts";
 import { streamContent } from "../sources/files.ts";
+import { folderRecords, folderStore } from "../sources/stores/folder.ts";
+import { memoryStore } from "../sources/stores/store.ts";
 import { counted, note, UsageError } from "./output.ts";
 
-export interface InputOptions {
+export interface InputOptions extends ContextOptions {
+  state?: string;
   file?: string[];
   plugin?: string[];
 }
@@ -38,12 +42,22 @@ export async function loadedPlugins(specifiers: readonly string[] = []): Promise
 
 /** An engine that holds what `-f` and `--plugin` name. */
 export async function loadedEngine(
-  { file = [], plugin }: InputOptions,
+  { file = [], plugin, state, backendProtocol, zonalAffinity }: InputOptions,
   { watch = false, ...options }: Omit<EngineOptions, "plugins"> & { watch?: boolean } = {},
 ): Promise<Engine> {
   if (file.length === 0)
     throw new UsageError("no resources were given; add -f with a file, a folder, or - for standard input");
-  const engine = new Engine({ ...options, plugins: await loadedPlugins(plugin) });
+  // Only a command that goes on running writes its state.
+  const records =
+    state === undefined ? undefined : watch ? folderStore(state) : memoryStore(await folderRecords(state));
+  const engine = new Engine({
+    ...options,
+    records,
+    backendProtocol,
+    zonalAffinity,
+    plugins: await loadedPlugins(plugin),
+  });
+  await engine.records.open();
   const { store } = engine;
   await engine.load(
     file.filter((path) => path !== "-"),

@@ -1,11 +1,16 @@
 import { isDeepStrictEqual } from "node:util";
 import { Map as ImmutableMap } from "immutable";
 import { compareText } from "../model/diagnostic.ts";
+import { requestedAffinity } from "../model/kinds/affinity.ts";
+import { CLUSTER_WIDE, SERVICE } from "../model/kinds/kubernetes.ts";
+import { ALLOCATION } from "../model/kinds/load-balancer.ts";
 import { deepFrozen, selectableLabels, type ResourceChange } from "../model/resource.ts";
+import { balancedService, type BackendRule } from "./balanced.ts";
 import { reindex, terms } from "./indexes.ts";
+import { servicesFedBy } from "./kubernetes.ts";
 import { decidedProtocol, statedProtocols } from "./protocols.ts";
 import { DEFINITIONS, indexTerms, servicesOf, type PortWithEndpoints } from "./services.ts";
-import { Draft, MeshState } from "./state.ts";
+import { Draft, MeshState, resourceOf, type Reader } from "./state.ts";
 import { portId, serviceId, type Endpoint, type Service, type ServiceKind } from "./types.ts";
 
 /** Every mesh that has a resource, by name. */
@@ -13,7 +18,15 @@ export type Snapshot = ImmutableMap<string, MeshState>;
 
 export const EMPTY_SNAPSHOT: Snapshot = ImmutableMap();
 
+export interface ContextOptions {
+  /** How a load-balanced Service's backend protocol is chosen. The default is `mixed-only`. */
+  backendProtocol?: BackendRule | undefined;
+  /** `false` ignores `trafficDistribution`. */
+  zonalAffinity?: boolean | undefined;
+}
+
 export interface Step {
+  changes: readonly ResourceChange[];
   snapshot: Snapshot;
   /** The facts that differ from the previous snapshot's, as `factKey` names them. */
   changed: Set<string>;
@@ -46,7 +59,7 @@ function updatePort(draft: Draft, id: string, name: string, port: PortWithEndpoi
   const key = portId(id, port);
   const [oldEndpoints = [], oldEntry] = [draft.get("endpoints", key), draft.get("protocols", key)];
   const endpoints = port.endpoints.toSorted(endpointOrder);
-  if (!oldEntry || !isDeepStrictEqual(endpoints, oldEndpoints)) draft.set("endpoints", key, deepFrozen(endpoints));
+  draft.update("endpoints", key, endpoints);
 
   const stated = port.port === null ? statedProtocols(endpoints) : [];
   const sameInputs =
@@ -54,22 +67,42 @@ function updatePort(draft: Draft, id: string, name: string, port: PortWithEndpoi
     !redefined &&
     (port.port !== null || isDeepStrictEqual(stated, statedProtocols(oldEndpoints)));
   if (sameInputs) return false;
-  const entry = {
+  draft.update("protocols", key, {
     name,
     port: port.port,
     transport: port.transport,
     ...decidedProtocol(port, stated),
     external: port.external,
-  };
-  if (!isDeepStrictEqual(entry, oldEntry)) draft.set("protocols", key, deepFrozen(entry));
+  });
   return true;
 }
 
 /** Returns how many protocols it computed. */
-function updateService(draft: Draft, kind: ServiceKind, name: string): number {
+function updateService(
+  draft: Draft,
+  kind: ServiceKind,
+  name: string,
+  cluster: Reader,
+  options: ContextOptions,
+): number {
   const id = serviceId(kind, name);
   const before = draft.get("services", id);
-  const definition = DEFINITIONS[kind](draft, name);
+  const definition = DEFINITIONS[kind](draft, name, cluster);
+  const asked =
+    options.zonalAffinity === false ? undefined : definition?.distributed && requestedAffinity(definition.distributed);
+  draft.update(
+    "affinities",
+    id,
+    asked && { mode: asked.stay ? "STAY_WITHIN_ZONE" : "SPILL_CROSS_ZONE", ratio: asked.ratio },
+  );
+  if (kind === "MeshService") {
+    const [native, recorded] = [resourceOf(draft, SERVICE, name), resourceOf(draft, ALLOCATION, name)];
+    draft.update(
+      "balanced",
+      name,
+      native && balancedService(name, native.spec, recorded?.spec, options.backendProtocol ?? "mixed-only"),
+    );
+  }
   const ports = definition?.ports ?? [];
   const after = definition && {
     kind,
@@ -91,14 +124,21 @@ function updateService(draft: Draft, kind: ServiceKind, name: string): number {
 }
 
 /** The snapshot after the changes. Only the services that they touch are looked at, and the previous one stays as it was. */
-export function nextSnapshot(previous: Snapshot, changes: readonly ResourceChange[]): Step {
-  const step: Step = { snapshot: previous, changed: new Set(), services: [], protocolsComputed: 0 };
-  const byMesh = new Map<string, ResourceChange[]>();
+export function nextSnapshot(
+  previous: Snapshot,
+  changes: readonly ResourceChange[],
+  options: ContextOptions = {},
+): Step {
+  const step: Step = { changes, snapshot: previous, changed: new Set(), services: [], protocolsComputed: 0 };
+  // What the whole cluster shares goes first, since any mesh's Services may be made from it.
+  const byMesh = new Map<string, ResourceChange[]>([[CLUSTER_WIDE, []]]);
   for (const change of changes) {
     const mesh = (change.after ?? change.before)?.mesh ?? "";
     if (!byMesh.get(mesh)?.push(change)) byMesh.set(mesh, [change]);
   }
+  const fed = new Set<string>();
   for (const [mesh, own] of byMesh) {
+    if (mesh === CLUSTER_WIDE && own.length === 0) continue;
     const state = previous.get(mesh) ?? new MeshState(mesh);
     const draft = new Draft(state, step.changed);
     for (const change of own) store(draft, change);
@@ -107,8 +147,16 @@ export function nextSnapshot(previous: Snapshot, changes: readonly ResourceChang
       for (const service of [...servicesOf(state, before), ...servicesOf(draft, after)])
         touched.set(serviceId(...service), service);
     }
+    if (mesh === CLUSTER_WIDE) {
+      for (const { before, after } of own)
+        for (const name of [...servicesFedBy(state, before), ...servicesFedBy(draft, after)]) fed.add(name);
+      for (const other of previous.keys()) if (!byMesh.has(other)) byMesh.set(other, []);
+    }
+    for (const name of fed)
+      if (resourceOf(draft, SERVICE, name)) touched.set(serviceId("MeshService", name), ["MeshService", name]);
+    if (own.length + touched.size === 0) continue;
     for (const [id, [kind, name]] of touched) {
-      step.protocolsComputed += updateService(draft, kind, name);
+      step.protocolsComputed += updateService(draft, kind, name, meshState(step.snapshot, CLUSTER_WIDE), options);
       step.services.push({ mesh, id });
     }
     const next = draft.finished();

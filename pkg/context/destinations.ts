@@ -126,3 +126,14 @@ export function resolvedDestination(reader: Reader, ref: BackendRef, from: Refer
   } as const;
   return destinationOf(reader.mesh, { kind, name, labels: {}, ports: [] }, port, ref.tags, false);
 }
+
+/** Where an outbound leads: to both transports, if the service has both on the port and the outbound names neither. */
+export function outboundDestinations(reader: Reader, ref: BackendRef, from: Referrer): ResolvedDestination[] {
+  const first = resolvedDestination(reader, ref, from);
+  const service =
+    first.exists && first.transport === "TCP" && ref.sectionName === undefined
+      ? reader.get("services", first.serviceId)
+      : undefined;
+  const twin = service?.ports.find(({ port, transport }) => port === first.port && transport === "UDP");
+  return service && twin ? [first, destinationOf(reader.mesh, service, twin, ref.tags)] : [first];
+}

@@ -1,11 +1,13 @@
 import { compareText } from "../model/diagnostic.ts";
 import { inboundProtocol, inboundSection, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
+import type { BackendProtocol } from "../model/kinds/load-balancer.ts";
 import { commonProtocol, type Protocol, type Transport } from "../model/protocol.ts";
 import type { BackendRef, Referrer } from "../model/references.ts";
 import { hasLabels } from "../model/resource.ts";
 import { resolvedDestination } from "./destinations.ts";
 import { selectingServices, servesPort } from "./selection.ts";
 import type { Reader } from "./state.ts";
+import { NO_AFFINITY } from "./zonal.ts";
 import {
   portId,
   serviceId,
@@ -15,6 +17,7 @@ import {
   type ResolvedDestination,
   type ServiceKind,
   type ServicePort,
+  type ZonalAffinity,
 } from "./types.ts";
 
 /**
@@ -33,6 +36,10 @@ export interface MeshContext {
   endpoints(service: string | Destination, port?: number, transport?: Transport): readonly Endpoint[];
   /** Where a reference leads, if anywhere. `from` is the policy that holds it, for its namespace. */
   destination(ref: BackendRef, from?: Referrer): Destination | undefined;
+  /** What the service's `trafficDistribution` comes to. */
+  zonalAffinity(service: string | Destination): ZonalAffinity;
+  /** What a load balancer's backend for the Service carries. Nothing, unless it is of type LoadBalancer. */
+  backendProtocol(service: string): BackendProtocol | undefined;
   /** The whole protocol map, by name and port. */
   services(): ServicePort[];
 }
@@ -89,6 +96,12 @@ export function meshContext(reader: Reader): MeshContext {
       const destination = resolvedDestination(reader, ref, from);
       return destination.exists ? destination : undefined;
     },
+    zonalAffinity(subject) {
+      const id =
+        typeof subject === "string" ? serviceId("MeshService", subject) : isResolved(subject) ? subject.serviceId : "";
+      return reader.get("affinities", id) ?? NO_AFFINITY;
+    },
+    backendProtocol: (service) => reader.get("balanced", service)?.backend,
     services: () => protocolMap(reader).map(([, entry]) => entry),
   });
 }

@@ -1,4 +1,5 @@
 // Turns each way of writing a service into the one model: ports, each with its endpoints.
+import type { Distributed } from "../model/kinds/affinity.ts";
 import {
   DATAPLANE,
   dataplaneZone,
@@ -8,10 +9,14 @@ import {
   type DataplaneInbound,
 } from "../model/kinds/dataplane.ts";
 import { isKind } from "../model/kinds/index.ts";
+import { ENDPOINT_SLICE, SERVICE } from "../model/kinds/kubernetes.ts";
+import { ALLOCATION } from "../model/kinds/load-balancer.ts";
 import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE, MESH_SERVICE } from "../model/kinds/services.ts";
 import { parsedProtocol, transportOf, type Transport } from "../model/protocol.ts";
 import { LABELS, resourceKey, type Resource } from "../model/resource.ts";
+import { allocationTerms } from "./allocation.ts";
 import { indexed, rarest, term } from "./indexes.ts";
+import { kubernetesPorts, sliceTerms } from "./kubernetes.ts";
 import {
   candidateDataplanes,
   dataplaneTerms,
@@ -28,7 +33,11 @@ export interface PortWithEndpoints extends PortDefinition {
   readonly external: boolean;
 }
 
-export type Definition = Pick<Service, "labels"> & { ports: PortWithEndpoints[] };
+export interface Definition extends Pick<Service, "labels"> {
+  readonly ports: PortWithEndpoints[];
+  /** The resource, if it is of a kind that can ask for zonal affinity. */
+  readonly distributed?: Distributed;
+}
 
 const externalTerm = (name: string | undefined) => `external ${name}`;
 
@@ -38,17 +47,22 @@ export function indexTerms(reader: Reader, resource: Resource | undefined): { po
     const possible = meshServiceTerms(resource);
     return { possible, chosen: possible.length > 0 ? [rarest(reader, possible)] : [] };
   }
-  const all = isKind(DATAPLANE, resource)
-    ? dataplaneTerms(resource)
-    : isKind(EXTERNAL_SERVICE, resource)
-      ? [externalTerm(resource.spec.tags[LABELS.service])]
-      : [];
+  const all = fixedTerms(resource);
   return { possible: all, chosen: all };
+}
+
+function fixedTerms(resource: Resource | undefined): string[] {
+  if (isKind(DATAPLANE, resource)) return dataplaneTerms(resource);
+  if (isKind(ENDPOINT_SLICE, resource)) return sliceTerms(resource);
+  return isKind(EXTERNAL_SERVICE, resource)
+    ? [externalTerm(resource.spec.tags[LABELS.service])]
+    : allocationTerms(resource);
 }
 
 /** The services that a resource defines, or is an endpoint of. */
 export function servicesOf(reader: Reader, resource: Resource | undefined): [ServiceKind, string][] {
-  if (isKind(MESH_SERVICE, resource)) return [["MeshService", resource.name]];
+  if (isKind(MESH_SERVICE, resource) || isKind(SERVICE, resource) || isKind(ALLOCATION, resource))
+    return [["MeshService", resource.name]];
   if (isKind(MESH_EXTERNAL_SERVICE, resource)) return [["MeshExternalService", resource.name]];
   if (isKind(EXTERNAL_SERVICE, resource)) return [["Tag", resource.spec.tags[LABELS.service] ?? ""]];
   if (!isKind(DATAPLANE, resource)) return [];
@@ -122,7 +136,10 @@ function taggedService(reader: Reader, name: string): Definition | undefined {
   return ports.length > 0 ? { labels: { [LABELS.service]: name }, ports } : undefined;
 }
 
-function meshService(reader: Reader, name: string): Definition | undefined {
+/** A Kubernetes Service is referred to as a MeshService, and goes before one of its name, which Kuma would have made from it. */
+function meshService(reader: Reader, name: string, cluster: Reader): Definition | undefined {
+  const native = resourceOf(reader, SERVICE, name);
+  if (native) return { labels: native.labels, ports: kubernetesPorts(cluster, native), distributed: native };
   const service = resourceOf(reader, MESH_SERVICE, name);
   if (!service) return undefined;
   const dataplanes = candidateDataplanes(reader, service);
@@ -134,7 +151,7 @@ function meshService(reader: Reader, name: string): Definition | undefined {
     external: false,
     endpoints: endpointsOf(dataplanes, (dataplane, inbound) => servesPort(service, port, dataplane, inbound)),
   }));
-  return { labels: service.labels, ports };
+  return { labels: service.labels, ports, distributed: service };
 }
 
 function meshExternalService(reader: Reader, name: string): Definition | undefined {
@@ -164,7 +181,10 @@ function meshExternalService(reader: Reader, name: string): Definition | undefin
   };
 }
 
-export const DEFINITIONS: Record<ServiceKind, (reader: Reader, name: string) => Definition | undefined> = {
+export const DEFINITIONS: Record<
+  ServiceKind,
+  (reader: Reader, name: string, cluster: Reader) => Definition | undefined
+> = {
   MeshService: meshService,
   MeshExternalService: meshExternalService,
   Tag: taggedService,

@@ -1,6 +1,8 @@
+import { isDeepStrictEqual } from "node:util";
 import { Map as ImmutableMap, type Set as ImmutableSet } from "immutable";
-import type { Kind, Resource } from "../model/resource.ts";
-import type { Endpoint, Service, ServicePort } from "./types.ts";
+import { deepFrozen, type Kind, type Resource } from "../model/resource.ts";
+import type { Balanced } from "./balanced.ts";
+import type { Endpoint, Service, ServicePort, ZonalAffinity } from "./types.ts";
 
 /** Every fact about a mesh is a row of one of these tables, so a read and a change are both just a table and a key. */
 export interface Rows {
@@ -16,6 +18,10 @@ export interface Rows {
   endpoints: readonly Endpoint[];
   /** The protocol map, by port id. */
   protocols: ServicePort;
+  /** By service id, for the services that ask for one. */
+  affinities: ZonalAffinity;
+  /** Kubernetes Services of type LoadBalancer, by name. */
+  balanced: Balanced;
 }
 
 export type Tables = { readonly [Table in keyof Rows]: ImmutableMap<string, Rows[Table]> };
@@ -41,6 +47,8 @@ export class MeshState implements Reader {
       services: ImmutableMap(),
       endpoints: ImmutableMap(),
       protocols: ImmutableMap(),
+      affinities: ImmutableMap(),
+      balanced: ImmutableMap(),
     };
   }
 
@@ -85,6 +93,11 @@ export class Draft implements Reader {
     tables[table] = after;
     this.#changed.add(factKey(this.mesh, table, key));
     if (after.size !== before.size) this.#changed.add(factKey(this.mesh, table));
+  }
+
+  /** Sets the row only if it differs, so that an equal one wakes nobody. */
+  update<Table extends keyof Rows>(table: Table, key: string, row: Rows[Table] | undefined): void {
+    if (!isDeepStrictEqual(this.get(table, key), row)) this.set(table, key, deepFrozen(row));
   }
 
   finished(): MeshState {

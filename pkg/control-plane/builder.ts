@@ -1,8 +1,7 @@
 import type { MeshContext } from "../context/mesh-context.ts";
 import type { Diagnostic } from "../model/diagnostic.ts";
 import { DEFAULT_MESH } from "../model/resource.ts";
-import type { PolicyPlugin } from "../policy/define.ts";
-import { MeshStore, type Commit, type ResourceRef } from "./mesh-store.ts";
+import { MeshStore, type Commit, type MeshOptions, type ResourceRef } from "./mesh-store.ts";
 
 export interface ApplyResult {
   /** Counts up from 1, within this process. It stays the same if nothing changed. */
@@ -29,8 +28,8 @@ export interface MeshContextBuilder {
  * builder.apply(resources);
  * builder.mesh("default").protocol("orders"); // "http"
  */
-export function createMeshContextBuilder({ plugins }: { plugins?: readonly PolicyPlugin[] } = {}): MeshContextBuilder {
-  const store = new MeshStore(plugins);
+export function createMeshContextBuilder(options: MeshOptions = {}): MeshContextBuilder {
+  const store = new MeshStore(options);
   const result = ({ diagnostics }: Commit) => ({ revision: store.revision, diagnostics });
   return {
     apply: (resources) => result(store.apply(resources)),

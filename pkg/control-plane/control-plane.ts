@@ -2,12 +2,12 @@ import type { Server } from "@grpc/grpc-js";
 import type { MeshContext } from "../context/mesh-context.ts";
 import { formatDiagnostic, hasErrors, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { DEFAULT_MESH } from "../model/resource.ts";
-import type { PolicyPlugin } from "../policy/define.ts";
+import { folderStore } from "../sources/stores/folder.ts";
 import { limitsWith, type XdsLimits } from "../xds/limits.ts";
 import type { Logger } from "../xds/logger.ts";
 import type { ApplyResult } from "./builder.ts";
 import { Engine, type RenderedConfig } from "./engine.ts";
-import type { ResourceRef } from "./mesh-store.ts";
+import type { MeshOptions, ResourceRef } from "./mesh-store.ts";
 import { Serving } from "./serving.ts";
 
 export interface XdsOptions {
@@ -18,9 +18,9 @@ export interface XdsOptions {
   limits?: Partial<XdsLimits>;
 }
 
-export interface ControlPlaneOptions {
-  /** Added to the built-in policies. */
-  plugins?: readonly PolicyPlugin[];
+export interface ControlPlaneOptions extends MeshOptions {
+  /** A folder for what must outlive the process, made when first needed. Without this, it is kept in memory. */
+  state?: string;
   /** Files and folders to load and watch. If they have errors at the start, it throws `InvalidResourcesError`. */
   files?: readonly string[];
   /** Without this, nothing is served. */
@@ -39,8 +39,8 @@ export interface ControlPlane {
   delete(resources: readonly ResourceRef[]): Promise<ApplyResult>;
   /** The mesh as it is now. Later changes leave this context as it is. */
   mesh(name?: string): MeshContext;
-  /** What the proxy `<mesh>.<name>` is sent. Rejects with the code `no-proxy` if there is none. */
-  render(proxy: string, options?: { zone?: string }): Promise<RenderedConfig>;
+  /** What the proxy `<mesh>.<name>` is sent, or with `grpc`, a gRPC client that dials those targets. Rejects with the code `no-proxy` if there is none. */
+  render(proxy: string, options?: { zone?: string; grpc?: readonly string[] }): Promise<RenderedConfig>;
   /** Everything that is wrong now, proxies' rejections included. It looks at every resource. */
   diagnostics(): Diagnostic[];
   /** Resolves once every affected, connected proxy has accepted the revision. Rejects with `NackError` if one refuses it. */
@@ -97,8 +97,11 @@ export async function startedPlane(engine: Engine, xds: XdsOptions = {}): Promis
     apply: (resources) => whileOpen(() => engine.publish(store.apply(resources))),
     delete: (resources) => whileOpen(() => engine.publish(store.delete(resources))),
     mesh: (name = DEFAULT_MESH) => store.mesh(name),
-    render: (proxy, { zone } = {}) =>
-      whileOpen(async () => (await engine.render(proxy, { kind: "envoy", zone })).config),
+    render: (proxy, { zone, grpc } = {}) =>
+      whileOpen(
+        async () =>
+          (await engine.render(proxy, { kind: grpc ? "grpc" : "envoy", zone, listeners: grpc?.toSorted() })).config,
+      ),
     diagnostics: () => sortedDiagnostics([...engine.diagnostics(), ...serving.diagnostics()]),
     acknowledged: (revision, { signal } = {}) =>
       whileOpen(async () => {
@@ -122,9 +125,11 @@ export async function startedPlane(engine: Engine, xds: XdsOptions = {}): Promis
 export async function createControlPlane({
   files = [],
   xds,
+  state,
   ...options
 }: ControlPlaneOptions = {}): Promise<ControlPlane> {
-  const engine = new Engine(options);
+  const engine = new Engine({ ...options, records: state === undefined ? undefined : folderStore(state) });
+  await engine.records.open();
   if (files.length > 0) await engine.load(files, true);
   return startedPlane(engine, xds);
 }

@@ -7,12 +7,15 @@ import type { Client } from "../generate/profile.ts";
 import { parsedProxyId, type Proxy } from "../generate/proxy.ts";
 import { compareText, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { DATAPLANE } from "../model/kinds/dataplane.ts";
+import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
 import { suggestion } from "../model/nearest.ts";
-import type { PolicyPlugin } from "../policy/define.ts";
 import { FileSource } from "../sources/file-source.ts";
+import { memoryStore, type Store } from "../sources/stores/store.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
+import { Allocator, type Recorder } from "./allocator.ts";
 import type { ApplyResult } from "./builder.ts";
-import { MeshStore, type Commit } from "./mesh-store.ts";
+import { MeshStore, type Commit, type MeshOptions } from "./mesh-store.ts";
+import { Records } from "./records.ts";
 
 /** What a proxy is sent, in lowerCamelCase proto3 JSON, each list in order of name. */
 export interface RenderedConfig {
@@ -28,8 +31,9 @@ export class NoProxyError extends Error {
   readonly code = "no-proxy";
 }
 
-export interface EngineOptions {
-  plugins?: readonly PolicyPlugin[] | undefined;
+export interface EngineOptions extends MeshOptions {
+  /** By default, memory. */
+  records?: Store | undefined;
   logger?: Logger | undefined;
 }
 
@@ -38,13 +42,17 @@ export class Engine {
   readonly store: MeshStore;
   readonly generator: Generator;
   readonly logger: Logger;
+  readonly records: Records;
+  readonly #allocators: Allocator[] = [];
   readonly #sources: { close(): Promise<void> }[] = [];
   /** Those who wait for a round, and want to hear what it found. */
   readonly #listeners = new Set<Diagnostic[]>();
 
-  constructor({ plugins, logger = silentLogger }: EngineOptions = {}) {
+  constructor({ logger = silentLogger, records = memoryStore(), ...options }: EngineOptions = {}) {
     this.logger = logger;
-    this.store = new MeshStore(plugins);
+    this.store = new MeshStore(options);
+    this.records = new Records(records, this.store, (commit) => void this.publish(commit));
+    this.addAllocator(this.records);
     this.generator = new Generator(this.store.registry, {
       found: (findings) => {
         const diagnostics = this.store.traced(findings);
@@ -64,12 +72,35 @@ export class Engine {
 
   /** Resolves when the connected proxies' configuration reflects the commit. */
   async publish({ step, diagnostics }: Commit): Promise<ApplyResult> {
-    const { revision } = this.store;
+    let { revision } = this.store;
     const found: Diagnostic[] = [];
     this.#listeners.add(found);
-    await (step ? this.generator.advance(step, revision) : this.generator.nextRound());
+    const round = step ? this.generator.advance(step, revision) : this.generator.nextRound();
+    const allocating = this.#allocators.flatMap((allocator) => allocator.follow(step?.changes ?? []) ?? []);
+    await round;
+    if (allocating.length > 0) {
+      // The addresses come back as a revision of their own, and the caller's change is not whole without them.
+      await Promise.all(allocating);
+      ({ revision } = this.store);
+      await this.generator.nextRound();
+      found.push(...this.store.traced(this.#allocators.flatMap((allocator) => allocator.findings())));
+    }
     this.#listeners.delete(found);
     return { revision, diagnostics: found.length > 0 ? sortedDiagnostics([...diagnostics, ...found]) : diagnostics };
+  }
+
+  /** Has the Services that the recorder keeps given their addresses. */
+  addAllocator(recorder: Recorder): Allocator {
+    const allocator = new Allocator(this.store, recorder, (error) =>
+      this.logger.error({ err: error }, "cannot record load-balancer addresses; trying again"),
+    );
+    this.#allocators.push(allocator);
+    return allocator;
+  }
+
+  /** Has the source closed with the engine. */
+  addSource(source: { close(): Promise<void> }): void {
+    this.#sources.push(source);
   }
 
   /** Reads files and folders, and with `watch`, follows them. */
@@ -87,8 +118,9 @@ export class Engine {
         if (commit.step) this.logger.info({ revision: this.store.revision }, "files reloaded");
       },
     });
-    this.#sources.push(source);
+    this.addSource(source);
     await source.load(watch);
+    await Promise.all(this.#allocators.map((allocator) => allocator.idle()));
     loaded = true;
   }
 
@@ -99,13 +131,20 @@ export class Engine {
 
   /** Everything that is wrong with the resources, and with the connected proxies' configuration. */
   diagnostics(): Diagnostic[] {
-    return sortedDiagnostics([...this.store.diagnostics(), ...this.store.traced(this.generator.findings())]);
+    return sortedDiagnostics([
+      ...this.store.diagnostics(),
+      ...this.store.traced([
+        ...this.generator.findings(),
+        ...this.#allocators.flatMap((allocator) => allocator.findings()),
+      ]),
+    ]);
   }
 
   proxyIds(): string[] {
-    return [...this.store.snapshot.values()]
-      .flatMap((state) => resourcesOf(state, DATAPLANE).map(({ mesh, name }) => `${mesh}.${name}`))
-      .toSorted();
+    const proxies = this.store
+      .meshes()
+      .flatMap((state) => [...resourcesOf(state, DATAPLANE), ...resourcesOf(state, LOAD_BALANCER)]);
+    return [...new Set(proxies.map(({ mesh, name }) => `${mesh}.${name}`))].toSorted();
   }
 
   /** Also what would be wrong if every proxy were connected. */
@@ -134,7 +173,8 @@ export class Engine {
   }
 
   async close(): Promise<void> {
-    await Promise.all(this.#sources.map((source) => source.close()));
+    await Promise.all([...this.#sources, ...this.#allocators].map((each) => each.close()));
+    await this.records.store.close();
     await this.generator.idle();
   }
 

@@ -1,9 +1,20 @@
-import { EMPTY_SNAPSHOT, meshState, nextSnapshot, type Snapshot, type Step } from "../context/build.ts";
+import { balancingFindings } from "../context/allocation.ts";
+import { BACKEND_RULES } from "../context/balanced.ts";
+import {
+  EMPTY_SNAPSHOT,
+  meshState,
+  nextSnapshot,
+  type ContextOptions,
+  type Snapshot,
+  type Step,
+} from "../context/build.ts";
 import { meshContext, type MeshContext } from "../context/mesh-context.ts";
-import type { MeshState } from "../context/state.ts";
-import { errorText, sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
+import { resourceOf, type MeshState } from "../context/state.ts";
+import { compareText, errorText, sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
+import { CLUSTER_WIDE, ENDPOINT_SLICE, NODE, SERVICE } from "../model/kinds/kubernetes.ts";
+import { ALLOCATION } from "../model/kinds/load-balancer.ts";
 import { plainCopy } from "../model/plain.ts";
-import { DEFAULT_MESH, resourceKey, type ResourceChange } from "../model/resource.ts";
+import { DEFAULT_MESH, resourceKey, type Resource, type ResourceChange } from "../model/resource.ts";
 import { listedItems, type Document } from "../model/yaml.ts";
 import { BUILT_IN_PLUGINS } from "../plugins/index.ts";
 import { resourceFindings, serviceFindings } from "../policy/checks.ts";
@@ -17,6 +28,11 @@ export interface ResourceRef {
   /** `<name>.<namespace>` for one that was given in Kubernetes form with a namespace. */
   readonly name: string;
   readonly mesh?: string | undefined;
+}
+
+export interface MeshOptions extends ContextOptions {
+  /** Added to the built-in policies. */
+  plugins?: readonly PolicyPlugin[] | undefined;
 }
 
 export interface Commit {
@@ -47,7 +63,12 @@ export class MeshStore {
   protocolsComputed = 0;
   readonly #contexts = new WeakMap<MeshState, MeshContext>();
 
-  constructor(plugins: readonly PolicyPlugin[] = []) {
+  readonly #options: ContextOptions;
+
+  constructor({ plugins = [], backendProtocol, zonalAffinity }: MeshOptions = {}) {
+    if (backendProtocol !== undefined && !BACKEND_RULES.includes(backendProtocol))
+      throw new TypeError(`backendProtocol must be one of ${BACKEND_RULES.join(", ")}`);
+    this.#options = { backendProtocol, zonalAffinity };
     this.registry = createRegistry([...BUILT_IN_PLUGINS, ...plugins]);
     this.catalog = new Catalog(this.registry.kinds);
   }
@@ -57,6 +78,11 @@ export class MeshStore {
     const context = this.#contexts.get(state) ?? meshContext(state);
     this.#contexts.set(state, context);
     return context;
+  }
+
+  /** In order of name. */
+  meshes(): MeshState[] {
+    return [...this.snapshot.delete(CLUSTER_WIDE).values()].toSorted((a, b) => compareText(a.mesh, b.mesh));
   }
 
   apply(resources: readonly unknown[]): Commit {
@@ -79,7 +105,8 @@ export class MeshStore {
     const keys = [refs].flat().map(({ type, name, mesh = DEFAULT_MESH }) => {
       if (typeof type !== "string" || typeof name !== "string")
         throw new TypeError('name each resource to delete like { type: "Dataplane", name: "web-1" }');
-      return resourceKey({ kind: type, name, mesh: type === "Mesh" ? name : mesh });
+      const isShared = type === ENDPOINT_SLICE.name || type === NODE.name;
+      return resourceKey({ kind: type, name, mesh: type === "Mesh" ? name : isShared ? CLUSTER_WIDE : mesh });
     });
     const refusals = keys.flatMap((resource): Finding[] => {
       const owner = this.catalog.definition(resource)?.owner;
@@ -104,7 +131,7 @@ export class MeshStore {
   /** Takes the catalog's changes as one revision. The diagnostics are those of the resources and services that it touched. */
   commit(outcomes: readonly Outcome[]): Commit {
     const changes = netChanges(outcomes);
-    const step = changes.length > 0 ? nextSnapshot(this.snapshot, changes) : undefined;
+    const step = changes.length > 0 ? nextSnapshot(this.snapshot, changes, this.#options) : undefined;
     if (step) {
       this.snapshot = step.snapshot;
       this.revision++;
@@ -113,9 +140,8 @@ export class MeshStore {
     const keys = outcomes.flatMap((outcome) => outcome.keys);
     const findings = [
       ...keys.flatMap((key) => this.#findingsOf(key)),
-      ...(step?.services ?? []).flatMap(({ mesh, id }) =>
-        serviceFindings(meshState(this.snapshot, mesh), this.registry, id),
-      ),
+      ...(step?.services ?? []).flatMap(({ mesh, id }) => this.#serviceFindings(meshState(this.snapshot, mesh), id)),
+      ...this.#balancingFindings(keys),
     ];
     // Read again now, since a later outcome may have settled an earlier one's duplicate.
     const own = outcomes
@@ -126,9 +152,10 @@ export class MeshStore {
 
   /** Everything that is wrong with the resources. It looks at all of them. */
   diagnostics(): Diagnostic[] {
-    const findings = [...this.snapshot.values()].flatMap((state) => [
-      ...[...state.tables.resources.values()].flatMap((resource) => resourceFindings(state, this.registry, resource)),
-      ...[...state.keys("services")].flatMap((id) => serviceFindings(state, this.registry, id)),
+    const findings = this.meshes().flatMap((state) => [
+      ...balancingFindings(state, state.keys("balanced")),
+      ...[...state.tables.resources.values()].flatMap((resource) => this.#resourceFindings(state, resource)),
+      ...[...state.keys("services")].flatMap((id) => this.#serviceFindings(state, id)),
     ]);
     return sortedDiagnostics([...this.catalog.diagnostics(), ...this.traced(findings)]);
   }
@@ -141,6 +168,33 @@ export class MeshStore {
     const [kind, mesh = "", name] = key.split("/");
     const state = meshState(this.snapshot, mesh);
     const resource = state.get("resources", `${kind}/${name}`);
-    return resource ? resourceFindings(state, this.registry, resource) : [];
+    return resource ? this.#resourceFindings(state, resource) : [];
+  }
+
+  #resourceFindings(state: MeshState, resource: Resource): Finding[] {
+    if (resource.mesh === CLUSTER_WIDE || resource.kind === ALLOCATION.name) return [];
+    const findings = resourceFindings(state, this.registry, resource);
+    if (resource.kind !== "MeshService" || !resourceOf(state, SERVICE, resource.name)) return findings;
+    const message = "has no effect, since a Kubernetes Service has its name and goes first; remove or rename it";
+    return [...findings, { severity: "warning", code: "no-effect", resource: resourceKey(resource), message }];
+  }
+
+  /** A Kubernetes Service is known as a MeshService, but its faults are in the Service's file. */
+  #serviceFindings(state: MeshState, id: string): Finding[] {
+    const name = id.slice(id.indexOf("/") + 1);
+    const native = id.startsWith("MeshService/") ? resourceOf(state, SERVICE, name) : undefined;
+    return serviceFindings(state, this.registry, id).map((finding) =>
+      native ? { ...finding, resource: resourceKey(native) } : finding,
+    );
+  }
+
+  #balancingFindings(keys: readonly string[]): Finding[] {
+    const services = keys.filter((key) => key.startsWith(`${SERVICE.name}/`)).map((key) => key.split("/"));
+    return this.meshes().flatMap((state) =>
+      balancingFindings(
+        state,
+        services.flatMap(([, mesh, name = ""]) => (mesh === state.mesh ? name : [])),
+      ),
+    );
   }
 }

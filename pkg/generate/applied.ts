@@ -49,7 +49,7 @@ const sameApplied = (a: readonly Applied[], b: readonly Applied[]) =>
 function setsFor(scope: Scope, profile: Profile, side: "outbound" | "inbound" | "proxy"): [PolicySet, Standing][] {
   return scope.workshop.registry.plugins.flatMap((plugin, index): [PolicySet, Standing][] => {
     const standing = profile.standings[index];
-    if (!standing || !plugin.definition[side]) return [];
+    if (!standing || standing.lacking || !plugin.definition[side]) return [];
     return [
       [policySet(scope, plugin, side === "inbound" ? (standing.inboundPolicies ?? []) : standing.policies), standing],
     ];

@@ -3,6 +3,7 @@ import { isIP } from "node:net";
 import type { Endpoint } from "../context/types.ts";
 import { HTTP_MANAGER, HTTP_OPTIONS, httpManagerConfig, socketAddress, TCP_PROXY, typed } from "../envoy/builders.ts";
 import type { Cluster, ClusterLoadAssignment, Listener, Message, VirtualHost } from "../envoy/types.ts";
+import type { Cidr } from "../model/addresses.ts";
 import { compareText } from "../model/diagnostic.ts";
 import { isHttp, type Protocol } from "../model/protocol.ts";
 
@@ -14,7 +15,42 @@ export interface Socket {
 }
 
 // With Envoy's default of 140, a priority starts to lose traffic when 72% of its hosts are healthy.
-const ALL_TO_FIRST_PRIORITY = 1_000_000;
+export const ALL_TO_FIRST_PRIORITY = 1_000_000;
+
+// Envoy drops datagrams over 1,500 bytes by default.
+const LARGEST_DATAGRAM = 65_535;
+
+/** Envoy splits statistics' names at dots. */
+export const statPrefixOf = (name: string): string => name.replaceAll(/[.:]/g, "_");
+
+/** All of a UDP listener but its name and address. With source ranges, datagrams from elsewhere match no route and are dropped. */
+export function udpListenerDraft(cluster: string, sourceRanges: readonly Cidr[] = []): Listener {
+  const forward = {
+    action: { name: "route", typedConfig: typed("envoy.extensions.filters.udp.udp_proxy.v3.Route", { cluster }) },
+  };
+  const ranges = sourceRanges.map(({ address, bits }) => ({ addressPrefix: address, prefixLen: bits }));
+  const matcherTree = {
+    input: {
+      name: "source-ip",
+      typedConfig: typed("envoy.extensions.matching.common_inputs.network.v3.SourceIPInput", {}),
+    },
+    customMatch: {
+      name: "ip-matcher",
+      typedConfig: typed("xds.type.matcher.v3.IPMatcher", { rangeMatchers: [{ ranges, onMatch: forward }] }),
+    },
+  };
+  const typedConfig = typed("envoy.extensions.filters.udp.udp_proxy.v3.UdpProxyConfig", {
+    statPrefix: statPrefixOf(cluster),
+    matcher: ranges.length > 0 ? { matcherTree } : { onNoMatch: forward },
+    // Only a hashing balancer uses it, so it can stay whatever the cluster does.
+    hashPolicies: [{ sourceIp: true }],
+    upstreamSocketConfig: { maxRxDatagramSize: LARGEST_DATAGRAM },
+  });
+  return {
+    udpListenerConfig: { downstreamSocketConfig: { maxRxDatagramSize: LARGEST_DATAGRAM } },
+    listenerFilters: [{ name: "envoy.filters.udp_listener.udp_proxy", typedConfig }],
+  };
+}
 
 /** `target` names the listener's routes if it speaks HTTP, and otherwise its cluster. */
 export function listenerDraft(
@@ -24,8 +60,11 @@ export function listenerDraft(
   protocol: Protocol,
   target: string,
 ): Listener {
-  // Envoy splits statistics' names at dots.
-  const statPrefix = target.replaceAll(/[.:]/g, "_");
+  if (protocol === "udp") {
+    const address = { socketAddress: { address: socket.address, portValue: socket.port, protocol: "UDP" as const } };
+    return { name, trafficDirection, address, ...udpListenerDraft(target) };
+  }
+  const statPrefix = statPrefixOf(target);
   const filter = isHttp(protocol)
     ? {
         name: "envoy.filters.network.http_connection_manager",

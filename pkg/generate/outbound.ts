@@ -1,5 +1,6 @@
 // Recipes for the resources that carry traffic to a destination.
 import type { Endpoint, ResolvedDestination } from "../context/types.ts";
+import { prioritized } from "../context/zonal.ts";
 import { adsSource } from "../envoy/builders.ts";
 import type { ClusterLoadAssignment, Route } from "../envoy/types.ts";
 import { LABELS } from "../model/resource.ts";
@@ -25,11 +26,15 @@ function assignment(
   destination: ResolvedDestination,
   applied: readonly Applied[],
   run: RunHook,
+  zone?: string,
 ): ClusterLoadAssignment {
+  let affinity = scope.context.zonalAffinity(destination);
+  for (const each of applied)
+    run(each, (context) => (affinity = hooksOf(each)?.zonalAffinity?.({ ...context, destination }) ?? affinity));
   const records = new Map<object, Endpoint>();
   const draft = assignmentDraft(
     destination.cluster,
-    scope.context.endpoints(destination).filter(({ ready }) => ready),
+    prioritized(scope.context.endpoints(destination), zone, affinity),
     records,
   );
   const endpointOf = (endpoint: object) => records.get(endpoint);
@@ -38,13 +43,20 @@ function assignment(
   return draft;
 }
 
-function endpointsRecipe(scope: Scope, destination: ResolvedDestination): Recipe<"endpoints"> {
+function endpointsRecipe(scope: Scope, destination: ResolvedDestination, zone?: string): Recipe<"endpoints"> {
   return {
     ...common(scope, destination),
-    key: `endpoints ${destination.key}`,
+    key: `endpoints ${destination.key} ${JSON.stringify(zone)}`,
     type: "endpoints",
-    hooked: ({ outbound }) => outbound?.endpoints,
-    make: (applied, run) => assignment(scope, destination, applied, run),
+    // The zone joins the cache key only where it can matter, so other services' assignments are shared across zones.
+    forProfile(profile) {
+      const matters =
+        scope.get("affinities", destination.serviceId) ??
+        outboundApplied(scope, profile, destination).find((each) => hooksOf(each)?.zonalAffinity);
+      return endpointsRecipe(scope, destination, matters && profile.zone);
+    },
+    hooked: ({ outbound }) => outbound?.endpoints ?? outbound?.zonalAffinity,
+    make: (applied, run) => assignment(scope, destination, applied, run, zone),
   };
 }
 

@@ -30,6 +30,8 @@ export interface Standing {
   /** The same for one inbound, in an inbound's profile. */
   readonly inboundPolicies?: readonly string[] | undefined;
   readonly caller?: unknown;
+  /** The proxy lacks what the plugin requires. */
+  readonly lacking?: boolean | undefined;
   /** The plugin's `caller` function failed so. */
   readonly callerError?: string;
 }
@@ -37,6 +39,7 @@ export interface Standing {
 export interface Profile {
   readonly key: string;
   readonly client: Client["kind"];
+  readonly zone: string | undefined;
   /** One for each plugin, in the registry's order. */
   readonly standings: readonly Standing[];
 }
@@ -135,9 +138,9 @@ function callerData(
   }
 }
 
-function interned(scope: Scope, client: Client["kind"], standings: Standing[]): Profile {
-  const key = contentHash(JSON.stringify([client, standings]));
-  return scope.cached(`profile ${key}`, () => ({ key, client, standings }));
+function interned(scope: Scope, { client, zone }: Pick<Profile, "client" | "zone">, standings: Standing[]): Profile {
+  const key = contentHash(JSON.stringify([client, zone, standings]));
+  return scope.cached(`profile ${key}`, () => ({ key, client, zone, standings }));
 }
 
 export function proxyProfile(scope: Scope, dataplane: Dataplane, client: Client): Profile {
@@ -145,9 +148,10 @@ export function proxyProfile(scope: Scope, dataplane: Dataplane, client: Client)
   const standings = scope.workshop.registry.plugins.map((plugin) => {
     const policies = selecting(scope, plugin, dataplane);
     const facts = () => (workload ??= workloadOf(dataplane, client));
-    return { policies, ...callerData(scope, plugin, policies.length > 0, facts) };
+    const lacking = client.missing?.includes(plugin.kind.name) || undefined;
+    return { policies, lacking, ...callerData(scope, plugin, policies.length > 0, facts) };
   });
-  return interned(scope, client.kind, standings);
+  return interned(scope, { client: client.kind, zone: client.zone ?? dataplaneZone(dataplane) }, standings);
 }
 
 export function inboundProfile(scope: Scope, proxy: Profile, dataplane: Dataplane, inbound: DataplaneInbound): Profile {
@@ -156,5 +160,5 @@ export function inboundProfile(scope: Scope, proxy: Profile, dataplane: Dataplan
     ...proxy.standings[index],
     inboundPolicies: plugin.definition.inbound && selecting(scope, plugin, dataplane, inbound),
   }));
-  return interned(scope, proxy.client, standings);
+  return interned(scope, proxy, standings);
 }

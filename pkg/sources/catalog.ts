@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { compareText, fieldName, hasErrors, type Diagnostic, type Finding } from "../model/diagnostic.ts";
-import { parsedDocument, type Parsed } from "../model/parse.ts";
-import type { Kind, Resource, ResourceChange } from "../model/resource.ts";
+import { parsedResource, type Parsed } from "../model/documents.ts";
+import { BROKEN, resourceKey, type Kind, type Resource, type ResourceChange } from "../model/resource.ts";
 import type { Document } from "../model/yaml.ts";
 
 /** One definition of a resource. */
@@ -66,6 +66,16 @@ export class Catalog {
     return this.#write(owner, this.#definitions(owner, documents));
   }
 
+  /** Adds or updates resources that the control plane made itself, and that no user can write. */
+  putOwn(owner: string, resources: readonly Resource[]): Outcome {
+    const definitions = resources.map((resource) => ({
+      owner,
+      document: { value: undefined },
+      parsed: { key: resourceKey(resource), resource, specPath: [], findings: [] },
+    }));
+    return this.#write(owner, definitions);
+  }
+
   /** Sets all of an owner's resources. While any is in error none is removed, since the fault may be why it seems gone. */
   replace(owner: string, documents: readonly Document[]): Outcome {
     const definitions = this.#definitions(owner, documents);
@@ -114,7 +124,7 @@ export class Catalog {
 
   #definitions(owner: string, documents: readonly Document[]): Definition[] {
     return documents.map((document) => {
-      const parsed = this.#parsed.get(document) ?? parsedDocument(document.value, this.#kinds);
+      const parsed = this.#parsed.get(document) ?? parsedResource(document.value, this.#kinds);
       this.#parsed.set(document, parsed);
       return { owner, document, parsed };
     });
@@ -173,9 +183,9 @@ const ownDiagnostics = (definition: Definition) =>
 function versionToServe(definitions: readonly Definition[], served: Resource | undefined): Resource | undefined {
   const [first] = definitions;
   if (!first) return undefined;
-  const { resource, standIn } = first.parsed;
+  const { resource, standIn, fallback } = first.parsed;
   if (definitions.length === 1 && resource) return resource;
-  const lastGood = served?.kind === standIn?.kind ? undefined : served;
+  const lastGood = served?.kind === BROKEN ? undefined : served;
   // Of two rival guards, neither can be trusted to be the one that was meant.
-  return lastGood ?? standIn ?? resource;
+  return lastGood ?? standIn ?? resource ?? fallback;
 }

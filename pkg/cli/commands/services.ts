@@ -1,38 +1,30 @@
-import { protocolMap } from "../../context/mesh-context.ts";
-import { compareText } from "../../model/diagnostic.ts";
+import { serviceRows } from "../../control-plane/service-rows.ts";
 import { loadedEngine, type InputOptions } from "../input.ts";
 import { print, printJson, reported, table } from "../output.ts";
 
 export default async function services(options: InputOptions & { json?: boolean }): Promise<number> {
   const { store } = await loadedEngine(options);
-  const rows = [...store.snapshot.values()]
-    .toSorted((a, b) => compareText(a.mesh, b.mesh))
-    .flatMap((state) =>
-      protocolMap(state).map(([id, { name, port, transport, protocol, reason }]) => {
-        const endpoints = state.get("endpoints", id) ?? [];
-        return {
-          mesh: state.mesh,
-          name,
-          port,
-          transport,
-          protocol,
-          reason,
-          endpoints: endpoints.length,
-          ready: endpoints.filter(({ ready }) => ready).length,
-        };
-      }),
-    );
+  const rows = store.meshes().flatMap(serviceRows);
   if (options.json) printJson({ services: rows });
   else {
-    const lines = rows.map((row) => [
-      row.mesh,
-      row.name,
-      `${row.port ?? "-"}/${row.transport}`,
-      row.protocol,
-      `${row.ready}/${row.endpoints}`,
-      row.reason,
-    ]);
-    print(table([["MESH", "SERVICE", "PORT", "PROTOCOL", "READY", "REASON"], ...lines]));
+    const ifBalanced = (...cells: string[]) => (rows.some((row) => row.backendProtocol) ? cells : []);
+    const lines = rows.map(
+      ({ mesh, name, port, transport, protocol, ready, endpoints, backendProtocol, addresses, reason }) => [
+        mesh,
+        name,
+        `${port ?? "-"}/${transport}`,
+        protocol,
+        `${ready}/${endpoints}`,
+        ...ifBalanced(backendProtocol ?? "-", addresses?.join() || "-"),
+        reason,
+      ],
+    );
+    print(
+      table([
+        ["MESH", "SERVICE", "PORT", "PROTOCOL", "READY", ...ifBalanced("BACKEND", "ADDRESS"), "REASON"],
+        ...lines,
+      ]),
+    );
   }
   return reported(store.diagnostics());
 }

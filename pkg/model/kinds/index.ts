@@ -1,9 +1,17 @@
 import type { Kind, Resource } from "../resource.ts";
 import { DATAPLANE } from "./dataplane.ts";
+import { LOAD_BALANCER } from "./load-balancer.ts";
 import { MESH } from "./mesh.ts";
 import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE, MESH_SERVICE } from "./services.ts";
 
-export const CORE_KINDS: readonly Kind[] = [MESH, DATAPLANE, MESH_SERVICE, MESH_EXTERNAL_SERVICE, EXTERNAL_SERVICE];
+export const CORE_KINDS: readonly Kind[] = [
+  MESH,
+  DATAPLANE,
+  MESH_SERVICE,
+  MESH_EXTERNAL_SERVICE,
+  EXTERNAL_SERVICE,
+  LOAD_BALANCER,
+];
 
 /** Kuma's kinds that would let traffic in, or leave it unencrypted, if they were ignored. */
 export const KUMA_GUARD_KINDS: ReadonlySet<string> = new Set([

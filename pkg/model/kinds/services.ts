@@ -4,6 +4,7 @@ import { quoted } from "../diagnostic.ts";
 import { count, flag, host, labels, nonEmptyText, port, unsupported } from "../fields.ts";
 import { parsedProtocol, PROTOCOLS, transportOf } from "../protocol.ts";
 import { LABELS, type Kind } from "../resource.ts";
+import { trafficDistribution } from "./affinity.ts";
 
 const appProtocol = z
   .string()
@@ -51,6 +52,7 @@ const meshService = z.object({
     )
     .default({}),
   ports: ports.default([]),
+  trafficDistribution: trafficDistribution.optional(),
   // Kuma's controllers set these two.
   identities: z.array(z.object({ type: z.enum(["ServiceTag", "SpiffeID"]), value: z.string() })).optional(),
   state: z.enum(["Available", "Unavailable"]).optional(),

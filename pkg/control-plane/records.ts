@@ -1,0 +1,75 @@
+import { formatDiagnostic } from "../model/diagnostic.ts";
+import { ALLOCATION } from "../model/kinds/load-balancer.ts";
+import { deepFrozen, resourceKey, type Kind, type Resource } from "../model/resource.ts";
+import { validated } from "../model/validate.ts";
+import { traced } from "../sources/catalog.ts";
+import type { Store, StoreChange } from "../sources/stores/store.ts";
+import type { AllocationChange, Recorder } from "./allocator.ts";
+import type { Commit, MeshStore } from "./mesh-store.ts";
+
+const OWNER = "the store";
+
+/** The catalog's owners that stand for a Kubernetes cluster start with this. What it holds is recorded there, not here. */
+export const CLUSTER_OWNER = "the Kubernetes cluster";
+
+/** What the control plane remembers. Each record is stored under its resource's key, and holds its spec. */
+const RECORDED_KINDS = new Map<string, Kind>([ALLOCATION].map((kind) => [kind.name, kind]));
+
+export const ownResource = <Spec>(kind: Kind<Spec>, mesh: string, name: string, spec: Spec): Resource<Spec> =>
+  deepFrozen({ kind: kind.name, mesh, name, labels: {}, annotations: {}, uses: [], spec });
+
+/** Brings the store's records into the snapshot, so that generation only ever reads. */
+export class Records implements Recorder {
+  readonly store: Store;
+  readonly #meshes: MeshStore;
+  readonly #publish: (commit: Commit) => void;
+  #opened: Promise<void> | undefined;
+
+  constructor(store: Store, meshes: MeshStore, publish: (commit: Commit) => void) {
+    this.store = store;
+    this.#meshes = meshes;
+    this.#publish = publish;
+  }
+
+  open(): Promise<void> {
+    return (this.#opened ??= this.store.open((changes) => this.#take(changes)));
+  }
+
+  keeps(owner: string): boolean {
+    return !owner.startsWith(CLUSTER_OWNER);
+  }
+
+  async record(changes: readonly AllocationChange[]): Promise<void> {
+    await this.open();
+    await this.store.write(
+      changes.map(({ mesh, name, allocation }) => ({
+        key: resourceKey({ kind: ALLOCATION.name, mesh, name }),
+        value: allocation,
+      })),
+    );
+  }
+
+  #take(changes: readonly StoreChange[]): void {
+    const [resources, removed]: [Resource[], string[]] = [[], []];
+    for (const { key, value } of changes) {
+      const [kindName = "", mesh = "", name = ""] = key.split("/");
+      // One of a kind that we do not know is left alone: a later release may have written it.
+      const kind = RECORDED_KINDS.get(kindName);
+      if (kind && value === undefined) removed.push(key);
+      else if (kind) {
+        const {
+          value: spec,
+          findings: [fault],
+        } = validated(kind.schema, value);
+        if (spec === undefined)
+          throw new Error(
+            `a stored record is damaged: ${fault && formatDiagnostic(traced({ ...fault, resource: key }, undefined))}`,
+          );
+        resources.push(ownResource(kind, mesh, name, spec));
+      }
+    }
+    const { catalog } = this.#meshes;
+    if (resources.length + removed.length > 0)
+      this.#publish(this.#meshes.commit([catalog.remove(OWNER, removed), catalog.putOwn(OWNER, resources)]));
+  }
+}

@@ -1,0 +1,39 @@
+import { protocolMap } from "../context/mesh-context.ts";
+import type { MeshState } from "../context/state.ts";
+import { portId, serviceId } from "../context/types.ts";
+import type { BackendProtocol } from "../model/kinds/load-balancer.ts";
+import type { Protocol, Transport } from "../model/protocol.ts";
+
+export interface ServiceRow {
+  mesh: string;
+  name: string;
+  port: number | null;
+  transport: Transport;
+  protocol: Protocol;
+  reason: string;
+  endpoints: number;
+  ready: number;
+  /** These two are for a Service of type LoadBalancer. */
+  backendProtocol?: BackendProtocol;
+  addresses?: readonly string[];
+}
+
+/** The protocol map as `services` prints it, a row for each port. */
+export function serviceRows(state: MeshState): ServiceRow[] {
+  return protocolMap(state).map(([id, entry]) => {
+    const { name, port, transport, protocol, reason } = entry;
+    const endpoints = state.get("endpoints", id) ?? [];
+    const balanced = id === portId(serviceId("MeshService", name), entry) ? state.get("balanced", name) : undefined;
+    const counts = { endpoints: endpoints.length, ready: endpoints.filter(({ ready }) => ready).length };
+    return {
+      mesh: state.mesh,
+      name,
+      port,
+      transport,
+      protocol,
+      reason,
+      ...counts,
+      ...(balanced && { backendProtocol: balanced.backend, addresses: balanced.addresses }),
+    };
+  });
+}

@@ -1,0 +1,161 @@
+// A sidecar's listeners, from its Dataplane.
+import { outboundDestinations } from "../context/destinations.ts";
+import { inboundOf } from "../context/mesh-context.ts";
+import { joinedAddress } from "../envoy/bootstrap.ts";
+import type { Finding } from "../model/diagnostic.ts";
+import { inboundSection, inboundTags, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
+import type { Transport } from "../model/protocol.ts";
+import { resourceKey } from "../model/resource.ts";
+import { proxyApplied } from "./applied.ts";
+import { addedResources } from "./build.ts";
+import { lackOf, UDP_FEATURE } from "./client.ts";
+import type { Socket } from "./drafts.ts";
+import { closures } from "./guards.ts";
+import { inboundListenerRecipe } from "./inbound.ts";
+import { outboundListenerRecipe } from "./outbound.ts";
+import { findingsOf, type Piece } from "./piece.ts";
+import { inboundProfile, type Client, type Profile } from "./profile.ts";
+import type { Need } from "./recipe.ts";
+import type { Scope } from "./scope.ts";
+
+type Place = [list: "inbound" | "outbound", index: number];
+
+/** Where the workload listens. Nothing if that is the inbound's own socket, which a listener would forward to itself. */
+function workloadSocket({ address, port, serviceAddress, servicePort = port }: DataplaneInbound): Socket | undefined {
+  const own = (candidate: string) =>
+    servicePort === port && (candidate === address || address === "0.0.0.0" || address === "::");
+  const chosen =
+    serviceAddress ?? (own(address) && !address.startsWith("127.") && address !== "::1" ? "127.0.0.1" : address);
+  return own(chosen) ? undefined : { address: chosen, port: servicePort };
+}
+
+class Sidecar {
+  readonly needs: Need[] = [];
+  readonly findings: Finding[] = [];
+  readonly #scope: Scope;
+  readonly #dataplane: Dataplane;
+  readonly #profile: Profile;
+  readonly #client: Client;
+  /** Listeners' names and sockets. */
+  readonly #taken = new Set<string>();
+
+  constructor(scope: Scope, dataplane: Dataplane, profile: Profile, client: Client) {
+    this.#scope = scope;
+    this.#dataplane = dataplane;
+    this.#profile = profile;
+    this.#client = client;
+  }
+
+  /** Returns whether a plugin that guards traffic failed to add its own. */
+  addPluginResources(): boolean {
+    const [scope, profile] = [this.#scope, this.#profile];
+    let guardFailed = false;
+    for (const applied of proxyApplied(scope, profile).filter(({ plugin }) => plugin.definition.proxy?.resources)) {
+      const { needs, problems, degraded } = scope.cached(`resources ${applied.key}`, () =>
+        addedResources(scope, applied),
+      );
+      this.needs.push(...needs.map((recipe) => ({ recipe, profile })));
+      this.findings.push(...findingsOf(problems, [applied], resourceKey(this.#dataplane)));
+      guardFailed ||= degraded && applied.plugin.definition.guardsTraffic === true;
+    }
+    return guardFailed;
+  }
+
+  addInbounds(isClosed: (inbound: DataplaneInbound) => boolean): void {
+    const [scope, dataplane] = [this.#scope, this.#dataplane];
+    for (const [index, inbound] of dataplane.spec.inbounds.entries()) {
+      const workload = workloadSocket(inbound);
+      // With no outbounds and no servicePort, it is most likely a plain endpoint that has no proxy at all.
+      if (!workload && (inbound.servicePort !== undefined || dataplane.spec.outbounds.length > 0)) {
+        const message =
+          "would forward to itself, so it has no listener and callers reach the workload directly; set a servicePort";
+        this.#warn(["inbound", index], "not-proxied", message);
+      }
+      if (!workload || inbound.state === "Ignored" || isClosed(inbound)) continue;
+      const name = this.#claim(
+        ["inbound", index],
+        `self_inbound_dp_${inboundSection(inbound)}`,
+        inbound,
+        inbound.transport,
+      );
+      if (name === undefined) continue;
+      const plan = {
+        name,
+        inbound: inboundOf(scope, dataplane, inbound),
+        tags: inboundTags(dataplane, inbound),
+        listen: { address: inbound.address, port: inbound.port },
+        workload,
+      };
+      this.needs.push({
+        recipe: inboundListenerRecipe(scope, plan),
+        profile: inboundProfile(scope, this.#profile, dataplane, inbound),
+      });
+    }
+  }
+
+  addOutbounds(): void {
+    const scope = this.#scope;
+    for (const [index, outbound] of this.#dataplane.spec.outbounds.entries()) {
+      for (const destination of outboundDestinations(scope, outbound.backend, this.#dataplane)) {
+        const wanted =
+          destination.port === null
+            ? `outbound:${joinedAddress(outbound.address, outbound.port)}`
+            : destination.cluster;
+        const name = this.#claim(["outbound", index], wanted, outbound, destination.transport);
+        if (name !== undefined)
+          this.needs.push({
+            recipe: outboundListenerRecipe(scope, destination, name, outbound),
+            profile: this.#profile,
+          });
+      }
+    }
+  }
+
+  #warn(place: Place, code: string, message: string): undefined {
+    this.findings.push({
+      severity: "warning",
+      code,
+      message,
+      resource: resourceKey(this.#dataplane),
+      path: ["networking", ...place],
+    });
+    return undefined;
+  }
+
+  /** The listener's name, if it can have the socket. */
+  #claim(place: Place, wanted: string, socket: Socket, transport: Transport): string | undefined {
+    const address = joinedAddress(socket.address, socket.port);
+    if (transport === "UDP" && this.#client.missing?.includes(UDP_FEATURE)) {
+      return this.#warn(
+        place,
+        "missing-feature",
+        `has no UDP listener, since the proxy lacks ${lackOf(this.#scope.workshop.registry, UDP_FEATURE)}; run a full build of Envoy`,
+      );
+    }
+    if (this.#taken.has(`${transport} ${address}`)) {
+      return this.#warn(
+        place,
+        "port-conflict",
+        `${address} is already used by this proxy, so this entry has no listener; give it another port`,
+      );
+    }
+    // A UDP listener's name does not depend on whether it has a TCP twin, which may come and go.
+    const own = transport === "UDP" && !wanted.endsWith("_udp") ? `${wanted}_udp` : wanted;
+    const name = this.#taken.has(own) ? `${own}_${address}` : own;
+    this.#taken.add(`${transport} ${address}`).add(name);
+    return name;
+  }
+}
+
+export function sidecarPiece(scope: Scope, dataplane: Dataplane, profile: Profile, client: Client): Piece {
+  const sidecar = new Sidecar(scope, dataplane, profile, client);
+  const closed = closures(scope, dataplane, profile);
+  const guardFailed = sidecar.addPluginResources();
+  sidecar.addInbounds((inbound) => guardFailed || closed.inbound(inbound));
+  if (!guardFailed && !closed.outbounds) sidecar.addOutbounds();
+  return {
+    needs: sidecar.needs,
+    findings: [...sidecar.findings, ...closed.findings],
+    sources: [resourceKey(dataplane)],
+  };
+}

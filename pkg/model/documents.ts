@@ -1,0 +1,126 @@
+// Reads any document that we know: Kuma's kinds and ours as they are, and Kubernetes' own by way of the same reader.
+import { z } from "zod";
+import { isObject } from "../envoy/check.ts";
+import { cidr } from "./addresses.ts";
+import { hasErrors, type Finding } from "./diagnostic.ts";
+import { ipAddress } from "./fields.ts";
+import { affinityFindings } from "./kinds/affinity.ts";
+import { isKind } from "./kinds/index.ts";
+import {
+  CLUSTER_WIDE,
+  ENDPOINT_SLICE,
+  NODE,
+  SERVICE,
+  SERVICE_NAME_LABEL,
+  type ServiceSpec,
+} from "./kinds/kubernetes.ts";
+import { MESH_SERVICE } from "./kinds/services.ts";
+import { parsedDocument, type Parsed as ParsedDocument } from "./parse.ts";
+import { deepFrozen, LABELS, resourceKey, type Kind, type Resource } from "./resource.ts";
+
+export interface Parsed extends ParsedDocument {
+  /** What is served of an invalid resource that has no last good version. */
+  fallback?: Resource;
+}
+
+type Json = Record<string, unknown>;
+
+const NATIVE_KINDS = new Map<string, Kind>([SERVICE, ENDPOINT_SLICE, NODE].map((kind) => [kind.name, kind]));
+const SOURCE_RANGES = "service.beta.kubernetes.io/load-balancer-source-ranges";
+
+const serviceStatus = z.object({
+  loadBalancer: z.object({ ingress: z.array(z.object({ ip: ipAddress.optional() })) }),
+});
+
+/** `null` leaves the namespace out. */
+function parsedNative(document: Json, metadata: Json, namespace: unknown): Parsed {
+  const { namespace: _, ...rest } = metadata;
+  return parsedDocument(
+    { ...document, apiVersion: "meshloom.io/v1alpha1", metadata: namespace === null ? rest : { ...rest, namespace } },
+    NATIVE_KINDS,
+  );
+}
+
+function clusterWide(parsed: Parsed, labels?: Resource["labels"]): Parsed {
+  const [kind = "", , name = ""] = parsed.key?.split("/") ?? [];
+  const resource =
+    parsed.resource &&
+    deepFrozen({ ...parsed.resource, mesh: CLUSTER_WIDE, annotations: {}, labels: labels ?? parsed.resource.labels });
+  return { ...parsed, resource, key: parsed.key && resourceKey({ kind, name, mesh: CLUSTER_WIDE }) };
+}
+
+function parsedService(document: Json, metadata: Json): Parsed {
+  const parsed = parsedNative(document, metadata, metadata.namespace ?? "default");
+  const { resource } = parsed;
+  if (!isKind(SERVICE, resource)) return parsed;
+  // The older way to write source ranges guards traffic too, so it cannot be passed over.
+  const annotated = z
+    .array(cidr)
+    .safeParse(resource.annotations[SOURCE_RANGES]?.split(",").filter((item) => item.trim() !== "") ?? []);
+  if (!annotated.success) {
+    const path = ["metadata", "annotations", SOURCE_RANGES];
+    const findings = annotated.error.issues.map(({ message }): Finding => ({
+      severity: "error",
+      code: "invalid",
+      path,
+      inDocument: true,
+      message,
+    }));
+    return { ...parsed, resource: undefined, findings: [...parsed.findings, ...findings] };
+  }
+  const spec: ServiceSpec = {
+    ...resource.spec,
+    loadBalancerSourceRanges: resource.spec.loadBalancerSourceRanges?.length
+      ? resource.spec.loadBalancerSourceRanges
+      : annotated.data,
+    published: serviceStatus.safeParse(document.status).data?.loadBalancer.ingress.flatMap(({ ip }) => ip ?? []) ?? [],
+  };
+  return { ...parsed, resource: deepFrozen({ ...resource, spec }) };
+}
+
+function parsedSlice({ apiVersion, kind, metadata: _, ...spec }: Json, metadata: Json): Parsed {
+  const parsed = {
+    ...clusterWide(parsedNative({ apiVersion, kind, spec }, metadata, metadata.namespace ?? "default")),
+    specPath: [],
+  };
+  if (!parsed.resource || SERVICE_NAME_LABEL in parsed.resource.labels) return parsed;
+  const message = `has no ${SERVICE_NAME_LABEL} label, so it belongs to no Service; add the label`;
+  return {
+    ...parsed,
+    findings: [
+      ...parsed.findings,
+      { severity: "warning", code: "no-effect", path: ["metadata", "labels"], inDocument: true, message },
+    ],
+  };
+}
+
+function parsedNode({ kind }: Json, metadata: Json): Parsed {
+  const parsed = parsedNative({ kind }, metadata, null);
+  // Nodes change all the time, and only a change of zone should ripple.
+  const zone = parsed.resource?.labels[LABELS.zone];
+  return clusterWide(parsed, zone === undefined ? {} : { [LABELS.zone]: zone });
+}
+
+const NATIVE_READERS = new Map([
+  ["v1 Service", parsedService],
+  ["v1 Node", parsedNode],
+  ["discovery.k8s.io/v1 EndpointSlice", parsedSlice],
+]);
+
+export function parsedResource(document: unknown, kinds: ReadonlyMap<string, Kind>): Parsed {
+  const json = isObject(document) ? document : {};
+  const native =
+    typeof json.apiVersion === "string" &&
+    typeof json.kind === "string" &&
+    NATIVE_READERS.get(`${json.apiVersion} ${json.kind}`);
+  const parsed = native ? native(json, isObject(json.metadata) ? json.metadata : {}) : parsedDocument(document, kinds);
+  const { resource } = parsed;
+  if (!isKind(SERVICE, resource) && !isKind(MESH_SERVICE, resource)) return parsed;
+  const own = affinityFindings(resource, "metadata" in json ? ["metadata"] : []);
+  // A mistyped annotation must not take a service off the air, so with no last good version it is served without it.
+  return {
+    ...parsed,
+    findings: [...parsed.findings, ...own],
+    ...(hasErrors(own) && { resource: undefined, fallback: resource }),
+  };
+}

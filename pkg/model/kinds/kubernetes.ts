@@ -1,0 +1,132 @@
+// Kubernetes' own kinds, as far as they decide where traffic goes.
+import { z } from "zod";
+import { cidr } from "../addresses.ts";
+import { host, ipAddress, flag, port, text, unsupported } from "../fields.ts";
+import type { Kind } from "../resource.ts";
+import { trafficDistribution } from "./affinity.ts";
+
+const ignored = (...fields: string[]) => Object.fromEntries(fields.map((field) => [field, z.unknown().optional()]));
+const unlessEmpty = <Schema extends z.ZodType>(schema: Schema) =>
+  z.preprocess((value) => (value === "" ? undefined : value), schema.optional());
+const transport = z.enum(["TCP", "UDP", "SCTP"]);
+const nodeLocal = unsupported(z.enum(["Cluster", "Local"]), "a proxy does not know its node", {
+  when: (policy) => policy === "Local",
+}).optional();
+
+const servicePorts = z
+  .array(
+    z.object({
+      name: unlessEmpty(text),
+      port,
+      protocol: unsupported(transport, "Envoy cannot carry SCTP", { when: (value) => value === "SCTP" }).default("TCP"),
+      appProtocol: z.string().optional(),
+      // An EndpointSlice says what the target port comes to for each pod.
+      targetPort: z.union([z.int(), z.string()]).optional(),
+      nodePort: z.int().optional(),
+    }),
+  )
+  .superRefine((list, context) => {
+    for (const [index, item] of list.entries()) {
+      const earlier = list.slice(0, index);
+      const refuse = (field: string, message: string) =>
+        context.addIssue({ code: "custom", path: [index, field], message });
+      if (earlier.some((other) => other.port === item.port && other.protocol === item.protocol))
+        refuse("port", `${item.port}/${item.protocol} is listed twice; remove or change one`);
+      else if (item.name !== undefined && earlier.some((other) => other.name === item.name))
+        refuse("name", "is used by another port; give each port its own");
+    }
+  })
+  .max(1000);
+
+const service = z.object({
+  ...ignored(
+    "selector",
+    "clusterIP",
+    "clusterIPs",
+    "ipFamilyPolicy",
+    "healthCheckNodePort",
+    "allocateLoadBalancerNodePorts",
+    "publishNotReadyAddresses",
+  ),
+  type: z.enum(["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]).default("ClusterIP"),
+  ports: servicePorts.default([]),
+  externalName: host.optional(),
+  externalIPs: unsupported(z.array(z.string()), "external IPs are not served", {
+    when: (list) => list.length > 0,
+  }).optional(),
+  ipFamilies: z
+    .array(z.enum(["IPv4", "IPv6"]))
+    .max(2)
+    .optional(),
+  loadBalancerIP: unlessEmpty(ipAddress),
+  loadBalancerClass: z.string().optional(),
+  loadBalancerSourceRanges: z.array(cidr).optional(),
+  sessionAffinity: z.enum(["None", "ClientIP"]).optional(),
+  sessionAffinityConfig: z
+    .object({
+      // The API server fills in three hours.
+      clientIP: z
+        .object({
+          timeoutSeconds: unsupported(z.int(), "affinity is by hash, which never expires", {
+            when: (value) => value !== 10_800,
+          }).optional(),
+        })
+        .optional(),
+    })
+    .optional(),
+  trafficDistribution: trafficDistribution.optional(),
+  externalTrafficPolicy: nodeLocal,
+  internalTrafficPolicy: nodeLocal,
+});
+
+const endpointSlice = z
+  .object({
+    addressType: unsupported(z.enum(["IPv4", "IPv6", "FQDN"]), "FQDN endpoints are not supported", {
+      when: (type) => type === "FQDN",
+    }).optional(),
+    ports: z
+      .array(
+        z.object({
+          name: unlessEmpty(text),
+          port: port.optional(),
+          protocol: transport.default("TCP"),
+          appProtocol: z.string().optional(),
+        }),
+      )
+      .default([]),
+    endpoints: z
+      .array(
+        z.object({
+          ...ignored("hostname", "targetRef", "hints", "deprecatedTopology"),
+          addresses: z.array(host).min(1),
+          conditions: z
+            .object({ ready: flag.optional(), serving: flag.optional(), terminating: flag.optional() })
+            .optional(),
+          nodeName: text.optional(),
+          zone: unlessEmpty(text),
+        }),
+      )
+      .default([]),
+  })
+  .superRefine(({ addressType, endpoints }, context) => {
+    for (const [index, { addresses }] of addressType === "FQDN" ? [] : endpoints.entries()) {
+      for (const { message } of ipAddress.safeParse(addresses[0]).error?.issues ?? [])
+        context.addIssue({ code: "custom", path: ["endpoints", index, "addresses", 0], message });
+    }
+  });
+
+export type ServiceSpec = z.output<typeof service> & {
+  /** The addresses in its status. */
+  readonly published?: readonly string[];
+};
+export type EndpointSliceSpec = z.output<typeof endpointSlice>;
+
+export const SERVICE: Kind<ServiceSpec> = { name: "Service", schema: service };
+export const ENDPOINT_SLICE: Kind<EndpointSliceSpec> = { name: "EndpointSlice", schema: endpointSlice };
+/** Only its labels matter. */
+export const NODE: Kind<Record<string, never>> = { name: "Node", schema: z.object({}) };
+
+export const SERVICE_NAME_LABEL = "kubernetes.io/service-name";
+
+/** Where EndpointSlices and Nodes are kept, since the Services of every mesh use them. No real mesh has this name. */
+export const CLUSTER_WIDE = "";
