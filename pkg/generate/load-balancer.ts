@@ -85,21 +85,18 @@ function clusterRecipe(scope: Scope, frontend: Frontend): Recipe<"clusters"> {
 }
 
 function tcpListener(name: string, sourceRanges: readonly Cidr[]): Listener {
-  const statPrefix = statPrefixOf(name);
-  const principals = sourceRanges.map(({ address, bits }) => ({
-    directRemoteIp: { addressPrefix: address, prefixLen: bits },
-  }));
-  const rules = { policies: { loadBalancerSourceRanges: { permissions: [{ any: true }], principals } } };
-  const allow = {
-    name: "envoy.filters.network.rbac",
-    typedConfig: typed("envoy.extensions.filters.network.rbac.v3.RBAC", { statPrefix, rules }),
-  };
   // Other balancers ignore the hash, so with it always there, turning affinity on or off leaves the listener alone.
   const proxy = {
     name: "envoy.filters.network.tcp_proxy",
-    typedConfig: typed(TCP_PROXY, { statPrefix, cluster: name, hashPolicy: [{ sourceIp: {} }] }),
+    typedConfig: typed(TCP_PROXY, { statPrefix: statPrefixOf(name), cluster: name, hashPolicy: [{ sourceIp: {} }] }),
   };
-  return { filterChains: [{ filters: principals.length > 0 ? [allow, proxy] : [proxy] }] };
+  // Not an RBAC filter, which waits for the client's first bytes: by then a backend that speaks first has answered.
+  const sourcePrefixRanges = sourceRanges.map(({ address, bits }) => ({ addressPrefix: address, prefixLen: bits }));
+  return {
+    filterChains: [
+      { filters: [proxy], filterChainMatch: sourceRanges.length > 0 ? { sourcePrefixRanges } : undefined },
+    ],
+  };
 }
 
 function listenerRecipe(

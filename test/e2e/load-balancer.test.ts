@@ -103,7 +103,7 @@ describeWithEnvoy.for(MODES)("a load balancer (%s)", (mode) => {
       balancedService("private", ports, { loadBalancerSourceRanges });
     const { proxy, apply } = await startMesh(mode, [
       POOL,
-      ranged(`${loopback(100)}/30`, "fd00::/8"),
+      ranged(`${loopback(100)}/30`, `${inside}/32`, "fd00::/8"),
       endpointSlice("private", ports, [backend]),
     ]);
     await proxy("internal");
@@ -117,7 +117,10 @@ describeWithEnvoy.for(MODES)("a load balancer (%s)", (mode) => {
     expect(await unanswered).toBeUndefined();
     expect(backend.counts).toEqual({ tcp: 1, udp: 1 });
 
+    const admitted = await tcpConnection(port, VIP, inside);
+    await admitted.say("hi");
     await apply(ranged(`${outside}/32`));
+    await until(() => admitted.socket.destroyed);
     await until(
       async () => who(await stranger("hi", 200)) === "pod0" && who(await tcpSay(port, "hi", VIP, outside)) === "pod0",
     );

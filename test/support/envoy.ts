@@ -39,7 +39,11 @@ export async function startEnvoy({ waitUntilReady = true, drainSeconds = 1, edit
     await exited;
   };
   onTestFinished(stop);
-  onTestFailed(() => console.error(`Envoy ${options.id} said:\n${log.slice(-4000)}`));
+  onTestFailed(() =>
+    console.error(
+      `Envoy ${options.id} said:\n${log.replaceAll(/^.*(work-in-progress|no configured limit).*\n/gm, "").slice(-4000)}`,
+    ),
+  );
 
   const admin = async (path: string, method = "GET") => (await get(adminPort, path, { method })).body;
   const stats = async (filter = "") => {
