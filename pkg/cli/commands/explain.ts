@@ -1,0 +1,82 @@
+import type { Miss } from "../../control-plane/explain-misses.ts";
+import type { Effective, Source } from "../../control-plane/explain-settings.ts";
+import {
+  explanation,
+  type DestinationExplanation,
+  type Explanation,
+  type Policies,
+} from "../../control-plane/explain.ts";
+import { printable, sortedDiagnostics } from "../../model/diagnostic.ts";
+import { loadedEngine, type InputOptions } from "../input.ts";
+import { print, printJson, reported } from "../output.ts";
+
+const indented = (lines: readonly string[]) => lines.map((line) => `  ${line}`);
+
+function sourceText(source: Source): string {
+  if (typeof source === "string") return source;
+  const [kind, , name] = source.resource?.split("/") ?? [];
+  const place = [source.file, source.line].filter((part) => part !== null).join(":");
+  return [kind && `${kind} ${name}`, place].filter(Boolean).join(", ");
+}
+
+const missLine = (miss: Miss) => `${sourceText(miss)}${miss.field ? `, ${miss.field}` : ""}: ${miss.reason}`;
+
+function effectiveLines({ kind, route, callers, values }: Effective): string[] {
+  const only = route ? ` on the routes of ${route}` : callers ? ` for callers ${JSON.stringify(callers)}` : "";
+  const lines = values.flatMap(({ field, value, setBy, overrode }) => [
+    `${field}: ${JSON.stringify(value)}  (${sourceText(setBy)})`,
+    ...overrode.map((each) => `  overrode ${JSON.stringify(each.value)}  (${sourceText(each.setBy)})`),
+  ]);
+  return [kind + only, ...indented(lines)];
+}
+
+function policyLines({ policies, missed, moreMissed }: Policies): string[] {
+  const misses = [...missed.map(missLine), ...(moreMissed > 0 ? [`and ${moreMissed} more`] : [])];
+  return [...policies.flatMap(effectiveLines), ...(misses.length > 0 ? ["not applied", ...indented(misses)] : [])];
+}
+
+const section = (title: string, lines: readonly string[]) => (lines.length > 0 ? [title, ...indented(lines)] : []);
+
+const speaking = (subject: Policies & { protocol: string; reason: string }) => [
+  `protocol ${subject.protocol}: ${subject.reason}`,
+  ...policyLines(subject),
+];
+
+const nameOf = ({ service, port }: DestinationExplanation) => (port === null ? service : `${service}:${port}`);
+
+const listening = ({ listen, open }: { listen: string; open: boolean }) =>
+  `on ${listen}${open ? "" : " (no listener)"}`;
+
+function sections({ outbounds, inbounds, proxyWide, invalid }: Explanation): string[][] {
+  return [
+    ...outbounds.map((outbound) =>
+      section(`outbound to ${nameOf(outbound)} ${listening(outbound)}`, [
+        ...speaking(outbound),
+        ...outbound.backends.flatMap((each) =>
+          section(
+            `backend ${nameOf(each)} (only what these set on the cluster ${each.cluster} applies)`,
+            speaking(each),
+          ),
+        ),
+      ]),
+    ),
+    ...inbounds.map((inbound) => section(`inbound ${inbound.section} ${listening(inbound)}`, speaking(inbound))),
+    section("the whole proxy", policyLines(proxyWide)),
+    section("invalid", invalid.map(missLine)),
+  ].filter((lines) => lines.length > 0);
+}
+
+export default async function explain(
+  options: InputOptions & { proxy: string; to?: string; zone?: string; json?: boolean },
+): Promise<number> {
+  const engine = await loadedEngine(options);
+  const result = await explanation(engine, options.proxy, options).catch((error: unknown) => {
+    // The proxy may be missing because its Dataplane is invalid.
+    reported(engine.store.diagnostics());
+    throw error;
+  });
+  const text = sections(result).map((lines) => lines.map(printable).join("\n"));
+  if (options.json) printJson(result);
+  else print(text.join("\n\n") || `${options.proxy} has no inbounds, outbounds or policies`);
+  return reported(sortedDiagnostics([...engine.store.diagnostics(), ...result.diagnostics]));
+}

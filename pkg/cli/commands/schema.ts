@@ -1,0 +1,9 @@
+import { MeshStore } from "../../control-plane/mesh-store.ts";
+import { resourceSchema } from "../../control-plane/schema.ts";
+import { loadedPlugins } from "../input.ts";
+import { printJson } from "../output.ts";
+
+export default async function schema({ plugin }: { plugin?: string[] }): Promise<number> {
+  printJson(resourceSchema(new MeshStore({ plugins: await loadedPlugins(plugin) }).registry.kinds));
+  return 0;
+}
