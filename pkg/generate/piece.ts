@@ -1,4 +1,5 @@
 import type { Finding } from "../model/diagnostic.ts";
+import { resourceKey } from "../model/resource.ts";
 import { proxyApplied, type Applied } from "./applied.ts";
 import { built, FINISHED_TYPES, type Built, type Problem } from "./build.ts";
 import type { Cell } from "./memo.ts";
@@ -15,6 +16,8 @@ export interface Piece {
   readonly sources: readonly string[];
   /** For a proxy's root: why it is sent nothing. */
   readonly withheld?: string;
+  /** For a root: the kinds whose `resources` hook failed. What they added before is kept. */
+  readonly failedAdders?: readonly string[];
 }
 
 /** A problem is laid at the door of each policy of its kind, since it is their merge that was at fault. */
@@ -23,8 +26,11 @@ export function findingsOf(
   applied: readonly Applied[],
   fallback: string | undefined,
 ): Finding[] {
-  return problems.flatMap(({ kind, ...problem }) => {
-    const policies = new Set(applied.flatMap((each) => (each.plugin.kind.name === kind ? each.policies : [])));
+  return problems.flatMap(({ kind, route, ...problem }) => {
+    const behind = ({ byRoute, policies }: Applied) =>
+      (route === undefined ? undefined : byRoute?.get(route)?.entries.map(({ policy }) => resourceKey(policy))) ??
+      policies;
+    const policies = new Set(applied.flatMap((each) => (each.plugin.kind.name === kind ? behind(each) : [])));
     return (policies.size > 0 ? [...policies] : [fallback]).map((resource) => ({ ...problem, resource }));
   });
 }

@@ -1,7 +1,7 @@
 import { perType, type ResourceType } from "../envoy/types.ts";
-import { compareText, type Finding } from "../model/diagnostic.ts";
+import { compareText, hasErrors, type Finding } from "../model/diagnostic.ts";
 import { Feed, type Change, type FeedState } from "../xds/feed.ts";
-import type { Built } from "./build.ts";
+import { isAddedBy, type Built } from "./build.ts";
 import type { Cell } from "./memo.ts";
 import { pieceCell, type Piece } from "./piece.ts";
 import type { Client } from "./profile.ts";
@@ -41,6 +41,9 @@ export class Slot {
     this.proxy.schedule.stale.add(this);
   }
 }
+
+const addedBefore = ({ children }: Slot, kinds: readonly string[]): Need[] =>
+  children.flatMap(({ need }) => (need && kinds.some((kind) => isAddedBy(need.recipe, kind)) ? need : []));
 
 /** Splits `<mesh>.<name>`. A mesh's name has no dot; a proxy's may. */
 export function parsedProxyId(id: string): { mesh: string; name: string } {
@@ -108,9 +111,10 @@ export class Proxy {
     const profile = slot.need?.profile;
     const needs =
       built !== piece.built && built && profile ? built.needs.map((recipe) => ({ recipe, profile })) : piece.needs;
+    const all = piece.failedAdders?.length ? [...needs, ...addedBefore(slot, piece.failedAdders)] : needs;
     // What is let go stays until the commit, so that a successor can take over its pieces and its last good version.
     this.#letGo.push(...slot.children);
-    slot.children = needs.length > 0 ? needs.map((need) => this.#hold(pieceCell(this.#scope, need), need)) : NO_SLOTS;
+    slot.children = all.length > 0 ? all.map((need) => this.#hold(pieceCell(this.#scope, need), need)) : NO_SLOTS;
     this.#fill(slot, piece, built);
     this.schedule.touched.add(this);
   }
@@ -171,7 +175,7 @@ export class Proxy {
   #lastGood(slot: Slot, { resource }: Built): Built | undefined {
     const candidates = (resource && this.#byName[resource.type].get(resource.name)) ?? [slot];
     return candidates.find(
-      ({ built, need }) => built?.resource && !built.degraded && need?.recipe.key === slot.need?.recipe.key,
+      ({ built, need }) => built?.resource && !hasErrors(built.problems) && need?.recipe.key === slot.need?.recipe.key,
     )?.built;
   }
 
