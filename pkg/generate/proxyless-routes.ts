@@ -59,8 +59,8 @@ function retryPolicy(policy: RetryPolicy | undefined, losses: Losses): RetryPoli
   }
   const { numRetries = 1, retryBackOff } = kept;
   if (numRetries > MOST_RETRIES) losses.add("numRetries", numRetries, `they retry at most ${MOST_RETRIES} times`);
-  // grpc-js counts whole milliseconds in 32 bits, and rejects a count of none.
-  const bounded = (interval: number): Duration => `${Math.min(Math.max(interval, 0.001), 86_400)}s`;
+  // gRPC Core never retries if its jitter rounds the pause down to none, and grpc-js counts milliseconds in 32 bits.
+  const bounded = (interval: number): Duration => `${Math.min(Math.max(interval, 0.005), 86_400)}s`;
   const base = seconds(retryBackOff?.baseInterval);
   return {
     retryOn: statuses.join(","),
@@ -96,7 +96,9 @@ function routeAction(action: Action, losses: Losses): Action {
   const [deadline] = [timeout, maxStreamDuration?.maxStreamDuration, maxStreamDuration?.grpcTimeoutHeaderMax]
     .filter((limit) => seconds(limit) > 0)
     .toSorted((a, b) => seconds(a) - seconds(b));
-  const clusters = weightedClusters?.clusters?.filter(({ weight }) => weight);
+  const clusters = weightedClusters?.clusters?.flatMap(({ name = REFUSED, weight }) =>
+    weight ? { name, weight } : [],
+  );
   return {
     ...(clusters?.length ? { weightedClusters: { clusters } } : { cluster: cluster ?? REFUSED }),
     maxStreamDuration: deadline && { maxStreamDuration: deadline },

@@ -1,12 +1,13 @@
 // The top of a proxyless gRPC client's configuration: a listener for each target that it dials.
 import { resolvedDestination } from "../context/destinations.ts";
 import type { ResolvedDestination } from "../context/types.ts";
-import { quoted, type Finding } from "../model/diagnostic.ts";
+import { hasErrors, quoted, type Finding } from "../model/diagnostic.ts";
 import type { Dataplane } from "../model/kinds/dataplane.ts";
 import type { BackendRef } from "../model/references.ts";
 import { resourceKey } from "../model/resource.ts";
 import { proxyApplied } from "./applied.ts";
 import { addedResources, type Problem } from "./build.ts";
+import { closures } from "./guards.ts";
 import { outboundListenerRecipe } from "./outbound.ts";
 import { findingsOf, type Piece } from "./piece.ts";
 import type { Client, Profile } from "./profile.ts";
@@ -69,23 +70,18 @@ function addedResourceFindings(scope: Scope, dataplane: Dataplane, profile: Prof
       message:
         "the listeners and clusters that it adds are left out for proxyless gRPC clients; aim the policy at other proxies, or give these an Envoy",
     };
-    // What guards only inbounds has nothing to guard in a client.
-    if (definition.guardsTraffic && (definition.outbound ?? !definition.inbound))
+    // A working guard of inbounds alone has nothing to guard in a client.
+    if (definition.guardsTraffic && (degraded || definition.outbound || !definition.inbound))
       return findingsOf([unenforcedProblem(kind.name)], [applied], resourceKey(dataplane));
     return applied.policies.length > 0 ? findingsOf([leftOut], [applied], undefined) : [];
   });
 }
 
-/** `guardInvalid` says that an invalid policy would have guarded this client's calls. */
-export function proxylessPiece(
-  scope: Scope,
-  dataplane: Dataplane,
-  profile: Profile,
-  client: Client,
-  guardInvalid = false,
-): Piece {
-  const findings = addedResourceFindings(scope, dataplane, profile);
-  const closed = guardInvalid || findings.some(({ severity }) => severity === "error");
+export function proxylessPiece(scope: Scope, dataplane: Dataplane, profile: Profile, client: Client): Piece {
+  const added = addedResourceFindings(scope, dataplane, profile);
+  const guards = closures(scope, dataplane, profile);
+  const closed = guards.outbounds || hasErrors(added);
+  const findings = [...added, ...guards.findings];
   const resource = resourceKey(dataplane);
   const needs = (client.listeners ?? []).filter(Boolean).map((target) => {
     const destination = targetDestination(scope, dataplane, target);

@@ -86,6 +86,20 @@ export function proxylessSuite(command: () => string[]) {
         metadata: { name: "billing", namespace: "shop" },
         spec: { ...ORDERS, selector: { dataplaneLabels: { matchLabels: namespaced } } },
       },
+      {
+        apiVersion: "v1",
+        kind: "Service",
+        metadata: { name: "stock", namespace: "shop" },
+        spec: { ports: [{ name: "api", port: 80, appProtocol: "grpc" }] },
+      },
+      {
+        apiVersion: "discovery.k8s.io/v1",
+        kind: "EndpointSlice",
+        metadata: { name: "stock-1", namespace: "shop", labels: { "kubernetes.io/service-name": "stock" } },
+        addressType: "IPv4",
+        ports: [{ name: "api", port: (await grpcBackend("pod")).port }],
+        endpoints: [{ addresses: [HOST] }],
+      },
       external("outside", [{ address: HOST, port: byIp.port }]),
     ]);
     await Promise.all([
@@ -93,6 +107,7 @@ export function proxylessSuite(command: () => string[]) {
       answeredBy(() => call("tagged:1234"), "a", "b"),
       answeredBy(() => call("orders:80"), "one", "three", "two"),
       answeredBy(() => call("billing.shop:80"), "three"),
+      answeredBy(() => call("stock.shop.svc.cluster.local:80"), "pod"),
       answeredBy(() => call("outside:443"), "by-ip"),
     ]);
     expect(await tally(20, () => call("tagged"))).toEqual({ a: 10, b: 10 });
@@ -186,6 +201,8 @@ export function proxylessSuite(command: () => string[]) {
     const grpc = { numRetries: 1, retryOn: ["Internal"], backOff: { baseInterval: "1ms" } };
     await apply(toPolicy("MeshRetry", "internal", { grpc }, "flaky"));
     await until(async () => expect(await failingTwice(status.INTERNAL)).toEqual(["INTERNAL", 2]));
+    // Many times, since gRPC Core hangs on about half of the retries that it is told to make after 1 ms.
+    for (let done = 0; done < 10; done++) expect(await failingTwice(status.INTERNAL)).toEqual(["INTERNAL", 2]);
     expect(await failingTwice(status.UNAVAILABLE)).toEqual(["UNAVAILABLE", 1]);
   });
 
@@ -251,6 +268,41 @@ export function proxylessSuite(command: () => string[]) {
     await next.apply(httpRoute("move", "b", [prefixRule("/", to("c"))]));
     await until(async () => (await call("b")) === "c");
     expect(await stop()).toEqual(["a"]);
+  });
+
+  test("stays in its zone, fails over when that is down or unready, and comes back", async () => {
+    const [first, second, away] = await Promise.all(["first", "second", "away"].map((name) => grpcBackend(name)));
+    const inZone = ({ name, port }: typeof first, zone: string, state = "Ready") => ({
+      type: "Dataplane",
+      name,
+      labels: { app: "orders", "topology.kubernetes.io/zone": zone },
+      networking: { address: HOST, inbound: [{ name: "api", port, state }] },
+    });
+    const { call, apply, xds } = await start(
+      [
+        { type: "MeshService", name: "orders", spec: { ...ORDERS, trafficDistribution: "PreferSameZone" } },
+        inZone(first, "east"),
+        inZone(second, "east"),
+        inZone(away, "west"),
+      ],
+      { zone: "east" },
+    );
+    const fromWest = startClient(command(), xds, { zone: "west" });
+    const order = () => call("orders:80");
+    expect(["first", "second"]).toContain(await order());
+    await answeredBy(order, "first", "second");
+    expect(await tally(20, () => fromWest("orders:80"))).toEqual({ away: 20 });
+
+    await apply(inZone(first, "east", "NotReady"), inZone(second, "east", "NotReady"));
+    await answeredBy(order, "away");
+    await apply(inZone(first, "east"), inZone(second, "east"));
+    await answeredBy(order, "first", "second");
+
+    // The control plane is not told of this, so the client must fail over by itself.
+    for (const { server } of [first, second]) server.forceShutdown();
+    await answeredBy(order, "away");
+    await grpcBackend("back", undefined, first.port);
+    await answeredBy(order, "back");
   });
 
   test("a guard that it cannot enforce stops its calls, even if it ignores deletions", async () => {

@@ -191,6 +191,15 @@ test("a guard that adds listeners of its own fails closed", async () => {
   expect(diagnostics).toMatchObject([{ severity: "error", resource: "MeshOwn/default/own" }]);
 });
 
+test("an invalid guard with no last good version closes every target", async () => {
+  const guard = plugin({ guardsTraffic: true, conf: z.object({ open: z.boolean() }), outbound: { cluster() {} } });
+  const { engine, errors } = await engineWith([own({ open: "perhaps" })], [guard]);
+  expect(errors).toHaveLength(1);
+  const { config } = await engine.render("default.client", { kind: "grpc", listeners: ["api", "other"] });
+  expect(config.listeners).toHaveLength(2);
+  expect(config.endpoints).toEqual([{ clusterName: "meshloom:refused" }]);
+});
+
 test("a guard that gRPC can enforce closes only what it refuses", async () => {
   const virtualHost = (host) =>
     void host.routes.unshift({ match: { prefix: "/admin" }, directResponse: { status: 403 } });
