@@ -31,7 +31,9 @@ async function rendered(document, policy, protocol: string, meshFields = {}) {
     return { config, diagnostics: [...engine.store.diagnostics(), ...diagnostics] };
   };
   const before = await step([{ type: "Mesh", name: policy.mesh, ...meshFields }, ...resources]);
-  assert.ok(before.diagnostics.length === 0, `the matching mesh is faulty: ${described(before.diagnostics)}`);
+  // A route that is there to be referred to has no effect on TCP.
+  const faults = before.diagnostics.filter(({ code }) => code !== "no-effect");
+  assert.ok(faults.length === 0, `the matching mesh is faulty: ${described(faults)}`);
   const { config, diagnostics } = await step([document]);
   await engine.close();
   const unmatched = diagnostics.filter(({ code }) => code === "not-found" || code === "no-match");
