@@ -89,7 +89,7 @@ export function outboundApplied(scope: Scope, profile: Profile, destination: Res
         ...applied(
           set,
           standing,
-          merged,
+          merged ?? set.merged("outbound", [], set.plugin.definition.outbound?.seesRoutes),
           [...byRoute.values()].flatMap((each) => each.entries),
           routeKey,
         ),

@@ -158,8 +158,10 @@ export function outboundListenerRecipe(
         scope.context.protocol(destination),
         destination.cluster,
       );
-      for (const each of applied)
-        run(each, (context) => hooksOf(each)?.listener?.(listener, { ...context, destination }));
+      for (const each of applied) {
+        const routeConfs = new Map(Array.from(each.byRoute ?? [], ([route, { conf }]) => [route, conf]));
+        run(each, (context) => hooksOf(each)?.listener?.(listener, { ...context, destination, routeConfs }));
+      }
       return listener;
     },
     needs: ({ routes, clusters }) => [

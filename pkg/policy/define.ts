@@ -93,6 +93,7 @@ const KEYS = {
     "inline",
     "callerTags",
     "everywhere",
+    "seesRoutes",
     "zonalAffinity",
     "cluster",
     "endpoints",

@@ -96,7 +96,10 @@ export interface OutboundHooks<Conf, Caller> {
       readonly endpointOf: (endpoint: Message<"envoy.config.endpoint.v3.LbEndpoint">) => Endpoint | undefined;
     }
   >;
-  listener?: Hook<Listener, OutboundContext<Conf, Caller>>;
+  /** `routeConfs` holds what is aimed at route policies, by `<kind>/<name>` of a route's `origin`. */
+  listener?: Hook<Listener, OutboundContext<Conf, Caller> & { readonly routeConfs: ReadonlyMap<string, Conf> }>;
+  /** The hooks also run where only routes have configuration, with the merge of no entries. */
+  seesRoutes?: boolean;
   /** For HTTP services. It starts with one route, to the destination. `attribute` records which policy a route came from. */
   virtualHost?: Hook<
     VirtualHost,
