@@ -17,7 +17,7 @@ import { plainCopy } from "../model/plain.ts";
 import { DEFAULT_MESH, resourceKey, type Resource, type ResourceChange } from "../model/resource.ts";
 import { listedItems, type Document } from "../model/yaml.ts";
 import { BUILT_IN_PLUGINS } from "../plugins/index.ts";
-import { resourceFindings, serviceFindings } from "../policy/checks.ts";
+import { danglingFindings, resourceFindings, serviceFindings } from "../policy/checks.ts";
 import type { PolicyPlugin } from "../policy/define.ts";
 import { createRegistry, type Registry } from "../policy/registry.ts";
 import { Catalog, traced, type Outcome } from "../sources/catalog.ts";
@@ -97,7 +97,7 @@ export class MeshStore {
         return [];
       }
     });
-    const { step, diagnostics } = this.commit([this.catalog.put(CODE, documents)]);
+    const { step, diagnostics } = this.commit([this.catalog.claim(CODE, documents)]);
     return { step, diagnostics: [...refusals, ...diagnostics] };
   }
 
@@ -130,7 +130,7 @@ export class MeshStore {
 
   /** Takes the catalog's changes as one revision. The diagnostics are those of the resources and services that it touched. */
   commit(outcomes: readonly Outcome[]): Commit {
-    const changes = netChanges(outcomes);
+    const [before, changes] = [this.snapshot, netChanges(outcomes)];
     const step = changes.length > 0 ? nextSnapshot(this.snapshot, changes, this.#options) : undefined;
     if (step) {
       this.snapshot = step.snapshot;
@@ -142,6 +142,7 @@ export class MeshStore {
       ...keys.flatMap((key) => this.#findingsOf(key)),
       ...(step?.services ?? []).flatMap(({ mesh, id }) => this.#serviceFindings(meshState(this.snapshot, mesh), id)),
       ...this.#balancingFindings(keys),
+      ...(step ? danglingFindings(before, step, this.registry) : []),
     ];
     // Read again now, since a later outcome may have settled an earlier one's duplicate.
     const own = outcomes

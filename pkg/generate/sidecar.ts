@@ -10,7 +10,7 @@ import { proxyApplied } from "./applied.ts";
 import { addedResources } from "./build.ts";
 import { lackOf, UDP_FEATURE } from "./client.ts";
 import type { Socket } from "./drafts.ts";
-import { closures } from "./guards.ts";
+import type { Closures } from "./guards.ts";
 import { inboundListenerRecipe } from "./inbound.ts";
 import { outboundListenerRecipe } from "./outbound.ts";
 import { findingsOf, type Piece } from "./piece.ts";
@@ -147,15 +147,20 @@ class Sidecar {
   }
 }
 
-export function sidecarPiece(scope: Scope, dataplane: Dataplane, profile: Profile, client: Client): Piece {
+export function sidecarPiece(
+  scope: Scope,
+  dataplane: Dataplane,
+  profile: Profile,
+  client: Client,
+  closed: Closures,
+): Piece {
   const sidecar = new Sidecar(scope, dataplane, profile, client);
-  const closed = closures(scope, dataplane, profile);
   const guardFailed = sidecar.addPluginResources();
   sidecar.addInbounds((inbound) => guardFailed || closed.inbound(inbound));
   if (!guardFailed && !closed.outbounds) sidecar.addOutbounds();
   return {
     needs: sidecar.needs,
-    findings: [...sidecar.findings, ...closed.findings],
+    findings: sidecar.findings,
     sources: [resourceKey(dataplane)],
   };
 }

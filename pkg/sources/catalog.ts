@@ -66,6 +66,19 @@ export class Catalog {
     return this.#write(owner, this.#definitions(owner, documents));
   }
 
+  /** Like `put`, but refuses a resource that another owner defines, for a caller who is there to be told. */
+  claim(owner: string, documents: readonly Document[]): Outcome {
+    const refusals: Diagnostic[] = [];
+    const free = this.#definitions(owner, documents).filter(({ parsed: { key } }) => {
+      const rival = this.#entries.get(key ?? "")?.definitions.find((other) => other.owner !== owner);
+      const message = rival && `is already defined in ${placeOf(rival)}; change it there, or rename this one`;
+      if (message) refusals.push(traced({ severity: "error", code: "not-owner", resource: key, message }, undefined));
+      return !rival;
+    });
+    const outcome = this.#write(owner, free);
+    return { ...outcome, diagnostics: [...refusals, ...outcome.diagnostics] };
+  }
+
   /** Adds or updates resources that the control plane made itself, and that no user can write. */
   putOwn(owner: string, resources: readonly Resource[]): Outcome {
     const definitions = resources.map((resource) => ({

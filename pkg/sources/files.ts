@@ -1,6 +1,6 @@
 import { createReadStream } from "node:fs";
 import { readdir, readFile, realpath, stat } from "node:fs/promises";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { errorText, type Diagnostic } from "../model/diagnostic.ts";
 import { fileDocuments, FileError, MAX_FILE_BYTES, oversized, type Document } from "../model/yaml.ts";
 
@@ -32,11 +32,13 @@ export function fileFault(file: string, error: unknown): Diagnostic {
 }
 
 /** Leaves out editors' working files, and the `..data` folders of a mounted ConfigMap. */
-export const isHidden = (name: string): boolean => /^[.#~]/.test(name) || name === "node_modules";
+const isHidden = (name: string): boolean => /^[.#~]/.test(name) || name === "node_modules";
 
-export const isResourceFile = (name: string): boolean => /\.(ya?ml|json)$/i.test(name);
+/** A plugin's package may sit beside the resources, and its own JSON files are none. */
+const isResourceFile = (path: string) =>
+  /\.(ya?ml|json)$/i.test(path) && !/^(package(-lock)?|tsconfig.*)\.json$/.test(basename(path));
 
-export async function fileStamp(path: string): Promise<{ stamp: string; isFolder: boolean }> {
+async function fileStamp(path: string): Promise<{ stamp: string; isFolder: boolean }> {
   const stats = await stat(path, { bigint: true });
   return { stamp: `${stats.ino} ${stats.size} ${stats.mtimeNs} ${stats.ctimeNs}`, isFolder: stats.isDirectory() };
 }

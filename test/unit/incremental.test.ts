@@ -1,0 +1,210 @@
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { Engine } from "../../pkg/control-plane/engine.ts";
+import { startedPlane } from "../../pkg/control-plane/control-plane.ts";
+import { RESOURCE_TYPES } from "../../pkg/envoy/types.ts";
+import { definePolicy, isHttp, z } from "../../pkg/policy/index.ts";
+import { adsClient } from "../support/ads-client.ts";
+import { anyResource, PROXIES } from "../support/arbitrary.ts";
+import { MODES } from "../support/envoy.ts";
+import { HOST } from "../support/network.ts";
+import { caller, endpoint, httpRoute, prefixRule, service, toPolicy } from "../support/resources.ts";
+
+const range = (count: number) => Array.from({ length: count }, (_, index) => index);
+const put = (engine: Engine, ...resources: unknown[]) => engine.publish(engine.store.apply(resources));
+
+function bytesOf({ feed }) {
+  if (feed.state !== "ready") return feed.state;
+  return RESOURCE_TYPES.flatMap((type) =>
+    Array.from(feed.resources[type].values(), ({ name, wire }: any) => `${type} ${name} ${wire.toString("base64")}`),
+  ).toSorted();
+}
+
+/** What the action adds to the counts of protocols computed and resources built. */
+async function workOf(engine: Engine, action: () => Promise<unknown>) {
+  const counts = () => ({ protocols: engine.store.protocolsComputed, ...engine.generator.workshop.builds });
+  const before = counts();
+  await action();
+  return Object.fromEntries(
+    Object.entries(counts()).flatMap(([name, count]) => (count > before[name] ? [[name, count - before[name]]] : [])),
+  );
+}
+
+describe.for(MODES)("in a mesh of 1,000 services (%s)", (mode) => {
+  test("work follows the change", async ({ onTestFinished }) => {
+    const engine = new Engine();
+    const plane = await startedPlane(engine, { listen: `${HOST}:0` });
+    onTestFinished(() => plane.close());
+    const backend = (index: number, inbound = {}) =>
+      endpoint(`svc-${index}-1`, `svc-${index}`, "http", 1000 + index, { servicePort: 80, ...inbound });
+    const calling = (name: string, indexes: number[]) =>
+      caller(name, Object.fromEntries(indexes.map((index) => [2000 + index, `svc-${index}`])));
+    const callers = [calling("all", range(1000)), calling("some", [7, 8]), calling("others", [8, 9])];
+    await plane.apply([
+      ...range(1000).map((index) => backend(index)),
+      ...callers,
+      toPolicy("MeshTimeout", "all", { connectionTimeout: "3s" }),
+    ]);
+    const clients = ["all", "some", "others", "svc-7-1"].map((name) =>
+      adsClient({ xds: plane.xdsAddress!, mode, node: `default.${name}` }),
+    );
+    // Three proxies and one workload's own share each service's resources.
+    expect(await workOf(engine, () => Promise.all(clients.map((client) => client.follow())))).toEqual({
+      clusters: 1001,
+      endpoints: 1000,
+      listeners: 1001,
+      routes: 1001,
+    });
+    await plane.acknowledged(plane.revision);
+
+    const change = async (...resources: unknown[]) => {
+      const seen = clients.map(({ replies }) => replies.length);
+      const work = await workOf(engine, async () => plane.acknowledged((await plane.apply(resources)).revision));
+      return {
+        work,
+        sent: clients.map(({ replies }, index) =>
+          replies.slice(seen[index]).map(({ type, names }) => `${type} ${names.join()}`),
+        ),
+      };
+    };
+    const toSubscribers = [["endpoints svc-7"], ["endpoints svc-7"], [], []];
+    expect(await change(backend(7, { state: "NotReady" }))).toEqual({ work: { endpoints: 1 }, sent: toSubscribers });
+    expect(await change(endpoint("svc-7-2", "svc-7", "http", 999))).toEqual({
+      work: { endpoints: 1 },
+      sent: toSubscribers,
+    });
+    expect(await change(...callers, backend(8))).toEqual({ work: {}, sent: [[], [], [], []] });
+    expect(await change(httpRoute("one", "svc-9", [prefixRule("/x", {})]))).toMatchObject({
+      work: { routes: 1 },
+      sent: [["routes svc-9"], [], ["routes svc-9"], []],
+    });
+    expect((await change(endpoint("svc-7-3", "svc-7", "tcp", 998))).work).toMatchObject({
+      protocols: 1,
+      clusters: 1,
+      endpoints: 1,
+      listeners: 1,
+    });
+  });
+});
+
+test("ten plugins that ask for a protocol cause one computation, and an endpoint change runs none of them", async () => {
+  let asked = 0;
+  const plugins = range(10).map((index) =>
+    definePolicy({
+      kind: `Asker${index}`,
+      conf: z.object({}),
+      outbound: {
+        defaults: {},
+        cluster: (_, { mesh, destination }) => void (asked += Number(isHttp(mesh.protocol(destination)))),
+      },
+    }),
+  );
+  const engine = new Engine({ plugins });
+  for (const name of ["a", "b"]) engine.generator.open(`default.${name}`, { kind: "envoy" });
+  const work = await workOf(engine, () =>
+    put(engine, endpoint("api-1", "api", "http", 1), caller("a", { 1: "api" }), caller("b", { 2: "api" })),
+  );
+  expect([work.protocols, work.clusters, asked]).toEqual([1, 1, 10]);
+  await put(engine, endpoint("api-2", "api", "http", 2));
+  expect(asked).toBe(10);
+});
+
+test("proxies with different policies still share the resources that those leave alone", async () => {
+  const engine = new Engine();
+  const [a, b] = ["a", "b"].map((name) => engine.generator.open(`default.${name}`, { kind: "envoy", zone: name }));
+  const own = toPolicy("MeshTimeout", "own", { connectionTimeout: "1s" }, service("x"));
+  const resources = [
+    endpoint("x-1", "x", "http", 1),
+    endpoint("y-1", "y", "http", 2),
+    caller("a", { 1: "x", 2: "y" }),
+    caller("b", { 1: "x", 2: "y" }),
+  ];
+  await put(engine, ...resources, { ...own, spec: { ...own.spec, targetRef: { kind: "Dataplane", name: "a" } } });
+  expect(a.feed.resources.clusters.get("y")).toBe(b.feed.resources.clusters.get("y"));
+  expect(a.feed.resources.endpoints.get("x")).toBe(b.feed.resources.endpoints.get("x"));
+  expect(a.feed.resources.clusters.get("x")?.version).not.toBe(b.feed.resources.clusters.get("x")?.version);
+});
+
+test("generation yields to the event loop, and a proxy still gets one revision at a time", async () => {
+  let [turns, turnsSeen] = [0, new Set()];
+  const slow = definePolicy({
+    kind: "Slow",
+    conf: z.object({ bytes: z.int() }),
+    outbound: {
+      cluster(cluster, { conf }) {
+        turnsSeen.add(turns);
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3);
+        cluster.perConnectionBufferLimitBytes = conf.bytes;
+      },
+    },
+  });
+  const engine = new Engine({ plugins: [slow] });
+  const { feed } = engine.generator.open("default.web", { kind: "envoy" });
+  const updates: number[] = [];
+  feed.watchers.add({
+    feedChanged: (changes) => void updates.push(changes.filter(({ type }) => type === "clusters").length),
+  });
+  const first = put(
+    engine,
+    caller("web", Object.fromEntries(range(20).map((index) => [index + 1, `svc-${index}`]))),
+    toPolicy("Slow", "all", { bytes: 1 }),
+  );
+  const later: Promise<unknown>[] = [];
+  for (; turns < 4; turns++) {
+    await new Promise(setImmediate);
+    if (turnsSeen.size > 0) later.push(put(engine, toPolicy("Slow", "all", { bytes: 2 + turns })));
+  }
+  await Promise.all([first, ...later]);
+  expect(turnsSeen.size).toBeGreaterThan(2);
+  expect(updates).toEqual([20, 20]);
+});
+
+test("after any adds, edits and deletes, the output equals a fresh build of the shuffled resources", async () => {
+  const steps = fc.array(
+    fc.array(fc.record({ resource: anyResource, remove: fc.nat(4).map((roll) => roll === 0) }), {
+      minLength: 1,
+      maxLength: 8,
+    }),
+    { minLength: 4, maxLength: 10 },
+  );
+  let compared = 0;
+  const property = fc.asyncProperty(steps, fc.infiniteStream(fc.nat()), async (batches, rolls) => {
+    const engine = new Engine();
+    const proxies = PROXIES.map(([id, zone]) => engine.generator.open(id, { kind: "envoy", zone }));
+    const live = new Map();
+    for (const batch of batches) {
+      const commits = batch.map(({ resource: { ref, document }, remove }) => {
+        if (remove) live.delete(JSON.stringify(ref));
+        else live.set(JSON.stringify(ref), { ref, document });
+        return engine.publish(remove ? engine.store.delete([ref]) : engine.store.apply([document]));
+      });
+      for (const { diagnostics } of await Promise.all(commits))
+        expect(diagnostics.filter(({ severity }) => severity === "error")).toEqual([]);
+
+      const shuffled = Array.from(live.values(), ({ document }) => [rolls.next().value, document]).toSorted(
+        ([a], [b]) => a - b,
+      );
+      for (const [index, [id, zone]] of PROXIES.entries()) {
+        // One engine for each proxy, so that nothing is shared or cached.
+        const fresh = new Engine();
+        await put(fresh, ...shuffled.map(([, document]) => document));
+        const expected = await fresh.generator.inspect(id, { kind: "envoy", zone }, bytesOf);
+        expect(bytesOf(proxies[index])).toEqual(expected);
+        expect(engine.store.mesh("default").services()).toEqual(fresh.store.mesh("default").services());
+        compared += Array.isArray(expected) ? expected.length : 0;
+      }
+    }
+
+    await engine.publish(engine.store.delete(Array.from(live.values(), ({ ref }) => ref)));
+    expect([engine.store.snapshot.size, engine.store.diagnostics(), engine.generator.findings()]).toEqual([0, [], []]);
+    for (const { feed } of proxies)
+      expect(RESOURCE_TYPES.flatMap((type) => [...feed.resources[type].keys()])).toEqual([]);
+    // What is left is each proxy's wait for its own resource to return: one value, and the few facts that it read.
+    expect(engine.generator.workshop.memo.size).toBeLessThanOrEqual(PROXIES.length * 5);
+    for (const proxy of proxies) engine.generator.close(proxy);
+    await engine.generator.idle();
+    expect(engine.generator.workshop.memo.size).toBe(0);
+  });
+  await fc.assert(property, { seed: 20_261_225, numRuns: Number(process.env.PROPERTY_RUNS ?? 60) });
+  expect(compared).toBeGreaterThan(2000);
+});
