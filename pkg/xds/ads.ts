@@ -80,6 +80,11 @@ export class AdsServer implements StreamHost {
   async listen(address: string): Promise<string> {
     if (this.#closing) throw new Error("the xDS server is closed");
     const listener = await listening(address, this.limits, (server) => this.attach(server));
+    if (this.#closing) {
+      listener.refuseNew();
+      await listener.close(0);
+      throw new Error("the xDS server is closed");
+    }
     this.#listeners.push(listener);
     return listener.address;
   }

@@ -31,7 +31,7 @@ export const DEFAULT_LIMITS: XdsLimits = {
 export function limitsWith(overrides: Partial<XdsLimits> = {}): XdsLimits {
   const given = Object.entries(overrides).filter(([, value]) => value !== undefined);
   for (const [name, value] of given) {
-    if (!(name in DEFAULT_LIMITS))
+    if (!Object.hasOwn(DEFAULT_LIMITS, name))
       throw new TypeError(`limits.${name} is not a limit; choose from ${Object.keys(DEFAULT_LIMITS).join(", ")}`);
     if (!Number.isInteger(value) || value < 1 || value >= 2 ** 31)
       throw new TypeError(`limits.${name} must be a whole number from 1 to 2147483647`);

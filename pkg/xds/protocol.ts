@@ -10,6 +10,8 @@ export interface Request {
   error?: string;
   /** The client says that it already holds resources of this type. */
   resumes?: boolean;
+  /** State of the world: the version that the client last accepted. */
+  version?: string;
   /** State of the world: every name that the client wants. */
   names?: readonly string[];
   subscribe?: readonly string[];

@@ -1,6 +1,6 @@
 import { EventEmitter } from "node:events";
 import type { Server } from "@grpc/grpc-js";
-import { EnvoyConfigError } from "../envoy/check.ts";
+import { EnvoyConfigError, isObject } from "../envoy/check.ts";
 import { codecFor, type Codec } from "../envoy/codec.ts";
 import { encodedResource, resourceName, type EncodedResource } from "../envoy/resource.ts";
 import { perType, RESOURCE_TYPES, type Node, type ResourceType, type ResourceTypes } from "../envoy/types.ts";
@@ -67,14 +67,16 @@ function encodedSet(
   encode: ReturnType<typeof sharingEncoder>,
   resources: XdsResources,
 ): Record<ResourceType, Map<string, EncodedResource>> {
-  for (const key in resources) {
+  for (const [key, list] of Object.entries(resources)) {
     if (!RESOURCE_TYPES.some((type) => type === key))
       throw new EnvoyConfigError(key, `is not a resource type; choose from ${RESOURCE_TYPES.join(", ")}`);
+    if (list !== undefined && !Array.isArray(list)) throw new EnvoyConfigError(key, "must be a list");
   }
   const sockets = new Set<string>();
   return perType((type) => {
     const byName = new Map<string, EncodedResource>();
     for (const [index, json] of (resources[type] ?? []).entries()) {
+      if (!isObject(json)) throw new EnvoyConfigError(`${type}[${index}]`, "must be an object");
       try {
         const resource = encode(type, json);
         if (resource.name === "") throw new EnvoyConfigError("name", "must not be empty");
@@ -114,6 +116,7 @@ export function createXdsServer({
   const encode = sharingEncoder(codec);
   const events = new EventEmitter();
   const feeds = new Map<string, Feed>();
+  const lastChanged = new WeakMap<Feed, number>();
   let revision = 0;
 
   function feedOf(name: string): Feed {
@@ -166,7 +169,13 @@ export function createXdsServer({
           resource: next[type].get(key),
         })),
       );
-      feed.update(changes, ++revision);
+      const same = changes.every(
+        ({ type, name: key, resource }) => feed.resources[type].get(key)?.version === resource?.version,
+      );
+      // The same content keeps its revision, so that publishing what was rejected cannot pass as accepted.
+      if (same && feed.state === "ready") return lastChanged.get(feed) ?? revision;
+      lastChanged.set(feed, ++revision);
+      feed.update(changes, revision);
       return revision;
     },
     unpublish(name) {
@@ -178,13 +187,11 @@ export function createXdsServer({
       await ads.acknowledged(wanted, signal);
     },
     on(event, listener) {
-      const guarded: typeof listener = (details) => {
-        try {
-          listener(details);
-        } catch (error) {
-          logger.error({ event, err: error }, "an event listener threw");
-        }
-      };
+      // A promise catches both a throw and an async listener's rejection, either of which would end the process.
+      const guarded: typeof listener = (details) =>
+        void new Promise((resolve) => resolve(listener(details))).catch((error: unknown) =>
+          logger.error({ event, err: error }, "an event listener threw"),
+        );
       events.on(event, guarded);
       return () => void events.off(event, guarded);
     },

@@ -1,7 +1,10 @@
 import type { EncodedResource } from "../envoy/resource.ts";
 import { perType, RESOURCE_TYPES, type ResourceType } from "../envoy/types.ts";
-import { blame } from "./blame.ts";
+import { recordAck, recordNack } from "./answers.ts";
+import { isBusyPort, isItemised } from "./blame.ts";
+import { packed, type Updates } from "./packing.ts";
 import type { Desired, Mode, Rejection, Request, Response } from "./protocol.ts";
+import { inherit, open } from "./resume.ts";
 import { Subscription, type Holding } from "./subscription.ts";
 import { Usage } from "./usage.ts";
 
@@ -29,7 +32,7 @@ const LAST_RETRY_MS = 60_000;
  * - Rejected content is not sent again.
  */
 export class Session {
-  readonly subscriptions = perType((type) => new Subscription(type));
+  readonly subscriptions: Record<ResourceType, Subscription>;
   readonly #options: SessionOptions;
   readonly #usage: Usage;
   #sequence = 0;
@@ -42,8 +45,14 @@ export class Session {
   /** `previous` is the same client's last session, which knows what it may still hold. */
   constructor(options: SessionOptions, previous?: Session) {
     this.#options = options;
+    this.subscriptions = perType((type) => new Subscription(type, options.mode));
     this.#usage = new Usage(this.subscriptions, options);
-    if (previous) this.#inherit(previous);
+    if (!previous) return;
+    // The next client with this id must not be handed another's keys.
+    for (const type of RESOURCE_TYPES)
+      if (type !== "secrets") inherit(this.subscriptions[type], previous.subscriptions[type]);
+    this.#inheritedWildcard = previous.#gated;
+    this.#resumeDeadline = options.now() + options.ackTimeoutMs;
   }
 
   /** When `tick` next has something to do. */
@@ -68,7 +77,7 @@ export class Session {
     const subscription = this.subscriptions[type];
     if (type !== "endpoints") this.#usage.invalidate();
     if (!subscription.wants(name)) return false;
-    subscription.mark(name, revision);
+    subscription.mark(name, revision, Math.max(revision, this.#options.revision()));
     return true;
   }
 
@@ -81,8 +90,8 @@ export class Session {
     const answers = sequence > subscription.lastAnswered && sequence <= subscription.lastSent;
     const rejection = answers ? this.#answer(subscription, sequence, request) : undefined;
     const resubscribed = subscription.subscribe(request, desired[type].keys());
-    if (first) this.#open(subscription, request);
-    if (type !== "endpoints" && (answers || resubscribed)) this.#usage.invalidate();
+    if (first) open(subscription, request, desired[type]);
+    if (type !== "endpoints" && (first || answers || resubscribed)) this.#usage.invalidate();
     return { acked: answers && !rejection, rejection, resubscribed };
   }
 
@@ -93,7 +102,7 @@ export class Session {
     for (const type of RESOURCE_TYPES) {
       const subscription = this.subscriptions[type];
       if (subscription.opened && (subscription.owed || subscription.dirty.size > 0))
-        this.#respond(subscription, responses);
+        responses.push(...this.#respond(subscription));
     }
     return responses;
   }
@@ -119,7 +128,7 @@ export class Session {
       this.#retryAt = Infinity;
       const { listeners } = this.subscriptions;
       for (const holding of listeners.rejected)
-        if (isBusyPort(holding.rejection)) listeners.force(holding.name, holding.from);
+        if (isBusyPort(holding.rejection?.message)) listeners.force(holding.name, holding.from);
     }
     this.#usage.invalidate();
     return late;
@@ -133,117 +142,30 @@ export class Session {
       for (const { rejection, from, to } of subscription.rejected)
         if (rejection && from <= revision && revision <= to) return rejection;
       for (const { from } of subscription.unanswered) if (from <= revision) done = false;
-      for (const [name, from] of subscription.dirty) {
+      for (const [name, { from, to }] of subscription.dirty) {
         if (from > revision) continue;
-        const rejection = this.#missingCluster(this.#options.desired[type].get(name))?.rejection;
+        const rejection = this.#obstacle(this.#options.desired[type].get(name))?.rejection;
         if (!rejection) done = false;
-        else if (from === revision || from === 0) return rejection;
+        else if (revision <= to || from === 0) return rejection;
       }
       if (subscription.owed) done = false;
     }
     return done;
   }
 
-  #inherit(previous: Session): void {
-    for (const type of RESOURCE_TYPES) {
-      if (type === "secrets") continue;
-      const subscription = this.subscriptions[type];
-      for (const old of previous.subscriptions[type].held.values()) {
-        const holding = subscription.holding(old.name);
-        subscription.setSent(holding, old.sent);
-        Object.assign(holding, {
-          accepted: old.accepted,
-          superseded: old.superseded?.slice(),
-          opaque: old.opaque,
-          usable: old.usable,
-          used: old.used,
-        });
-      }
-    }
-    this.#inheritedWildcard = previous.#gated;
-    this.#resumeDeadline = this.#options.now() + this.#options.ackTimeoutMs;
-  }
-
-  /** The first request of a type: set what we remember against what the client says that it holds. */
-  #open(subscription: Subscription, { versions, resumes }: Request): void {
-    const { type } = subscription;
-    const desired = this.#options.desired[type];
-    subscription.opened = true;
-    subscription.owed = subscription.wildcard;
-    for (const holding of subscription.held.values()) {
-      // It may also hold part of a response that it rejected, and then claims nothing, so the content is kept.
-      if (!resumes) Object.assign(holding, { usable: false, accepted: undefined });
-      subscription.force(holding.name, 0);
-    }
-    if (!versions) {
-      if (resumes && this.#options.mode === "sotw" && (type === "listeners" || type === "routes")) {
-        for (const name of subscription.dirty.keys())
-          if (!subscription.held.has(name)) subscription.holding(name).opaque = true;
-      }
-      return;
-    }
-    for (const [name, version] of versions) {
-      if (!subscription.wants(name)) continue;
-      const holding = subscription.holding(name);
-      const known = [desired.get(name), holding.sent, holding.accepted].find(
-        (resource) => resource?.version === version,
-      );
-      subscription.setSent(holding, known);
-      Object.assign(holding, { accepted: known, opaque: !known, usable: true });
-      subscription.mark(name, 0);
-      // A cluster may be warming, and waits for its assignment whatever the client says that it has.
-      if (type !== "endpoints") subscription.forced.delete(name);
-    }
-  }
-
   #answer(subscription: Subscription, sequence: number, { error, nonce }: Request): Rejection | undefined {
-    const { type } = subscription;
-    subscription.lastAnswered = sequence;
-    subscription.stalled = false;
-    subscription.deadline =
-      sequence < subscription.lastSent ? this.#options.now() + this.#options.ackTimeoutMs : Infinity;
-    const batch = [...subscription.unanswered].filter((holding) => holding.sequence <= sequence);
-    for (const holding of batch) subscription.unanswered.delete(holding);
+    const { now, ackTimeoutMs } = this.#options;
+    subscription.deadline = sequence < subscription.lastSent ? now() + ackTimeoutMs : Infinity;
     if (error === undefined) {
-      for (const holding of batch) this.#accept(subscription, holding);
+      recordAck(subscription, sequence);
+      if (subscription.type === "listeners" && subscription.rejected.size === 0) this.#retryDelay = FIRST_RETRY_MS;
       return undefined;
     }
-
-    // A whole-state response repeats what was rejected before, so that may be the fault again.
-    const suspects = this.#isWholeState(type) ? [...batch, ...subscription.rejected] : batch;
-    const { names, restApplied } = blame(
-      error,
-      suspects.map((holding) => holding.name),
-    );
-    const rejection = { type, nonce, message: error, names: names ?? batch.map((holding) => holding.name) };
-    const culprits = new Set(rejection.names);
-    for (const holding of suspects) {
-      if (culprits.has(holding.name)) {
-        Object.assign(holding, { rejection, usable: holding.accepted !== undefined && holding.usable });
-        subscription.rejected.add(holding);
-      } else if (holding.rejection) continue;
-      else if (restApplied) this.#accept(subscription, holding);
-      else subscription.force(holding.name, holding.from);
-    }
-    if (type === "listeners" && isBusyPort(rejection)) {
-      this.#retryAt = this.#options.now() + this.#retryDelay;
+    if (subscription.type === "listeners" && isBusyPort(error)) {
+      this.#retryAt = now() + this.#retryDelay;
       this.#retryDelay = Math.min(this.#retryDelay * 2, LAST_RETRY_MS);
     }
-    return rejection;
-  }
-
-  #accept(subscription: Subscription, holding: Holding): void {
-    holding.accepted = holding.sent;
-    holding.usable = holding.sent !== undefined;
-    holding.opaque = false;
-    // An accepted listener may still be warming while its predecessor serves, so `Usage` lets that go.
-    if (subscription.type !== "listeners") holding.superseded = undefined;
-    if (holding.sent || subscription.type === "routes") return;
-    subscription.held.delete(holding.name);
-  }
-
-  #isWholeState(type: ResourceType): boolean {
-    return this.#options.mode === "sotw" && (type === "listeners" || type === "clusters");
+    return recordNack(subscription, sequence, nonce, error);
   }
 
   /** A client that asks for clusters by name learns of them from its routes, so those cannot wait for them. */
@@ -252,10 +174,10 @@ export class Session {
     return clusters.opened ? clusters.wildcard : this.#inheritedWildcard;
   }
 
-  /** A cluster that the resource uses and that the client is not ready to use. */
-  #missingCluster(resource: EncodedResource | undefined): { rejection?: Rejection | undefined } | undefined {
+  /** Set if the resource uses something that the client is not ready to use; with a rejection, if it never will be. */
+  #obstacle(resource: EncodedResource | undefined): { rejection?: Rejection | undefined } | undefined {
     if (!resource || resource.type === "clusters" || !this.#gated) return undefined;
-    const { clusters, endpoints } = this.subscriptions;
+    const { clusters, endpoints, routes } = this.subscriptions;
     for (const name of resource.clusters) {
       const cluster = this.#options.desired.clusters.get(name);
       if (!cluster) continue; // The bootstrap's, for all we know.
@@ -263,7 +185,17 @@ export class Session {
       if (!holding?.usable) return { rejection: clusters.dirty.has(name) ? undefined : holding?.rejection };
       if (!holding.used && endpoints.dirty.has(cluster.assignment ?? "")) return {};
     }
+    for (const name of resource.routes) {
+      // A route that we removed lives on while a listener drains, and a new listener would serve it at once.
+      const holding = routes.names.has(name) && this.#options.desired.routes.has(name) && routes.held.get(name);
+      if (holding && !holding.usable) return { rejection: this.#blockedRoute(holding) };
+    }
     return undefined;
+  }
+
+  #blockedRoute({ name, rejection }: Holding): Rejection | undefined {
+    if (!this.subscriptions.routes.dirty.has(name)) return rejection;
+    return this.#obstacle(this.#options.desired.routes.get(name))?.rejection;
   }
 
   /** Marks for removal what was retained and is no longer needed. */
@@ -273,140 +205,82 @@ export class Session {
       for (const [name, revision] of subscription.retained) {
         if (this.#usage.needs(type, name)) continue;
         subscription.retained.delete(name);
-        subscription.mark(name, revision);
+        if (subscription.held.get(name)?.rejection) subscription.force(name, revision);
+        else subscription.mark(name, revision);
       }
     }
   }
 
-  #respond(subscription: Subscription, responses: Response[]): void {
-    const { type } = subscription;
-    const { mode, desired, emptyAssignment } = this.#options;
+  #respond(subscription: Subscription): Response[] {
+    const { mode, noncePrefix, maxResponseBytes, ackTimeoutMs, now, revision } = this.#options;
     // A delta client that adds a name is answered at once, whatever it has yet to answer itself.
-    if (subscription.awaitingAnswer && !(mode === "delta" && subscription.forced.size > 0)) return;
+    if (subscription.awaitingAnswer && !(mode === "delta" && subscription.forced.size > 0)) return [];
+    const { updates, waiting } = this.#due(subscription);
+    if (subscription.type === "listeners" && !this.#settleListeners(subscription, updates, waiting)) return [];
+    for (const [name, resource] of updates)
+      if (resource) this.#noteSent(resource, subscription.dirty.get(name)?.from ?? 0);
+    const responses = packed(subscription, updates, {
+      maxResponseBytes,
+      revision: revision(),
+      next: () => ({ sequence: ++this.#sequence, nonce: `${noncePrefix}${this.#sequence}` }),
+    });
+    // What stands in for a rejected cluster may not be quite the version that the client has.
+    if (subscription.wholeState && responses.length > 0)
+      for (const { offered, from } of subscription.rejected) if (offered) this.#noteSent(offered, from);
+    if (subscription.type !== "endpoints" && updates.size > 0) this.#usage.invalidate();
+    if (responses.length > 0 && subscription.deadline === Infinity) subscription.deadline = now() + ackTimeoutMs;
+    return responses;
+  }
 
-    const updates = new Map<string, EncodedResource | undefined>();
+  /** Sorts the dirty names into what goes now and what must wait. Those that need no message become clean. */
+  #due(subscription: Subscription): { updates: Updates; waiting: EncodedResource[] } {
+    const { type } = subscription;
+    const { desired, emptyAssignment } = this.#options;
+    const updates: Updates = new Map();
     const waiting: EncodedResource[] = [];
-    for (const [name, revision] of subscription.dirty) {
+    for (const [name, { from }] of subscription.dirty) {
       const holding = subscription.held.get(name);
-      const forced = subscription.forced.has(name);
       let resource = desired[type].get(name);
-      if (!resource && holding && this.#usage.needs(type, name)) {
-        subscription.retained.set(name, revision);
-        if (!forced || !holding.sent) {
-          subscription.dirty.delete(name);
-          subscription.forced.delete(name);
-          continue;
-        }
-        resource = holding.sent;
+      const retained = !resource && holding !== undefined && this.#usage.needs(type, name);
+      if (retained) {
+        subscription.retained.set(name, from);
+        resource = holding.rejection || subscription.suspects.has(holding) ? holding.accepted : holding.sent;
       } else {
         subscription.retained.delete(name);
         // Envoy ignores the removal of an assignment, and a warming cluster waits for one.
         if (!resource && type === "endpoints") resource = emptyAssignment(name);
       }
-      if (!forced && !holding?.opaque && resource?.version === holding?.sent?.version) subscription.dirty.delete(name);
-      else if (resource && this.#missingCluster(resource)) waiting.push(resource);
-      else updates.set(name, resource);
+      const differs = resource?.version !== holding?.sent?.version;
+      // With no good content to keep it by, say nothing; unless that repeats what spoils every whole-state response.
+      const silent =
+        retained && !resource && !(differs && subscription.wholeState && !isItemised(holding.rejection?.message));
+      if (silent || (!differs && !subscription.forced.has(name) && (retained || !holding?.opaque)))
+        subscription.clean(name);
+      else if (resource && this.#obstacle(resource)) {
+        waiting.push(resource);
+        continue;
+      } else updates.set(name, resource);
+      if (differs && holding) subscription.acquit(holding);
+      if (differs && silent && !subscription.wholeState) subscription.setSent(holding, undefined);
     }
-    if (type === "listeners" && waiting.length > 0 && !this.#settleListeners(subscription, updates, waiting)) return;
-    if (updates.size === 0 && !subscription.owed) return;
-    this.#addBystanders(subscription, updates);
-    this.#send(subscription, updates, responses);
+    return { updates, waiting };
   }
 
   /** Adjusts an update for listeners that wait for clusters. Returns false if the whole response must wait too. */
-  #settleListeners(
-    listeners: Subscription,
-    updates: Map<string, EncodedResource | undefined>,
-    waiting: EncodedResource[],
-  ): boolean {
+  #settleListeners(listeners: Subscription, updates: Updates, waiting: EncodedResource[]): boolean {
     // Envoy starts serving on its first listeners, so those go together.
-    if (listeners.lastSent === 0 && waiting.some((listener) => !this.#missingCluster(listener)?.rejection))
-      return false;
+    if (listeners.lastSent === 0 && waiting.some((listener) => !this.#obstacle(listener)?.rejection)) return false;
     const sockets = new Set(waiting.map((listener) => listener.socket));
     for (const [name, resource] of updates) {
       // A listener keeps its port until its successor can take it.
       const socket = resource ? undefined : listeners.held.get(name)?.sent?.socket;
       if (socket !== undefined && sockets.has(socket)) updates.delete(name);
     }
-    for (const listener of waiting) {
-      // Leaving it out would delete whatever version the client has.
-      const holding = listeners.held.get(listener.name);
-      if (this.#options.mode === "sotw" && holding?.opaque && !holding.sent) updates.set(listener.name, listener);
-    }
-    return true;
-  }
-
-  /** When one of a rejected batch is corrected, the rest go again: the client may not have applied them. */
-  #addBystanders(subscription: Subscription, updates: Map<string, EncodedResource | undefined>): void {
-    if (subscription.rejected.size === 0) return;
-    const corrected = new Set([...updates.keys()].map((name) => subscription.held.get(name)?.rejection));
-    const wholeState = this.#isWholeState(subscription.type);
-    for (const { name, rejection, sent } of subscription.rejected) {
-      if (!rejection || updates.has(name) || subscription.dirty.has(name) || blame(rejection.message, [name]).names)
-        continue;
-      if (wholeState || corrected.has(rejection)) updates.set(name, sent);
-    }
-  }
-
-  #send(subscription: Subscription, updates: Map<string, EncodedResource | undefined>, responses: Response[]): void {
-    const { type } = subscription;
-    const { mode, noncePrefix, maxResponseBytes, ackTimeoutMs, now, revision } = this.#options;
-    const wholeState = this.#isWholeState(type);
-    const start = responses.length;
-    let size = 0;
-    const next = (): Response => {
-      const response: Response = {
-        type,
-        version: "",
-        nonce: `${noncePrefix}${++this.#sequence}`,
-        resources: [],
-        removed: [],
-      };
-      responses.push(response);
-      size = 0;
-      return response;
-    };
-    let response = wholeState || subscription.owed ? next() : undefined;
-
-    for (const [name, resource] of updates) {
-      const from = subscription.dirty.get(name) ?? subscription.holding(name).from;
-      subscription.dirty.delete(name);
-      subscription.forced.delete(name);
-      // These types have no way to say "gone" in this mode; the client lets go when it unsubscribes.
-      if (!resource && mode === "sotw" && !wholeState) {
-        const holding = subscription.held.get(name);
-        if (holding) subscription.setSent(holding, undefined);
-        continue;
-      }
-      if (!response || (!wholeState && size > 0 && size + (resource?.wire.length ?? name.length) > maxResponseBytes))
-        response = next();
-      size += resource?.wire.length ?? name.length;
-      if (resource) response.resources.push(resource);
-      else if (!wholeState) response.removed.push(name);
-      const holding = subscription.holding(name);
-      subscription.setSent(holding, resource);
-      holding.from = subscription.unanswered.has(holding) ? Math.min(holding.from, from) : from;
-      holding.to = revision();
-      holding.sequence = this.#sequence;
-      subscription.unanswered.add(holding);
-      if (resource) this.#noteSent(resource, from);
-      else holding.usable = false;
-    }
-    if (type !== "endpoints") this.#usage.invalidate();
-    if (!response) return;
-
-    if (wholeState) {
-      response.resources = [];
-      for (const holding of subscription.held.values()) {
-        // In place of what it rejected goes what it has, or every later response would be rejected too.
-        const resource = holding.rejection ? holding.accepted : holding.sent;
-        if (resource) response.resources.push(resource);
-      }
-    }
-    for (let index = start; index < responses.length; index++) responses[index]!.version = subscription.version;
-    subscription.owed = false;
-    subscription.lastSent = this.#sequence;
-    if (subscription.deadline === Infinity) subscription.deadline = now() + ackTimeoutMs;
+    // Leaving one out would delete whatever version the client has.
+    return (
+      !listeners.wholeState ||
+      waiting.every(({ name }) => listeners.held.get(name)?.offered || !listeners.held.get(name)?.opaque)
+    );
   }
 
   #noteSent({ assignment, clusters: used }: EncodedResource, revision: number): void {
@@ -420,6 +294,3 @@ export class Session {
     }
   }
 }
-
-const isBusyPort = (rejection: Rejection | undefined) =>
-  /cannot bind|address already in use/i.test(rejection?.message ?? "");

@@ -1,6 +1,6 @@
 import type { EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType } from "../envoy/types.ts";
-import type { Rejection, Request } from "./protocol.ts";
+import type { Mode, Rejection, Request } from "./protocol.ts";
 
 /** What we know of one resource at the client. */
 export class Holding {
@@ -13,6 +13,10 @@ export class Holding {
   superseded: EncodedResource[] | undefined;
   /** It holds a version from an earlier stream, whose content we do not know. */
   opaque = false;
+  /** Such a version may still be serving, while the one that replaces it warms. */
+  supersededOpaque = false;
+  /** It has not accepted what it was last sent, and may or may not have applied that. */
+  unconfirmed = false;
   /** Others may refer to it: it was accepted, or we gave up waiting. */
   usable = false;
   /** A route or listener has been sent that uses it. */
@@ -27,6 +31,14 @@ export class Holding {
     this.name = name;
   }
 
+  /**
+   * What stands for it in a whole-state response. In place of what the client rejected goes what it has, or every later
+   * response would be rejected too; unless we do not know what it has, since leaving it out would delete that.
+   */
+  get offered(): EncodedResource | undefined {
+    return this.rejection ? (this.accepted ?? (this.opaque ? this.sent : undefined)) : this.sent;
+  }
+
   /** Every version that the client may be using. */
   get versions(): EncodedResource[] {
     return [...(this.superseded ?? []), ...(this.sent ? [this.sent] : [])];
@@ -36,9 +48,16 @@ export class Holding {
 const sameNames = (a: readonly string[], b: readonly string[]) =>
   a.length === b.length && a.every((name, index) => name === b[index]);
 const sameReferences = (a: EncodedResource, b: EncodedResource | undefined) =>
+  a.assignment === b?.assignment &&
   sameNames(a.clusters, b?.clusters ?? []) &&
   sameNames(a.routes, b?.routes ?? []) &&
   sameNames(a.secrets, b?.secrets ?? []);
+
+/** The first and the last revision that touched a resource since it was sent. */
+export interface Span {
+  from: number;
+  to: number;
+}
 
 const DIGEST_RANGE = 2 ** 48;
 const digestOf = (resource: EncodedResource | undefined) =>
@@ -47,19 +66,26 @@ const digestOf = (resource: EncodedResource | undefined) =>
 /** One stream's state for one type: what the client wants, what it holds and what it is owed. */
 export class Subscription {
   readonly type: ResourceType;
+  readonly mode: Mode;
+  /** Each response holds every resource, and leaving one out deletes it. */
+  readonly wholeState: boolean;
   /** The client has asked for this type on this stream. */
   opened = false;
   wildcard = false;
   readonly names = new Set<string>();
   readonly held = new Map<string, Holding>();
-  /** Names to look at again, with the first revision that touched each. Marks, not messages, so a slow client costs no memory. */
-  readonly dirty = new Map<string, number>();
+  /** Names to look at again. Marks, not messages, so a slow client costs no memory. */
+  readonly dirty = new Map<string, Span>();
   /** Names to send even if the client seems to have them. */
   readonly forced = new Set<string>();
   /** Names that are gone, but that the client still needs. */
   readonly retained = new Map<string, number>();
   readonly unanswered = new Set<Holding>();
   readonly rejected = new Set<Holding>();
+  /** Those of a rejected response in which we cannot be sure which was at fault. */
+  readonly suspects = new Set<Holding>();
+  /** Routes that were on their way when the client dropped them. It may have asked again in time to take them. */
+  readonly strays = new Map<string, EncodedResource[]>();
   /** A response is owed even if nothing has changed. */
   owed = false;
   lastSent = 0;
@@ -70,9 +96,13 @@ export class Subscription {
   #named = false;
   #lastNames: readonly string[] | undefined;
   #digest = 0;
+  /** The last response of which a part was replaced or dropped before the client answered it. */
+  #overtaken = 0;
 
-  constructor(type: ResourceType) {
+  constructor(type: ResourceType, mode: Mode) {
     this.type = type;
+    this.mode = mode;
+    this.wholeState = mode === "sotw" && (type === "listeners" || type === "clusters");
   }
 
   /** A hash of all that the client was sent, whatever the order. */
@@ -88,13 +118,47 @@ export class Subscription {
     return this.wildcard || this.names.has(name);
   }
 
-  mark(name: string, revision: number): void {
-    if (!((this.dirty.get(name) ?? Infinity) <= revision)) this.dirty.set(name, revision);
+  mark(name: string, from: number, to = from): void {
+    const span = this.dirty.get(name);
+    this.dirty.set(name, span ? { from: Math.min(span.from, from), to: Math.max(span.to, to) } : { from, to });
   }
 
-  force(name: string, revision: number): void {
-    this.mark(name, revision);
+  force(name: string, from: number, to = from): void {
+    this.mark(name, from, to);
     this.forced.add(name);
+  }
+
+  clean(name: string): void {
+    this.dirty.delete(name);
+    this.forced.delete(name);
+  }
+
+  /** When a suspect changes or goes, the others go again: they may have been rejected only for its sake. */
+  acquit(changed: Holding): void {
+    if (!this.suspects.delete(changed)) return;
+    for (const { name, rejection, from, to } of this.suspects) if (rejection) this.force(name, from, to);
+    this.suspects.clear();
+  }
+
+  /** Records that the latest response carries the resource, or its removal. */
+  dispatch(name: string, resource: EncodedResource | undefined, from: number, to: number): void {
+    const holding = this.holding(name);
+    holding.from = this.#withdraw(holding) ? Math.min(holding.from, from) : from;
+    holding.to = to;
+    holding.unconfirmed = true;
+    holding.sequence = this.lastSent;
+    this.setSent(holding, resource);
+    this.unanswered.add(holding);
+  }
+
+  /** Takes what the responses up to `sequence` carried. It is not `complete` if some has been replaced since. */
+  answered(sequence: number): { batch: Holding[]; complete: boolean } {
+    const batch = [...this.unanswered].filter((holding) => holding.sequence <= sequence);
+    for (const holding of batch) this.unanswered.delete(holding);
+    const complete = this.#overtaken <= this.lastAnswered;
+    this.lastAnswered = sequence;
+    this.stalled = false;
+    return { batch, complete };
   }
 
   holding(name: string): Holding {
@@ -115,6 +179,7 @@ export class Subscription {
     }
     this.#digest = (this.#digest + DIGEST_RANGE - digestOf(previous) + digestOf(resource)) % DIGEST_RANGE;
     holding.sent = resource;
+    holding.usable &&= resource !== undefined;
     holding.rejection = undefined;
     this.rejected.delete(holding);
   }
@@ -122,8 +187,10 @@ export class Subscription {
   forget(name: string): void {
     const holding = this.held.get(name);
     if (holding) {
+      if (this.type === "routes" && this.unanswered.has(holding)) this.strays.set(name, holding.versions);
+      this.acquit(holding);
       this.setSent(holding, undefined);
-      this.unanswered.delete(holding);
+      this.#withdraw(holding);
     }
     for (const table of [this.held, this.dirty, this.forced, this.retained]) table.delete(name);
   }
@@ -173,10 +240,17 @@ export class Subscription {
     };
   }
 
+  #withdraw(holding: Holding): boolean {
+    const inFlight = this.unanswered.delete(holding);
+    if (inFlight) this.#overtaken = Math.max(this.#overtaken, holding.sequence);
+    return inFlight;
+  }
+
   /** A client that wants nothing may never answer what is in flight. */
   #idle(): void {
     this.lastAnswered = this.lastSent;
     this.deadline = Infinity;
+    this.stalled = false;
     this.owed = false;
   }
 }

@@ -60,7 +60,7 @@ export class Usage {
       anyCluster: false,
     };
     const add = (holding: Holding) => {
-      used.anyCluster ||= holding.opaque;
+      used.anyCluster ||= holding.opaque || holding.supersededOpaque;
       for (const version of holding.versions) {
         for (const type of ["clusters", "routes", "secrets"] as const)
           for (const name of version[type]) used[type].add(name);
@@ -68,8 +68,12 @@ export class Usage {
     };
 
     for (const holding of listeners.held.values()) {
-      if (holding.superseded && this.#isServing(holding)) holding.superseded = undefined;
+      if (this.#isServing(holding)) Object.assign(holding, { superseded: undefined, supersededOpaque: false });
       add(holding);
+    }
+    for (const [name, versions] of routes.strays) {
+      if (!used.routes.has(name)) routes.strays.delete(name);
+      else for (const cluster of versions.flatMap((version) => version.clusters)) used.clusters.add(cluster);
     }
     const draining = new Map<string, number>();
     for (const holding of routes.held.values()) {
@@ -111,8 +115,11 @@ export class Usage {
       !listener.sent
     )
       return false;
+    const { desired } = this.#options;
+    // A route that was never published is not waited for; one that was deleted along with this version never comes.
+    const current = desired.listeners.get(listener.name)?.version === listener.sent.version;
     return listener.sent.routes.every(
-      (name) => routes.held.get(name)?.usable || !this.#options.desired.routes.has(name),
+      (name) => routes.held.get(name)?.usable || (current && !desired.routes.has(name)),
     );
   }
 }

@@ -61,7 +61,7 @@ export function sotwReader(): (bytes: Buffer) => WireRequest {
     while (reader.pos < reader.len) {
       const start = reader.pos;
       const key = reader.uint32();
-      if (key === tag(1)) request.resumes = reader.bytes().length > 0;
+      if (key === tag(1)) request.resumes = (request.version = reader.string()) !== "";
       else if (key === tag(2)) request.node = reader.bytes();
       else if (key === tag(4)) request.typeUrl = reader.string();
       else if (key === tag(5)) request.nonce = reader.string();

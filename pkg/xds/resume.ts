@@ -1,0 +1,55 @@
+// What a client holds when its stream begins: our memory of its last stream, set against what it claims.
+import type { EncodedResource } from "../envoy/resource.ts";
+import type { Request } from "./protocol.ts";
+import type { Subscription } from "./subscription.ts";
+
+export function inherit(subscription: Subscription, previous: Subscription): void {
+  for (const [name, versions] of previous.strays) subscription.strays.set(name, versions);
+  for (const old of previous.held.values()) {
+    const { accepted, opaque, supersededOpaque, usable, used } = old;
+    const holding = subscription.holding(old.name);
+    subscription.setSent(holding, old.sent);
+    Object.assign(holding, { accepted, opaque, supersededOpaque, usable, used });
+    holding.superseded = old.superseded?.slice();
+    holding.unconfirmed = old.unconfirmed || previous.forced.has(old.name);
+  }
+}
+
+/** Takes in the first request of a type. */
+export function open(
+  subscription: Subscription,
+  { version, versions }: Request,
+  desired: ReadonlyMap<string, EncodedResource>,
+): void {
+  const { type } = subscription;
+  subscription.opened = true;
+  subscription.owed = subscription.wildcard;
+  // It may have missed our last response, or be another client with the same id.
+  const asRemembered = subscription.held.size > 0 && version === subscription.version;
+  for (const holding of subscription.held.values()) {
+    holding.usable &&= asRemembered || versions?.has(holding.name) === true;
+    subscription.force(holding.name, 0);
+  }
+
+  if (version && !asRemembered && type !== "endpoints" && type !== "secrets")
+    for (const name of subscription.dirty.keys()) subscription.holding(name).opaque = true;
+
+  for (const [name, claimed] of versions ?? []) {
+    if (!subscription.wants(name)) continue;
+    const holding = subscription.holding(name);
+    // It may have applied what we last sent without noting its version.
+    const uncertain = holding.unconfirmed || (holding.sent !== undefined && holding.sent.version !== claimed);
+    const known = [desired.get(name), holding.sent, holding.accepted].find((each) => each?.version === claimed);
+    if (known) subscription.setSent(holding, known);
+    // A cluster may be warming, and waits for its assignment whatever the client says that it has.
+    const resend = uncertain || type === "endpoints";
+    Object.assign(holding, { accepted: known, opaque: !known, usable: holding.usable || !uncertain });
+    // A listener that it claims may still be warming, while an earlier one serves.
+    holding.supersededOpaque = type === "listeners";
+    if (resend) subscription.force(name, 0);
+    else {
+      subscription.mark(name, 0);
+      subscription.forced.delete(name);
+    }
+  }
+}
