@@ -3,6 +3,7 @@ import { plannedAllocations } from "../context/allocation.ts";
 import { meshState } from "../context/build.ts";
 import { resourceOf, type Reader } from "../context/state.ts";
 import { errorText, type Finding } from "../model/diagnostic.ts";
+import { isKind } from "../model/kinds/index.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
 import { ALLOCATION, LOAD_BALANCER, type Allocation } from "../model/kinds/load-balancer.ts";
 import { resourceKey, type ResourceChange } from "../model/resource.ts";
@@ -14,6 +15,8 @@ export interface AllocationChange {
   readonly name: string;
   /** Nothing, to forget it. */
   readonly allocation: Allocation | undefined;
+  /** Why it has fewer addresses than it should, or not the one that it asks for. */
+  readonly problems?: readonly Finding[];
 }
 
 export interface Recorder {
@@ -21,6 +24,7 @@ export interface Recorder {
   keeps(owner: string): boolean;
   /** Resolves once the records have come back in the snapshot. */
   record(changes: readonly AllocationChange[]): Promise<void>;
+  balancersChanged?(): void;
 }
 
 const RETRY_MS = 2000;
@@ -52,6 +56,15 @@ export class Allocator {
     let concerned = false;
     for (const { before, after } of changes) {
       const { kind, mesh = "", name = "" } = after ?? before ?? {};
+      // In a cluster a record goes with its Service, or is edited by others, and an address may have come free.
+      if (isKind(ALLOCATION, before)) {
+        const kept = isKind(ALLOCATION, after) ? after.spec.addresses : [];
+        const work = this.#work(mesh);
+        work.names.add(name);
+        work.all ||= before.spec.addresses.some((address) => !kept.includes(address));
+        concerned = true;
+      }
+      if (kind === LOAD_BALANCER.name) this.#recorder.balancersChanged?.();
       if (kind !== SERVICE.name && kind !== LOAD_BALANCER.name) continue;
       const state = meshState(this.#store.snapshot, mesh);
       const isBalanced = state.get("balanced", name) !== undefined;
@@ -131,7 +144,7 @@ export class Allocator {
     const { mesh } = reader;
     const changes: AllocationChange[] = [];
     let freed = false;
-    for (const [name, { allocation, reclaimed }] of plannedAllocations(
+    for (const [name, { allocation, problems, reclaimed }] of plannedAllocations(
       reader,
       [...names].filter((each) => this.#keeps(SERVICE.name, mesh, each)),
     )) {
@@ -142,6 +155,7 @@ export class Allocator {
         mesh,
         name,
         allocation,
+        problems,
       });
     }
     if (changes.length > 0) await this.#recorder.record(changes);

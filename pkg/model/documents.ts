@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { isObject } from "../envoy/check.ts";
 import { cidr } from "./addresses.ts";
-import { hasErrors, type Finding } from "./diagnostic.ts";
+import { errorText, hasErrors, type Finding } from "./diagnostic.ts";
 import { ipAddress } from "./fields.ts";
 import { affinityFindings } from "./kinds/affinity.ts";
 import { isKind } from "./kinds/index.ts";
@@ -16,6 +16,7 @@ import {
 } from "./kinds/kubernetes.ts";
 import { MESH_SERVICE } from "./kinds/services.ts";
 import { parsedDocument, type Parsed as ParsedDocument } from "./parse.ts";
+import { plainCopy } from "./plain.ts";
 import { deepFrozen, LABELS, resourceKey, type Kind, type Resource } from "./resource.ts";
 
 export interface Parsed extends ParsedDocument {
@@ -107,13 +108,49 @@ const NATIVE_READERS = new Map([
   ["discovery.k8s.io/v1 EndpointSlice", parsedSlice],
 ]);
 
+const LIVE = Symbol("live");
+
+/** An object as an API server gave it. That server has checked its own kinds' fields, and may know more than we do. */
+export function liveDocument({ metadata, ...object }: Json & { metadata: Json }): unknown {
+  const { name, namespace, labels, annotations } = metadata;
+  const envelope = plainCopy({ metadata: { name, namespace, labels, annotations } });
+  try {
+    return Object.assign({ [LIVE]: true }, envelope, plainCopy(object));
+  } catch (error) {
+    // It keeps its name, so that it is invalid rather than missing.
+    return Object.assign({ apiVersion: object.apiVersion, kind: object.kind, spec: errorText(error) }, envelope);
+  }
+}
+
+/** Reads it without the fields that we do not know, and warns once of each. */
+function parsedLeniently(document: Json, read: (document: Json) => Parsed): Parsed {
+  const strict = read(document);
+  const unknown = strict.findings.filter(({ code }) => code === "unknown-field");
+  if (unknown.length === 0) return strict;
+  const pruned = structuredClone(document);
+  const warnings = new Map<unknown, Finding>();
+  for (const { path = [], inDocument } of unknown.toReversed()) {
+    const steps = [...(inDocument ? [] : strict.specPath), ...path];
+    const field = steps.pop() ?? "";
+    Reflect.deleteProperty(
+      steps.reduce<object>((parent, step) => Reflect.get(parent, step), pruned),
+      field,
+    );
+    const message = "is newer than this release of Meshloom; it is ignored";
+    warnings.set(field, { severity: "warning", code: "unsupported", path, inDocument, message });
+  }
+  const parsed = read(pruned);
+  return { ...parsed, findings: [...parsed.findings, ...warnings.values()] };
+}
+
 export function parsedResource(document: unknown, kinds: ReadonlyMap<string, Kind>): Parsed {
   const json = isObject(document) ? document : {};
   const native =
     typeof json.apiVersion === "string" &&
     typeof json.kind === "string" &&
     NATIVE_READERS.get(`${json.apiVersion} ${json.kind}`);
-  const parsed = native ? native(json, isObject(json.metadata) ? json.metadata : {}) : parsedDocument(document, kinds);
+  const read = native && ((each: Json) => native(each, isObject(each.metadata) ? each.metadata : {}));
+  const parsed = read ? (LIVE in json ? parsedLeniently(json, read) : read(json)) : parsedDocument(document, kinds);
   const { resource } = parsed;
   if (!isKind(SERVICE, resource) && !isKind(MESH_SERVICE, resource)) return parsed;
   const own = affinityFindings(resource, "metadata" in json ? ["metadata"] : []);

@@ -1,0 +1,157 @@
+// Brings a live cluster into an engine.
+import { errorText, formatDiagnostic, type Diagnostic } from "../model/diagnostic.ts";
+import { liveDocument } from "../model/documents.ts";
+import { SERVICE } from "../model/kinds/kubernetes.ts";
+import { ALLOCATION } from "../model/kinds/load-balancer.ts";
+import { traced, type Outcome } from "../sources/catalog.ts";
+import { configuredApi, hasStatus, type ApiObject } from "../sources/kubernetes/api.ts";
+import { customCollections } from "../sources/kubernetes/collections.ts";
+import { Mirror, type ObjectChanges } from "../sources/kubernetes/mirror.ts";
+import { recordedAllocation } from "../sources/kubernetes/status.ts";
+import { TIMING, type Timing } from "../sources/kubernetes/timing.ts";
+import type { Engine } from "./engine.ts";
+import { ClusterRecorder } from "./kubernetes-recorder.ts";
+import { CLUSTER_OWNER, ownResource } from "./records.ts";
+
+export interface KubernetesOptions {
+  /** A kubeconfig file. Without this: `KUBECONFIG`, else `~/.kube/config`, else the pod's service account. */
+  kubeconfig?: string | undefined;
+}
+
+function explained(error: unknown): string {
+  const fix = hasStatus(error, 401)
+    ? "check the credentials"
+    : hasStatus(error, 403, 404)
+      ? "apply what `meshloom kubernetes` prints, given the same --plugin flags and this namespace"
+      : "check that the API server is up and can be reached";
+  return `${errorText(error)}; ${fix}`;
+}
+
+/** The cluster's objects, as the catalog holds them. */
+class ClusterObjects {
+  /** By resource key. They are always those of the newest snapshot. */
+  readonly objects = new Map<string, ApiObject>();
+  /** Present once the whole cluster has been read. */
+  recorder: ClusterRecorder | undefined;
+  readonly #engine: Engine;
+  /** By object: the keys of the resources that it gave. A label can move it to another mesh. */
+  readonly #keys = new Map<string, string[]>();
+  /** By resource key, so that an object which changes often does not repeat its warnings. */
+  readonly #logged = new Map<string | null, Set<string>>();
+  readonly #faults = new Map<string, string>();
+
+  constructor(engine: Engine) {
+    this.#engine = engine;
+  }
+
+  /** Commits the changes as one revision. */
+  take(changes: ObjectChanges): void {
+    const { store } = this.#engine;
+    const outcomes: Outcome[] = [];
+    const touched = new Set<string>();
+    for (const [id, object] of changes) {
+      const written = object ? this.#put(object) : [];
+      const [before = [], after] = [this.#keys.get(id), written.flatMap(({ keys }) => keys)];
+      const gone = before.filter((key) => !after.includes(key));
+      outcomes.push(...written, store.catalog.remove(CLUSTER_OWNER, gone));
+      for (const key of gone) this.objects.delete(key);
+      for (const key of [...gone, ...after]) touched.add(key);
+      if (object) this.#keys.set(id, after);
+      else this.#keys.delete(id);
+    }
+    const commit = store.commit(outcomes);
+    void this.#engine.publish(commit);
+    this.#log(commit.diagnostics, touched);
+    this.recorder?.follow(touched);
+  }
+
+  /** Keeps a diagnostic for as long as something cannot be done, and logs when that begins and ends. */
+  health(task: string, error: unknown): void {
+    const { store, logger } = this.#engine;
+    const owner = `${CLUSTER_OWNER}: ${task}`;
+    if (error === undefined) {
+      if (!this.#faults.delete(task)) return;
+      store.catalog.replace(owner, []);
+      logger.info({}, `can ${task} again`);
+      return;
+    }
+    const message = `cannot ${task}, and is trying again: ${explained(error)}`;
+    if (this.#faults.get(task) === message) return;
+    this.#faults.set(task, message);
+    const finding = { severity: "warning", code: "cluster-failed", message } as const;
+    this.#engine.log(store.catalog.fail(owner, traced(finding, undefined)).diagnostics);
+  }
+
+  /** A Service and its record go in together, so that no replica ever serves one without the other. */
+  #put(object: ApiObject): Outcome[] {
+    const { catalog } = this.#engine.store;
+    const { apiVersion, kind, status, metadata } = object;
+    const { name, namespace, uid, resourceVersion, generation } = metadata;
+    const allocation = kind === SERVICE.name ? recordedAllocation(object) : undefined;
+    const outcome = catalog.put(CLUSTER_OWNER, [
+      { value: liveDocument(allocation ? { ...object, status: undefined } : object) },
+    ]);
+    const [key] = outcome.keys;
+    if (key === undefined) return [outcome];
+    const spec = kind === SERVICE.name ? object.spec : undefined;
+    this.objects.set(key, {
+      apiVersion,
+      kind,
+      spec,
+      status,
+      metadata: { name, namespace, uid, resourceVersion, generation },
+    });
+    if (!allocation) return [outcome];
+    const [, mesh = "", service = ""] = key.split("/");
+    return [outcome, catalog.putOwn(CLUSTER_OWNER, [ownResource(ALLOCATION, mesh, service, allocation)])];
+  }
+
+  #log(diagnostics: readonly Diagnostic[], touched: ReadonlySet<string>): void {
+    const isNew = (each: Diagnostic) => !this.#logged.get(each.resource)?.has(formatDiagnostic(each));
+    this.#engine.log(diagnostics.filter(isNew));
+    for (const key of [null, ...touched]) this.#logged.delete(key);
+    for (const each of diagnostics)
+      this.#logged.set(each.resource, (this.#logged.get(each.resource) ?? new Set()).add(formatDiagnostic(each)));
+  }
+}
+
+/** Resolves once the engine holds the whole cluster, which it then follows until it is closed. */
+export async function attachCluster(
+  engine: Engine,
+  { kubeconfig }: KubernetesOptions,
+  timing: Timing = TIMING,
+): Promise<void> {
+  const parts: { close(): Promise<void> | void }[] = [];
+  let closing: Promise<void> | undefined;
+  const closeParts = async () => {
+    for (const part of parts.toReversed()) await part.close();
+  };
+  engine.addSource({ close: () => (closing ??= closeParts()) });
+
+  const api = await configuredApi(kubeconfig);
+  if (closing) throw new Error("closed before the cluster had been read");
+  engine.logger.info({ server: api.server }, "reading the Kubernetes cluster");
+  const cluster = new ClusterObjects(engine);
+  const mirror = new Mirror({
+    api,
+    timing,
+    custom: customCollections(engine.store.registry.kinds),
+    changed: (changes) => cluster.take(changes),
+    health: (collection, error) => cluster.health(`watch ${collection}`, error),
+  });
+  parts.push(api, mirror);
+  await mirror.synced.catch((error: Error) => {
+    throw error.cause === undefined
+      ? error
+      : new Error(`${error.message}: ${explained(error.cause)}`, { cause: error });
+  });
+  cluster.recorder = new ClusterRecorder({
+    engine,
+    api,
+    timing,
+    objects: cluster.objects,
+    refresh: (kinds) => mirror.refresh(kinds),
+    health: (task, error) => cluster.health(task, error),
+  });
+  parts.push(cluster.recorder);
+}

@@ -1,0 +1,55 @@
+// Where each kind lives in the API.
+import { KUMA_GUARD_KINDS } from "../../model/kinds/index.ts";
+import { ENDPOINT_SLICE, NODE, SERVICE, SERVICE_NAME_LABEL } from "../../model/kinds/kubernetes.ts";
+import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
+import type { Kind } from "../../model/resource.ts";
+
+export interface Collection {
+  readonly kind: string;
+  /** Empty for the core group. */
+  readonly group: string;
+  readonly version: string;
+  readonly plural: string;
+  readonly labelSelector?: string;
+  readonly metadataOnly?: boolean;
+}
+
+export const SERVICES: Collection = { kind: SERVICE.name, group: "", version: "v1", plural: "services" };
+
+export const NATIVE_COLLECTIONS: readonly Collection[] = [
+  SERVICES,
+  {
+    kind: ENDPOINT_SLICE.name,
+    group: "discovery.k8s.io",
+    version: "v1",
+    plural: "endpointslices",
+    labelSelector: SERVICE_NAME_LABEL,
+  },
+  { kind: NODE.name, group: "", version: "v1", plural: "nodes", metadataOnly: true },
+];
+
+export const DEFINITIONS: Collection = {
+  kind: "CustomResourceDefinition",
+  group: "apiextensions.k8s.io",
+  version: "v1",
+  plural: "customresourcedefinitions",
+  metadataOnly: true,
+};
+
+export function customCollection(kind: string): Collection {
+  const stem = kind
+    .toLowerCase()
+    .replace(/(s|x|z|ch|sh)$/, "$1e")
+    .replace(/([^aeiou])y$/, "$1ie");
+  const group = kind === LOAD_BALANCER.name ? "meshloom.io" : "kuma.io";
+  return { kind, group, version: "v1alpha1", plural: `${stem}s` };
+}
+
+/** Also Kuma's guards that no plugin provides: where they exist, they must fail closed. */
+export const customCollections = (kinds: ReadonlyMap<string, Kind>): Collection[] =>
+  [...new Set([...kinds.keys(), ...KUMA_GUARD_KINDS])].toSorted().map(customCollection);
+
+export const apiVersionOf = ({ group, version }: Collection): string => (group ? `${group}/${version}` : version);
+
+/** For a custom resource, this is also the name of its definition. */
+export const fullName = ({ group, plural }: Collection): string => (group ? `${plural}.${group}` : plural);

@@ -1,0 +1,20 @@
+import { setTimeout as sleep } from "node:timers/promises";
+
+export const TIMING = {
+  /** The server is asked to end a watch after this long, so one that is silent for longer is dead. */
+  watchMs: 30_000,
+  /** How long the server may take to answer. */
+  requestMs: 15_000,
+  firstRetryMs: 200,
+  lastRetryMs: 5000,
+  /** Changes that follow another this closely become one revision. */
+  foldMs: 25,
+  leaseMs: 15_000,
+  renewMs: 2000,
+};
+
+export type Timing = Readonly<typeof TIMING>;
+
+/** Ends early, and without an error, on the signal. */
+export const pause = (ms: number, signal: AbortSignal): Promise<void> =>
+  sleep(ms, undefined, { signal }).catch(() => {});

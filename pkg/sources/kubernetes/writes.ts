@@ -1,0 +1,51 @@
+import { contentHash } from "../../envoy/resource.ts";
+import { apiObject, hasStatus, type Api, type ApiObject, type Request } from "./api.ts";
+import type { Notice } from "./status.ts";
+
+/** `stale` means that the Service is no longer as we saw it, so nothing was written. */
+export async function writeStatus(
+  api: Api,
+  { metadata: { name, namespace, resourceVersion } }: ApiObject,
+  status: object,
+  request: Request,
+): Promise<"written" | "unchanged" | "stale"> {
+  try {
+    const answer = await api.json(`/api/v1/namespaces/${namespace}/services/${name}/status`, {
+      ...request,
+      method: "PATCH",
+      body: { metadata: { resourceVersion }, status },
+    });
+    return apiObject.parse(answer).metadata.resourceVersion === resourceVersion ? "unchanged" : "written";
+  } catch (error) {
+    if (hasStatus(error, 404, 409)) return "stale";
+    throw error;
+  }
+}
+
+/** The Event is named after what it says and its `occasion`, so that no retry or later leader repeats it. */
+export async function writeEvent(
+  api: Api,
+  { apiVersion, kind, metadata: { name, namespace, uid } }: ApiObject,
+  { type, reason, message }: Notice,
+  occasion: unknown,
+  request: Request,
+): Promise<void> {
+  const now = new Date().toISOString();
+  const hash = contentHash(JSON.stringify([uid, reason, message, occasion]));
+  const body = {
+    metadata: { name: `${name.slice(0, 63).replace(/[.-]+$/, "")}.${hash}` },
+    involvedObject: { apiVersion, kind, name, namespace, uid },
+    type,
+    reason,
+    message: message.slice(0, 1024),
+    source: { component: "meshloom" },
+    firstTimestamp: now,
+    lastTimestamp: now,
+    count: 1,
+  };
+  try {
+    await api.json(`/api/v1/namespaces/${namespace ?? "default"}/events`, { ...request, method: "POST", body });
+  } catch (error) {
+    if (!hasStatus(error, 409)) throw error;
+  }
+}
