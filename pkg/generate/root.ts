@@ -4,7 +4,6 @@ import { DATAPLANE } from "../model/kinds/dataplane.ts";
 import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
 import { MESH } from "../model/kinds/mesh.ts";
 import { BROKEN, DEFAULT_MESH, resourceKey } from "../model/resource.ts";
-import { closures } from "./guards.ts";
 import { loadBalancerPiece } from "./load-balancer.ts";
 import type { Piece } from "./piece.ts";
 import { proxyProfile, type Client } from "./profile.ts";
@@ -29,12 +28,7 @@ export function rootPiece(scope: Scope, name: string, client: Client): Piece {
   if (withheld !== undefined || !dataplane) return { needs: [], findings: [], sources: [], withheld };
 
   const profile = proxyProfile(scope, dataplane, client);
-  const closed = closures(scope, dataplane, profile);
-  const own =
-    client.kind === "grpc"
-      ? proxylessPiece(scope, dataplane, profile, client, closed.outbounds)
-      : sidecarPiece(scope, dataplane, profile, client, closed);
-  const piece = { ...own, findings: [...own.findings, ...closed.findings] };
+  const piece = (client.kind === "grpc" ? proxylessPiece : sidecarPiece)(scope, dataplane, profile, client);
   if (!balancer) return piece;
   const message = "has the name of a Dataplane, so no proxy can connect as it; rename one of them";
   return {

@@ -10,7 +10,7 @@ import { proxyApplied } from "./applied.ts";
 import { addedResources } from "./build.ts";
 import { lackOf, UDP_FEATURE } from "./client.ts";
 import type { Socket } from "./drafts.ts";
-import type { Closures } from "./guards.ts";
+import { closures } from "./guards.ts";
 import { inboundListenerRecipe } from "./inbound.ts";
 import { outboundListenerRecipe } from "./outbound.ts";
 import { findingsOf, type Piece } from "./piece.ts";
@@ -32,6 +32,7 @@ function workloadSocket({ address, port, serviceAddress, servicePort = port }: D
 class Sidecar {
   readonly needs: Need[] = [];
   readonly findings: Finding[] = [];
+  readonly failedAdders: string[] = [];
   readonly #scope: Scope;
   readonly #dataplane: Dataplane;
   readonly #profile: Profile;
@@ -56,6 +57,7 @@ class Sidecar {
       );
       this.needs.push(...needs.map((recipe) => ({ recipe, profile })));
       this.findings.push(...findingsOf(problems, [applied], resourceKey(this.#dataplane)));
+      if (degraded && !applied.plugin.definition.guardsTraffic) this.failedAdders.push(applied.plugin.kind.name);
       guardFailed ||= degraded && applied.plugin.definition.guardsTraffic === true;
     }
     return guardFailed;
@@ -147,20 +149,16 @@ class Sidecar {
   }
 }
 
-export function sidecarPiece(
-  scope: Scope,
-  dataplane: Dataplane,
-  profile: Profile,
-  client: Client,
-  closed: Closures,
-): Piece {
+export function sidecarPiece(scope: Scope, dataplane: Dataplane, profile: Profile, client: Client): Piece {
+  const closed = closures(scope, dataplane, profile);
   const sidecar = new Sidecar(scope, dataplane, profile, client);
   const guardFailed = sidecar.addPluginResources();
   sidecar.addInbounds((inbound) => guardFailed || closed.inbound(inbound));
   if (!guardFailed && !closed.outbounds) sidecar.addOutbounds();
   return {
     needs: sidecar.needs,
-    findings: sidecar.findings,
+    findings: [...sidecar.findings, ...closed.findings],
+    failedAdders: sidecar.failedAdders,
     sources: [resourceKey(dataplane)],
   };
 }

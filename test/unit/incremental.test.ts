@@ -126,7 +126,8 @@ test("proxies with different policies still share the resources that those leave
 });
 
 test("generation yields to the event loop, and a proxy still gets one revision at a time", async () => {
-  let [turns, turnsSeen] = [0, new Set()];
+  let turns = 0;
+  const turnsSeen = new Set();
   const slow = definePolicy({
     kind: "Slow",
     conf: z.object({ bytes: z.int() }),
