@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Finding } from "../model/diagnostic.ts";
 import { resourceKey } from "../model/resource.ts";
 import { proxyApplied, type Applied } from "./applied.ts";
@@ -67,6 +68,6 @@ export function pieceCell(scope: Scope, { recipe: general, profile }: Need): Cel
         sources: [...(recipe.source === undefined ? [] : [recipe.source]), ...policies],
       };
     },
-    (a, b) => a.built === b.built && a.sources.join() === b.sources.join(),
+    (a, b) => a.built === b.built && isDeepStrictEqual(a.findings, b.findings) && a.sources.join() === b.sources.join(),
   );
 }

@@ -1,4 +1,5 @@
 // Finds the settings behind what gRPC loses, knowing nothing of any policy: it builds again without each, and compares.
+import { resourcesOf, type Reader } from "../context/state.ts";
 import { isObject } from "../envoy/check.ts";
 import { fieldName, type Finding, type Path } from "../model/diagnostic.ts";
 import { resourceKey } from "../model/resource.ts";
@@ -127,17 +128,20 @@ export function lostSettings(steps: Steps, actual: Trial, attempt: (steps: Steps
     if (trial.failed || cured.size > 0) queue.push(...partsOf(setting));
   }
 
-  return [...lost].flatMap(([key, loss]) => {
+  const blamed = [...lost].flatMap(([key, loss]) => {
     const sameField = ({ field }: Loss) => field === loss.field;
     const guilty = suspects.filter(({ cured }) => cured.has(key));
     // The surest sign is that gRPC is sent the same without the setting, and the next that the field goes with it.
     const idle = guilty.filter(({ trial }) => trial.output === actual.output);
     const removing = idle.filter(({ trial }) => countOf(trial, sameField) < countOf(actual, sameField));
-    const best = (removing.length > 0 ? removing : idle).map(({ setting }) => setting);
-    if (best.length > 0)
-      return best
-        .filter((outer) => !best.some((inner) => isWithin(inner, outer)))
-        .map((setting) => finding(setting, loss, true, steps));
+    const best = removing.length > 0 ? removing : idle;
+    const narrowest = best.filter((outer) => !best.some((inner) => isWithin(inner.setting, outer.setting)));
+    // Parts that each end the loss cause it only together, so what holds them all is named.
+    const together = narrowest.length > 1 && narrowest.every(({ trial }) => countOf(trial, sameField) === 0);
+    const holder = best.findLast(
+      (outer) => together && narrowest.every((inner) => isWithin(inner.setting, outer.setting)),
+    );
+    if (best.length > 0) return (holder ? [holder] : narrowest).map(({ setting }) => ({ setting, loss, wholly: true }));
     const deepest = guilty.at(-1)?.setting;
     // No one entry is to blame when several say the same.
     const shared = () =>
@@ -147,6 +151,36 @@ export function lostSettings(steps: Steps, actual: Trial, attempt: (steps: Steps
           return !keysOf(trial).includes(key);
         })
         .flatMap((applied) => whole.filter((setting) => setting.applied === applied));
-    return (deepest ? [deepest] : shared()).map((setting) => finding(setting, loss, false, steps));
+    return (deepest ? [deepest] : shared()).map((setting) => ({ setting, loss, wholly: false }));
+  });
+  return blamed
+    .filter(({ setting }) => !blamed.some((outer) => outer.wholly && isWithin(setting, outer.setting)))
+    .map(({ setting, loss, wholly }) => finding(setting, loss, wholly, steps));
+}
+
+/** What a plugin has every caller do for the sake of its `from` entries, such as say who it is, is no default either. */
+export function lostCallerDuties(reader: Reader, steps: Steps, attempt: (steps: Steps) => Trial): Finding[] {
+  return steps.hooks.flatMap((applied) => {
+    const { kind, defaults } = applied.plugin;
+    if (defaults.outbound !== undefined || entriesOf(applied).length > 0) return [];
+    const bare = new Set(attempt({ hooks: [], finishers: [] }).losses.map(lossKey));
+    if (attempt({ hooks: [applied], finishers: [] }).losses.every((loss) => bare.has(lossKey(loss)))) return [];
+    const message =
+      "does not apply to proxyless gRPC clients, which cannot say who they are; select every caller, or give these an Envoy";
+    return resourcesOf(reader, kind).flatMap((policy) =>
+      (policy.spec.from ?? []).flatMap(({ targetRef }, index): Finding[] =>
+        targetRef.kind === "Mesh"
+          ? []
+          : [
+              {
+                severity: "warning",
+                code: "unsupported",
+                resource: resourceKey(policy),
+                path: ["from", index],
+                message,
+              },
+            ],
+      ),
+    );
   });
 }

@@ -10,7 +10,7 @@ import type { ResourceType, ResourceTypes } from "../envoy/types.ts";
 import type { Finding } from "../model/diagnostic.ts";
 import type { Applied } from "./applied.ts";
 import { built, type Built, type Problem } from "./build.ts";
-import { lossKey, lostSettings, type Steps, type Trial } from "./proxyless-blame.ts";
+import { lossKey, lostCallerDuties, lostSettings, type Steps, type Trial } from "./proxyless-blame.ts";
 import { grpcAssignment, grpcCluster, HOST_NAMES, type Companion } from "./proxyless-clusters.ts";
 import { Losses } from "./proxyless-fields.ts";
 import { grpcListener, grpcRoutes, REFUSED, singleRoute } from "./proxyless-routes.ts";
@@ -151,5 +151,6 @@ export function proxylessBuilt(scope: Scope, recipe: Recipe, steps: Steps): Prox
 
 /** The warnings for what users' policies set and gRPC goes without. */
 export function proxylessFindings(scope: Scope, recipe: Recipe, steps: Steps, { trial }: ProxylessBuilt): Finding[] {
-  return trial ? lostSettings(steps, trial, attemptOn(scope, recipe)) : [];
+  const attempt = attemptOn(scope, recipe);
+  return trial ? [...lostSettings(steps, trial, attempt), ...lostCallerDuties(scope, steps, attempt)] : [];
 }

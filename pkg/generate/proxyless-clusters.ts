@@ -16,6 +16,9 @@ export const HOST_NAMES = "balancing between host names";
 
 const POLICIES = "envoy.extensions.load_balancing_policies";
 
+// Plugins put back Envoy's own default without a user asking for it.
+const ENVOY_PANIC_THRESHOLD = 50;
+
 const byPriority = ({ endpoints = [] }: ClusterLoadAssignment) =>
   endpoints.toSorted((a, b) => (a.priority ?? 0) - (b.priority ?? 0));
 
@@ -141,9 +144,10 @@ export function grpcCluster(cluster: Cluster, losses: Losses, companions: Compan
     lbPolicy: "drop",
     ringHashLbConfig: "drop",
     leastRequestLbConfig: "drop",
+    maglevLbConfig: "drop",
     typedExtensionProtocolOptions: "drop",
-    commonLbConfig: { localityWeightedLbConfig: "drop" },
-    circuitBreakers: { thresholds: { priority: "keep", maxRequests: "keep" } },
+    commonLbConfig: { localityWeightedLbConfig: "drop", healthyPanicThreshold: "drop" },
+    circuitBreakers: { thresholds: { priority: "keep", maxRequests: "keep", trackRemaining: "drop" } },
     outlierDetection: {
       interval: "keep",
       baseEjectionTime: "keep",
@@ -157,8 +161,14 @@ export function grpcCluster(cluster: Cluster, losses: Losses, companions: Compan
       failurePercentageThreshold: "keep",
       failurePercentageMinimumHosts: "keep",
       failurePercentageRequestVolume: "keep",
+      // gRPC always may eject one, and counts failures of either origin.
+      alwaysEjectOneHost: "drop",
+      enforcingLocalOriginSuccessRate: "drop",
+      enforcingFailurePercentageLocalOrigin: "drop",
     },
   });
+  const panic = cluster.commonLbConfig?.healthyPanicThreshold?.value;
+  if (panic && panic !== ENVOY_PANIC_THRESHOLD) losses.add("healthyPanicThreshold", panic);
   // The route has the same limit, as its deadline.
   losses.kept(httpOptions(cluster) ?? {}, { commonHttpProtocolOptions: { maxStreamDuration: "drop" } });
   const { commonLbConfig: _, ...common } = { ...kept, ...balancing(cluster, losses) };
