@@ -1,7 +1,7 @@
 // One run of some plugins' hooks over a recipe, and what they asked for on the way.
 import { isResolved } from "../context/mesh-context.ts";
 import type { ResolvedDestination } from "../context/types.ts";
-import { contentHash, encodedResource, type EncodedResource } from "../envoy/resource.ts";
+import { contentHash, encodedResource, resourceName, type EncodedResource } from "../envoy/resource.ts";
 import { MESSAGE_NAMES, type ResourceTypes } from "../envoy/types.ts";
 import { errorText, type Severity } from "../model/diagnostic.ts";
 import type { Finished, HookContext } from "../policy/hooks.ts";
@@ -116,6 +116,12 @@ export class Attempt {
   built(recipe: Recipe, hooks: readonly Applied[], finishers: readonly Applied[]): Built {
     if (recipe.type === "routes") this.#runs = new Map(hooks.map((step) => [step, []]));
     const value = recipe.make(hooks, this.run);
+    if (
+      hooks.length > 0 &&
+      recipe.type !== "listeners" &&
+      resourceName(value) !== resourceName(recipe.make([], () => {}))
+    )
+      throw new TypeError("its name was changed, but other resources refer to it by that");
     const finished = {
       type: FINISHED_TYPES[recipe.type],
       direction: recipe.direction,

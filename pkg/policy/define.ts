@@ -84,7 +84,7 @@ export type Definition = PolicyDefinition<
 export const SIDES = ["outbound", "inbound", "proxy"] as const;
 export type SideName = (typeof SIDES)[number];
 
-const SETTINGS = new Set(["conf", "defaults", "inline", "everywhere", "matchesCallers", "finishes"]);
+const SETTINGS = new Set(["conf", "defaults", "inline", "everywhere", "seesRoutes", "matchesCallers", "finishes"]);
 const SIDE_KEYS = ["conf", "defaults", "merge"];
 const KEYS = {
   top: ["kind", "shortName", "conf", "before", "after", "guardsTraffic", "protos", "requires", "caller", ...SIDES],
