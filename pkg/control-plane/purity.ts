@@ -1,11 +1,14 @@
 import crypto from "node:crypto";
 import { syncBuiltinESMExports } from "node:module";
 import { isObject } from "../envoy/check.ts";
+import { resourceName } from "../envoy/resource.ts";
 import { fieldName, formatDiagnostic, quoted } from "../model/diagnostic.ts";
 import { checkedDefinition, SIDES, type Definition, type PolicyPlugin } from "../policy/define.ts";
 import { Engine } from "./engine.ts";
 import { fieldChanges } from "./field-changes.ts";
 import { plainResources } from "./test-mesh.ts";
+
+const ALONE_AT_MOST = 8;
 
 const IMPURE: [label: string, owner: object, keys: string[]][] = [
   ["Math.", Math, ["random"]],
@@ -63,40 +66,48 @@ function wrapped(definition: Definition, around: Around): Definition {
   return { ...functionsOf(definition, ""), ...Object.fromEntries(sides) };
 }
 
-function withKeysReversed(value: unknown): unknown {
-  if (Array.isArray(value)) return value.map(withKeysReversed);
+type Fields = Record<string, unknown>;
+
+function withObjects(value: unknown, edit: (object: Fields) => Fields): unknown {
+  if (Array.isArray(value)) return value.map((item) => withObjects(item, edit));
   if (!isObject(value)) return value;
-  const entries = Object.entries(value).toReversed();
-  // A Dataplane's outbounds are a set, and the order that they are written in is the order that hooks see them in.
-  return Object.fromEntries(
-    entries.map(([key, item]) => [
-      key,
-      key === "networking" && isObject(item) && Array.isArray(item.outbound)
-        ? withKeysReversed({ ...item, outbound: item.outbound.toReversed() })
-        : withKeysReversed(item),
-    ]),
-  );
+  return Object.fromEntries(Object.entries(edit(value)).map(([key, item]) => [key, withObjects(item, edit)]));
 }
 
-/** Each proxy's configuration, from an engine with nothing cached. */
-async function rendering(plugin: Definition, resources: unknown[], backwards: boolean): Promise<object> {
+const reversed = (object: Fields) => Object.fromEntries(Object.entries(object).toReversed());
+
+/** The resources, with each Dataplane's first outbound alone, and then its second, and so on. */
+function* withSingleOutbounds(resources: readonly unknown[]): Generator<unknown[]> {
+  let most = 0;
+  for (let index = 0; index < ALONE_AT_MOST && (index === 0 || index < most); index++) {
+    const single = (object: Fields) => {
+      if (!("address" in object) || !Array.isArray(object.outbound)) return object;
+      most = Math.max(most, object.outbound.length);
+      return { ...object, outbound: object.outbound.slice(index, index + 1) };
+    };
+    yield resources.map((resource) => withObjects(resource, single));
+  }
+}
+
+/** Every proxy's Envoy resources, by their descriptions, from an engine with nothing cached. */
+async function rendering(plugin: Definition, resources: unknown[], backwards = false): Promise<Map<string, object>> {
   const engine = new Engine({ plugins: [plugin] });
   const { diagnostics } = await engine.publish(engine.store.apply(resources));
-  const ids = backwards ? engine.proxyIds().toReversed() : engine.proxyIds();
-  const configs: Record<string, unknown> = {};
-  for (const id of ids) {
-    const rendered = await engine.render(id, { kind: "envoy" });
-    diagnostics.push(...rendered.diagnostics);
-    configs[id] = rendered.config;
+  const built = new Map<string, object>();
+  for (const id of backwards ? engine.proxyIds().toReversed() : engine.proxyIds()) {
+    const { config, diagnostics: own } = await engine.render(id, { kind: "envoy" });
+    diagnostics.push(...own);
+    for (const type of ["clusters", "endpoints", "listeners", "routes"] as const)
+      for (const json of config[type]) built.set(`the ${type} of ${id}, ${quoted(resourceName(json))}`, json);
   }
   const error = diagnostics.find(({ severity }) => severity === "error");
   if (error) throw new Error(`${plugin.kind} cannot be checked: ${formatDiagnostic(error)}`);
-  return configs;
+  return built;
 }
 
 /**
  * Rejects if the plugin reads a clock or a source of chance, keeps state between calls, or depends on the order
- * of resources, proxies or keys. It builds every proxy three times, so give it resources that reach each hook.
+ * of resources, proxies or keys. It sees only what runs, so give it resources that reach each hook.
  *
  * State that is set by the first call and never again shows only in a fresh copy of the plugin: to find that,
  * pass a function that makes one.
@@ -114,17 +125,23 @@ export async function assertPure(
   const [definition, written] = [await load(), plainResources(resources)];
   const refuse = (why: string) => new Error(`${definition.kind} is not pure: ${why}`);
 
-  const first = await rendering(definition, written, false);
-  if (impure.size > 0) throw refuse([...impure].join("; "));
+  const first = await rendering(definition, written);
   if ([...ran].every((name) => name === "caller"))
     throw new Error(`${definition.kind} cannot be checked: none of its hooks ran; add a policy that selects a proxy`);
-  const compare = (other: object, when: string) => {
-    const [change] = fieldChanges(first, other);
-    if (change) throw refuse(`${when}, ${fieldName(change.path)} is ${quoted(change.to)}, not ${quoted(change.from)}`);
+  const compare = (other: Map<string, object>, when: string, names = [...first.keys(), ...other.keys()]) => {
+    if (impure.size > 0) throw refuse([...impure].join("; "));
+    for (const name of names) {
+      const [change] = fieldChanges(first.get(name) ?? {}, other.get(name) ?? {});
+      if (!change) continue;
+      const { path, from, to } = change;
+      throw refuse(`${when}, in ${name}, ${fieldName(path)} is ${quoted(to)}, not ${quoted(from)}`);
+    }
   };
-  compare(await rendering(definition, written, false), "when it is built again");
-  compare(
-    await rendering(await load(), written.toReversed().map(withKeysReversed), true),
-    "when it is built in another order",
-  );
+  compare(await rendering(definition, written), "when it is built again");
+  const backwards = written.toReversed().map((resource) => withObjects(resource, reversed));
+  compare(await rendering(await load(), backwards, true), "when it is built in another order");
+  for (const fewer of withSingleOutbounds(written)) {
+    const alone = await rendering(await load(), fewer);
+    compare(alone, "when it is built without the other outbounds", [...alone.keys()]);
+  }
 }

@@ -7,9 +7,9 @@ import type { PolicyPlugin } from "../policy/define.ts";
 import { Engine, type RenderedConfig } from "./engine.ts";
 
 export interface TestMesh {
-  mesh(name?: string): MeshContext;
+  readonly mesh: (name?: string) => MeshContext;
   /** What the proxy `<mesh>.<name>` would be sent, decoded from the bytes. */
-  render(proxy: string, options?: { zone?: string }): Promise<RenderedConfig>;
+  readonly render: (proxy: string, options?: { zone?: string }) => Promise<RenderedConfig>;
   /** All that `meshloom validate` would report, failed hooks included. */
   readonly diagnostics: readonly Diagnostic[];
 }
