@@ -28,6 +28,7 @@ export interface ConfigDiff {
 }
 
 const PROXIES_AT_ONCE = 50;
+const HELD_RESOURCES_AT_MOST = 200_000;
 
 /** Envoy keeps a connection if its filter chain is still there, and nothing changed outside the chains. */
 function drained(from: Listener, to: Listener | undefined): Difference["drains"] {
@@ -39,12 +40,15 @@ function drained(from: Listener, to: Listener | undefined): Difference["drains"]
   return kept ? null : "filter-chain";
 }
 
-/** One engine's proxies, a batch at a time. A batch is held until the next is built, so that they share their work. */
+const sizeOf = ({ feed }: Proxy) => RESOURCE_TYPES.reduce((sum, type) => sum + feed.resources[type].size, 0);
+
+/** One engine's proxies, a batch at a time. Earlier ones stay open while memory allows, so that later ones share their work. */
 class Side {
   readonly #engine: Engine;
   readonly #ids: ReadonlySet<string>;
   readonly #findings = new Set<Finding>();
-  #open: Proxy[] = [];
+  readonly #open = new Set<Proxy>();
+  #held = 0;
 
   constructor(engine: Engine) {
     this.#engine = engine;
@@ -56,10 +60,23 @@ class Side {
     const { generator } = this.#engine;
     const next = ids.filter((id) => this.#ids.has(id)).map((id) => generator.open(id, { kind: "envoy" }));
     await generator.idle();
-    for (const proxy of this.#open) generator.close(proxy);
-    this.#open = next;
-    for (const finding of next.flatMap((proxy) => proxy.findings())) this.#findings.add(finding);
+    this.release(HELD_RESOURCES_AT_MOST);
+    for (const proxy of next) {
+      this.#open.add(proxy);
+      this.#held += sizeOf(proxy);
+      for (const finding of proxy.findings()) this.#findings.add(finding);
+    }
     return new Map(next.filter(({ withheld }) => withheld === undefined).map((proxy) => [proxy.id, proxy]));
+  }
+
+  /** Closes the oldest proxies, until the rest hold fewer resources than this. */
+  release(limit: number): void {
+    for (const proxy of this.#open) {
+      if (this.#held < limit) return;
+      this.#held -= sizeOf(proxy);
+      this.#open.delete(proxy);
+      this.#engine.generator.close(proxy);
+    }
   }
 
   decoded(resource: EncodedResource | undefined): object | undefined {
@@ -139,7 +156,7 @@ export async function configDiff(
       else if (before ?? after) proxies[after ? "added" : "removed"].push(id);
     }
   }
-  await Promise.all([from.served([]), to.served([])]);
+  for (const side of [from, to]) side.release(0);
 
   const differences = Array.from(byShape.values(), ({ shape: { fields, ...kind }, ...reach }) => ({
     ...kind,

@@ -1,0 +1,42 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { project, ROOT } from "../support/project.ts";
+
+const PLUGIN = `import { definePolicy, z } from "meshloom/plugin";
+const tree = z.object({ name: z.string(), get children() { return z.array(tree).optional(); } });
+export default definePolicy({ kind: "MeshTree", conf: z.object({ depth: z.int(), tree }), proxy: { finish() {} } });`;
+
+test("the schema has each kind in both forms, a plugin's too, and every reference in it resolves", async () => {
+  const { code, stdout } = await project({ "tree.ts": PLUGIN }).meshloom("schema --plugin tree.ts");
+  const schema = JSON.parse(stdout);
+  expect(code).toBe(0);
+  expect(schema.definitions.MeshTree.properties.default).toMatchObject({
+    additionalProperties: false,
+    required: ["depth", "tree"],
+    properties: { depth: { type: "integer" } },
+  });
+  const forms = { type: schema.else.then.allOf, kind: schema.then.then.allOf };
+  const fieldsOf = (key: string, kind: string) =>
+    Object.keys(forms[key].find((each) => each.if.properties[key].const === kind).then.properties);
+  expect(fieldsOf("type", "Dataplane")).toContain("networking");
+  expect(fieldsOf("type", "MeshTree")).toContain("spec");
+  expect(fieldsOf("kind", "Dataplane")).toEqual(expect.arrayContaining(["metadata", "spec"]));
+  const references = Array.from(stdout.matchAll(/"\$ref": "#\/(.+)"/g), ([, path]) => path.split("/"));
+  expect(references.filter((path) => path[1] === "MeshTree" && path.length > 2)).not.toEqual([]);
+  expect(references.filter((path) => !path.reduce((node, key) => node?.[key], schema))).toEqual([]);
+});
+
+test("the manual has every command and flag", async () => {
+  const page = readFileSync(join(ROOT, "docs/commands.md"), "utf8");
+  const usages = Object.values(
+    import.meta.glob("../../pkg/cli/commands/*.flags.ts", { eager: true, import: "default" }),
+  );
+  const { stdout: help } = await project().meshloom("--help");
+  expect(usages.length).toBeGreaterThanOrEqual(8);
+  for (const { name, flags } of usages) {
+    expect(help).toContain(`\n  ${name} `);
+    expect(page).toContain(`\n## ${name}\n`);
+    expect(flags.map(({ long }) => long).filter((flag) => !page.includes(flag))).toEqual([]);
+  }
+});
