@@ -47,37 +47,53 @@ function without(value: unknown, [key, ...rest]: Path): unknown {
   return Array.isArray(value) ? kept.map(([, item]) => item) : Object.fromEntries(kept);
 }
 
-function attributed(merged: unknown, entries: Entries): Omit<MergedValue, "overrode">[] {
-  const settings = entries.flatMap(({ conf }, entry) => [...settingsOf(entry, conf)]);
-  const byIdentity = new Map(settings.filter(({ value }) => isContainer(value)).map((each) => [each.value, each]));
-  const origins = new Set<unknown>(entries.flatMap(({ origin }) => origin ?? []));
-  const byValue = (path: Path, value: unknown) => {
-    const equal = settings.filter((each) => each.value === value);
-    return (
-      equal.findLast((each) => shapeOf(each.path) === shapeOf(path)) ??
-      equal.findLast((each) => each.path.at(-1) === path.at(-1))
-    );
-  };
+type Attributed = Omit<MergedValue, "overrode">;
 
-  function walk(value: unknown, path: Path, inherited: Setting | undefined): Omit<MergedValue, "overrode">[] {
-    if (value === undefined || origins.has(value)) return [];
-    const setting = inherited ?? (isContainer(value) ? byIdentity.get(value) : byValue(path, value));
-    const children = childrenOf(value);
-    if (children.length === 0 && isContainer(value) && (!setting || path.length === 0)) return [];
-    if (children.length === 0 || (setting && Array.isArray(value))) return [{ path, value, setting }];
-    const inner = children.flatMap(([key, item]) =>
-      walk(item, [...path, key], setting && { entry: setting.entry, path: [...setting.path, key], value: item }),
-    );
-    // What a merge computes beside an origin is its own bookkeeping.
-    return children.some(([, item]) => origins.has(item)) ? inner.filter((each) => each.setting) : inner;
-  }
-  return walk(merged, [], undefined);
+/** Gives a function that finds the values in a merge's result, or only the one at a path. */
+function attribution(entries: Entries): (merged: unknown, only?: Path, gone?: ReadonlySet<string>) => Attributed[] {
+  const byValue = new Map<unknown, Setting[]>();
+  for (const setting of entries.flatMap(({ conf }, entry) => [...settingsOf(entry, conf)]))
+    if (!byValue.get(setting.value)?.push(setting)) byValue.set(setting.value, [setting]);
+  const origins = new Set<unknown>(entries.flatMap(({ origin }) => origin ?? []));
+
+  return (merged, only = [], gone = new Set()) => {
+    const settingOf = (path: Path, value: unknown) => {
+      const equal = byValue.get(value)?.filter((each) => gone.size === 0 || !gone.has(idOf(each))) ?? [];
+      if (isContainer(value)) return equal.at(-1);
+      return (
+        equal.findLast((each) => shapeOf(each.path) === shapeOf(path)) ??
+        equal.findLast((each) => each.path.at(-1) === path.at(-1))
+      );
+    };
+
+    function walk(value: unknown, path: Path, inherited: Setting | undefined): Attributed[] {
+      if (value === undefined || origins.has(value)) return [];
+      const setting = inherited ?? settingOf(path, value);
+      const children = childrenOf(value);
+      if (children.length === 0 && isContainer(value) && (!setting || path.length === 0)) return [];
+      if (children.length === 0 || (setting && Array.isArray(value))) return [{ path, value, setting }];
+      const wanted = children.filter(([key]) => key === (only[path.length] ?? key));
+      const inner = wanted.flatMap(([key, item]) =>
+        walk(item, [...path, key], setting && { entry: setting.entry, path: [...setting.path, key], value: item }),
+      );
+      // What a merge computes beside an origin is its own bookkeeping.
+      return children.some(([, item]) => origins.has(item)) ? inner.filter((each) => each.setting) : inner;
+    }
+    return walk(merged, [], undefined);
+  };
 }
 
 /** `entries` are weakest first, as `merge` takes them. Throws what `merge` throws on them. */
 export function mergedValues(entries: Entries, merge: (entries: Entries) => unknown): MergedValue[] {
-  const values = attributed(merge(entries), entries);
+  const attributed = attribution(entries);
+  const values = attributed(merge(entries));
   const effective = new Set(values.flatMap(({ setting }) => (setting ? idOf(setting) : [])));
+
+  const hidden = entries
+    .flatMap(({ conf }, entry) => [...settingsOf(entry, conf)])
+    .filter((each) => !effective.has(idOf(each)));
+  // Each search merges again, so none is made where nothing of that shape lies unused.
+  const hiddenShapes = new Set(hidden.map(({ path }) => shapeOf(path)));
 
   function overridden(path: Path, winner: Setting): Setting[] {
     const found: Setting[] = [];
@@ -89,7 +105,9 @@ export function mergedValues(entries: Entries, merge: (entries: Entries) => unkn
       );
       let next: Setting | undefined;
       try {
-        next = attributed(merge(rest), rest).find((each) => each.path.join("\n") === path.join("\n"))?.setting;
+        next = attributed(merge(rest), path, new Set([winner, ...found].map(idOf))).find(
+          (each) => each.path.join("\n") === path.join("\n"),
+        )?.setting;
       } catch {
         // The merge cannot do without this field, so nothing lay beneath it.
       }
@@ -100,6 +118,6 @@ export function mergedValues(entries: Entries, merge: (entries: Entries) => unkn
   }
   return values.map((each) => ({
     ...each,
-    overrode: each.setting && entries.length > 1 ? overridden(each.path, each.setting) : [],
+    overrode: each.setting && hiddenShapes.has(shapeOf(each.setting.path)) ? overridden(each.path, each.setting) : [],
   }));
 }

@@ -136,6 +136,11 @@ test("it follows a route's own merge, and goes on to the backends that won", asy
   expect(reasons(outbounds[0].backends[0]).retry).toContain("a backend has no listener or routes of its own");
 });
 
+test("a value that repeats a weaker one still overrode it", async () => {
+  const [orders] = (await explained([timeout("a", "15s"), timeout("b", "15s")], "orders")).outbounds;
+  expect(history(orders, "MeshTimeout", "http.requestTimeout").map(([name]) => name)).toEqual(["a", "b", "default"]);
+});
+
 test("each policy that came close is given with its reason", async () => {
   const { outbounds, inbounds, invalid } = await explained([
     { ...timeout("shadow", "1s", "orders"), labels: { "kuma.io/effect": "shadow" } },
