@@ -5,6 +5,7 @@ import type {
   Cluster,
   ConfigSource,
   HttpConnectionManager,
+  HttpFilter,
   HttpProtocolOptions,
   Listener,
   Message,
@@ -14,6 +15,7 @@ import type {
 
 export const HTTP_MANAGER = "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
 export const TCP_PROXY = "envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy";
+export const UDP_PROXY = "envoy.extensions.filters.udp.udp_proxy.v3.UdpProxyConfig";
 export const HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
 
 /**
@@ -49,6 +51,15 @@ export const httpManagers = (listener: Listener): HttpConnectionManager[] => net
 
 /** The listener's TCP proxies: none if it proxies HTTP. */
 export const tcpProxies = (listener: Listener): TcpProxy[] => networkFilters(listener, TCP_PROXY);
+
+/** The listener's UDP proxies: none unless it takes UDP. */
+export const udpProxies = (listener: Listener): Message<typeof UDP_PROXY>[] =>
+  (listener.listenerFilters ?? []).flatMap((filter) => unpacked(UDP_PROXY, filter.typedConfig) ?? []);
+
+/** Adds a filter just before the router. It does nothing to a listener that does not speak HTTP. */
+export function addHttpFilter(listener: Listener, filter: HttpFilter): void {
+  for (const manager of httpManagers(listener)) manager.httpFilters?.splice(-1, 0, structuredClone(filter));
+}
 
 /** The HTTP options of a cluster that speaks HTTP. */
 export function httpOptions(cluster: Cluster): HttpProtocolOptions | undefined {

@@ -22,6 +22,14 @@ export interface References {
   secrets: string[];
 }
 
+/** For messages that users write. */
+export interface Leniency {
+  /** Required fields may be missing. */
+  readonly partial?: boolean;
+  /** Reads other spellings of a duration. */
+  readonly duration?: (written: unknown) => string | undefined;
+}
+
 const REFERENCES: Record<string, keyof References> = {
   ".envoy.config.route.v3.RouteAction.cluster": "clusters",
   ".envoy.config.route.v3.RouteAction.RequestMirrorPolicy.cluster": "clusters",
@@ -115,9 +123,10 @@ function enforce(problem: string | undefined, path: string): void {
  */
 export function createChecker(
   root: protobuf.Root,
-): (type: protobuf.Type, json: unknown, references: References) => JsonObject {
+): (type: protobuf.Type, json: unknown, references: References, leniency?: Leniency) => JsonObject {
   const plans = new Map<protobuf.Type, TypePlan>();
   let found: References;
+  let allowed: Leniency;
 
   function message(type: protobuf.Type, json: unknown, path: string, depth: number): JsonObject {
     if (!isObject(json)) throw new EnvoyConfigError(path, "must be an object");
@@ -132,6 +141,7 @@ export function createChecker(
       if (!fieldPlan) throw new EnvoyConfigError(join(path, key), `is not a field of ${type.name}`);
       out[fieldPlan.field.jsonName] = fieldValue(fieldPlan, value, join(path, key), depth);
     }
+    if (allowed.partial) return out;
     for (const [name, problem] of plan.needed) if (!(name in out)) enforce(problem, join(path, name));
     for (const names of plan.neededOneofs) {
       if (!names.some((name) => name in out)) enforce(`needs one of ${names.join(", ")}`, path);
@@ -181,10 +191,11 @@ export function createChecker(
   function nested(type: protobuf.Type, value: unknown, path: string, depth: number): unknown {
     if (type.parent?.name !== "protobuf") return message(type, value, path, depth);
     if (type.name === "Any") return any(value, path, depth);
-    if (type.name === "Duration" && !(typeof value === "string" && DURATION.test(value))) {
+    if (type.name !== "Duration") return sortedJson(value);
+    const duration = allowed.duration?.(value) ?? value;
+    if (!(typeof duration === "string" && DURATION.test(duration)))
       enforce(`must be a number of seconds such as "0.25s", not ${JSON.stringify(value)}`, path);
-    }
-    return sortedJson(value);
+    return duration;
   }
 
   function any(value: unknown, path: string, depth: number): JsonObject {
@@ -200,8 +211,9 @@ export function createChecker(
     return { "@type": url, ...message(type, body, path, depth) };
   }
 
-  return (type, json, references) => {
+  return (type, json, references, leniency = {}) => {
     found = references;
+    allowed = leniency;
     return message(type, json, "", 0);
   };
 }

@@ -1,29 +1,41 @@
 import protobuf from "protobufjs";
 import protojson from "protobufjs/ext/protojson.js";
-import { createChecker, EnvoyConfigError, type References } from "./check.ts";
+import { createChecker, EnvoyConfigError, type Leniency, type References } from "./check.ts";
 import { descriptor } from "./generated/descriptor.ts";
 import type { Message, Messages } from "./types.ts";
 
 /** Turns Envoy's messages from proto3 JSON into bytes and back. */
 export interface Codec {
   /** The message in canonical lowerCamelCase form. Throws `EnvoyConfigError` if Envoy's rules forbid it. */
-  checked<Name extends keyof Messages>(name: Name, json: unknown): Message<Name>;
+  checked<Name extends keyof Messages>(name: Name, json: unknown, leniency?: Leniency): Message<Name>;
   /** Checks, then encodes. The bytes may share a pool with others: copy them to keep them. */
   encode<Name extends keyof Messages>(name: Name, json: Message<Name>): { bytes: Uint8Array; references: References };
   decode<Name extends keyof Messages>(name: Name, bytes: Uint8Array): Message<Name>;
   type(name: keyof Messages): protobuf.Type;
 }
 
+/** Puts the validation rules of freshly parsed sources where the descriptor keeps those of Envoy's own. */
+function liftRules(object: protobuf.ReflectionObject): void {
+  if (object instanceof protobuf.Namespace) object.nestedArray.forEach(liftRules);
+  if (!(object instanceof protobuf.Type)) return;
+  for (const field of object.fieldsArray) {
+    const found = (field.parsedOptions ?? []).flatMap((option): unknown => option["(validate.rules)"] ?? []);
+    if (found.length > 0) field.setOption("rules", Object.assign({}, ...found));
+  }
+  for (const oneof of object.oneofsArray) if (oneof.getOption("(validate.required)")) oneof.setOption("needed", true);
+}
+
 function loadedCodec(protos: readonly string[]): Codec {
   const root = protobuf.Root.fromJSON(JSON.parse(descriptor));
   for (const source of protos) protobuf.parse(source, root);
+  if (protos.length > 0) liftRules(root);
   root.resolveAll();
   const check = createChecker(root);
   const type = (name: string) => root.lookupType(`.${name}`);
 
-  function parsed(name: string, json: unknown) {
+  function parsed(name: string, json: unknown, leniency?: Leniency) {
     const references: References = { clusters: [], routes: [], secrets: [] };
-    const canonical: object = check(type(name), json, references);
+    const canonical: object = check(type(name), json, references, leniency);
     try {
       return { canonical, references, message: protojson.fromJson(type(name), canonical) };
     } catch (error) {
@@ -33,7 +45,7 @@ function loadedCodec(protos: readonly string[]): Codec {
 
   return {
     type,
-    checked: (name, json) => parsed(name, json).canonical,
+    checked: (name, json, leniency) => parsed(name, json, leniency).canonical,
     encode(name, json) {
       const { message, references } = parsed(name, json);
       return { bytes: type(name).encode(message).finish(), references };

@@ -12,6 +12,7 @@ export type ClusterLoadAssignment = api.envoy_config_endpoint_v3_ClusterLoadAssi
 export type ConfigSource = api.envoy_config_core_v3_ConfigSource;
 export type HttpConnectionManager =
   api.envoy_extensions_filters_network_http_connection_manager_v3_HttpConnectionManager;
+export type HttpFilter = api.envoy_extensions_filters_network_http_connection_manager_v3_HttpFilter;
 export type HttpProtocolOptions = api.envoy_extensions_upstreams_http_v3_HttpProtocolOptions;
 export type Listener = api.envoy_config_listener_v3_Listener;
 export type Node = api.envoy_config_core_v3_Node;

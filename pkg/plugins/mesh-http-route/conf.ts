@@ -28,28 +28,13 @@ const match = z.object({
   headers: z.array(field.headerMatch).optional(),
 });
 
-/** Of the fields that `type` chooses between, exactly the chosen one must be set. */
-function chosenByType(fields: Record<string, string>) {
-  return (value: { type: string } & Record<string, unknown>, context: z.RefinementCtx) => {
-    for (const [type, name] of Object.entries(fields)) {
-      if ((type === value.type) === (value[name] !== undefined)) continue;
-      context.addIssue({
-        code: "custom",
-        path: [name],
-        message:
-          type === value.type ? `is missing; type ${type} needs it` : `does not go with type ${value.type}; remove it`,
-      });
-    }
-  };
-}
-
 const pathChange = z
   .object({
     type: z.enum(["ReplaceFullPath", "ReplacePrefixMatch"]),
     replaceFullPath: path.optional(),
     replacePrefixMatch: z.literal("").or(path).optional(),
   })
-  .superRefine(chosenByType({ ReplaceFullPath: "replaceFullPath", ReplacePrefixMatch: "replacePrefixMatch" }));
+  .superRefine(field.chosenByType({ ReplaceFullPath: "replaceFullPath", ReplacePrefixMatch: "replacePrefixMatch" }));
 
 const headerModifier = field.headerChanges.extend({ remove: z.array(field.changeableHeaderName).max(16).optional() });
 
@@ -79,7 +64,7 @@ const filter = z
     requestMirror: z.object({ backendRef: field.backendRef, percentage: field.percentage.optional() }).optional(),
   })
   .superRefine(
-    chosenByType({
+    field.chosenByType({
       RequestHeaderModifier: "requestHeaderModifier",
       ResponseHeaderModifier: "responseHeaderModifier",
       RequestRedirect: "requestRedirect",
