@@ -34,6 +34,7 @@ export class Serving {
       onAnswer: (stream, type, rejection) => {
         if (!rejection) return;
         const sources = this.#sources(stream, rejection);
+        rejection.sources = sources;
         logger.error(
           { proxy: stream.id, type, resources: rejection.names, sources, reason: rejection.message },
           "proxy rejected its configuration",

@@ -20,6 +20,8 @@ export interface EncodedResource {
   readonly assignment?: string | undefined;
   /** For a listener, its protocol, address and port. */
   readonly socket?: string | undefined;
+  /** For a listener with `reuse_port` off, a hash of how its socket is bound. */
+  readonly binding?: string | undefined;
 }
 
 const NONE: readonly string[] = [];
@@ -46,19 +48,11 @@ function socketOf({ address }: Listener): string | undefined {
   return socket?.portValue ? `${socket.protocol ?? "TCP"} ${socket.address}:${socket.portValue}` : undefined;
 }
 
-/** Envoy cannot rebind a listener that has `reuse_port` off, so whatever would rebind it is part of its name. */
-function rebindable(listener: Listener): Listener {
-  if (listener.enableReusePort !== false) return listener;
+function bindingOf(listener: Listener): string | undefined {
+  if (listener.enableReusePort !== false) return undefined;
   const { address, additionalAddresses, socketOptions, transparent, freebind, tcpFastOpenQueueLength } = listener;
-  const binding = JSON.stringify([
-    address,
-    additionalAddresses,
-    socketOptions,
-    transparent,
-    freebind,
-    tcpFastOpenQueueLength,
-  ]);
-  return { ...listener, name: `${listener.name}~${contentHash(binding).slice(0, 8)}` };
+  const binding = [address, additionalAddresses, socketOptions, transparent, freebind, tcpFastOpenQueueLength];
+  return contentHash(JSON.stringify(binding)).slice(0, 8);
 }
 
 function assignmentOf({ type, edsClusterConfig, name }: Cluster): string | undefined {
@@ -75,7 +69,9 @@ export function encodedResource<T extends ResourceType>(
   type: T,
   draft: ResourceTypes[T],
 ): EncodedResource {
-  const json: object = type === "listeners" ? rebindable(draft as Listener) : draft;
+  const binding = type === "listeners" ? bindingOf(draft as Listener) : undefined;
+  // Envoy cannot rebind a listener that has `reuse_port` off, so whatever would rebind it is part of its name.
+  const json: object = binding && resourceName(draft) ? { ...draft, name: `${resourceName(draft)}~${binding}` } : draft;
   const { bytes, references } = codec.encode<(typeof MESSAGE_NAMES)[ResourceType]>(MESSAGE_NAMES[type], json);
   const name = resourceName(json);
   const version = contentHash(bytes);
@@ -111,5 +107,6 @@ export function encodedResource<T extends ResourceType>(
     secrets: references.secrets.length > 0 ? references.secrets : NONE,
     assignment: type === "clusters" ? assignmentOf(json) : undefined,
     socket: type === "listeners" ? socketOf(json) : undefined,
+    binding,
   };
 }

@@ -36,6 +36,8 @@ export interface Rejection {
   message: string;
   /** The resources that the message names, or else all that the response changed. */
   names: string[];
+  /** What they were made from, which the server's owner may fill in. */
+  sources?: string[];
 }
 
 export type SyncStatus = "NOT_SENT" | "STALE" | "SYNCED" | "ERROR";

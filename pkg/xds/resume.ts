@@ -10,6 +10,7 @@ export function inherit(subscription: Subscription, previous: Subscription): voi
     const holding = subscription.holding(old.name);
     subscription.setSent(holding, old.sent);
     Object.assign(holding, { accepted, opaque, supersededOpaque, usable, used });
+    holding.rejection = old.rejection;
     holding.superseded = old.superseded?.slice();
     holding.unconfirmed = old.unconfirmed || previous.forced.has(old.name);
   }
@@ -27,6 +28,8 @@ export function open(
   // It may have missed our last response, or be another client with the same id.
   const asRemembered = subscription.held.size > 0 && version === subscription.version;
   for (const holding of subscription.held.values()) {
+    // Its version proves that it accepted our last response, even if the ACK was lost.
+    if (asRemembered && holding.sent && !holding.rejection) holding.accepted = holding.sent;
     holding.usable &&= asRemembered || versions?.has(holding.name) === true;
     subscription.force(holding.name, 0);
   }

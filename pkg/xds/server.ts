@@ -39,7 +39,7 @@ export interface XdsServer {
   /** Resolves once every connected node has accepted the revision. Rejects with `NackError` if one refuses it. */
   acknowledged(revision: number, options?: { signal?: AbortSignal }): Promise<void>;
   /** Returns a function that removes the listener. */
-  on<Event extends keyof XdsEvents>(event: Event, listener: (details: XdsEvents[Event]) => void): () => void;
+  on<Event extends keyof XdsEvents>(event: Event, listener: (details: XdsEvents[Event]) => unknown): () => void;
   /** Listens on `host:port`, and returns the address that it bound. */
   listen(address: string): Promise<string>;
   /** Serves on a gRPC server of your own instead. */

@@ -182,8 +182,12 @@ export class Session {
       const cluster = this.#options.desired.clusters.get(name);
       if (!cluster) continue; // The bootstrap's, for all we know.
       const holding = clusters.held.get(name);
-      if (!holding?.usable) return { rejection: clusters.dirty.has(name) ? undefined : holding?.rejection };
-      if (!holding.used && endpoints.dirty.has(cluster.assignment ?? "")) return {};
+      // A client that rejects a cluster and still asks for its endpoints has an earlier version.
+      const hasEarlier =
+        holding?.opaque && holding.rejection && cluster.assignment === name && endpoints.names.has(name);
+      if (!holding?.usable && !hasEarlier)
+        return { rejection: clusters.dirty.has(name) ? undefined : holding?.rejection };
+      if (!holding?.used && endpoints.dirty.has(cluster.assignment ?? "")) return {};
     }
     for (const name of resource.routes) {
       // A route that we removed lives on while a listener drains, and a new listener would serve it at once.
@@ -251,6 +255,8 @@ export class Session {
         if (!resource && type === "endpoints") resource = emptyAssignment(name);
       }
       const differs = resource?.version !== holding?.sent?.version;
+      // Told that a secret does not exist, Envoy stops waiting and serves without it.
+      if (type === "secrets" && !resource && !holding) subscription.forced.delete(name);
       // With no good content to keep it by, say nothing; unless that repeats what spoils every whole-state response.
       const silent =
         retained && !resource && !(differs && subscription.wholeState && !isItemised(holding.rejection?.message));
@@ -266,15 +272,23 @@ export class Session {
     return { updates, waiting };
   }
 
-  /** Adjusts an update for listeners that wait for clusters. Returns false if the whole response must wait too. */
+  /** Takes out of an update the listeners whose turn has not come. Returns false if the whole response must wait too. */
   #settleListeners(listeners: Subscription, updates: Updates, waiting: EncodedResource[]): boolean {
     // Envoy starts serving on its first listeners, so those go together.
     if (listeners.lastSent === 0 && waiting.some((listener) => !this.#obstacle(listener)?.rejection)) return false;
+    const freed = new Map<string, EncodedResource>();
     const sockets = new Set(waiting.map((listener) => listener.socket));
     for (const [name, resource] of updates) {
       // A listener keeps its port until its successor can take it.
-      const socket = resource ? undefined : listeners.held.get(name)?.sent?.socket;
-      if (socket !== undefined && sockets.has(socket)) updates.delete(name);
+      const leaving = resource ? undefined : listeners.held.get(name)?.sent;
+      if (leaving?.socket === undefined) continue;
+      if (sockets.has(leaving.socket)) updates.delete(name);
+      else freed.set(leaving.socket, leaving);
+    }
+    for (const [name, resource] of updates) {
+      // Envoy closes a socket a moment after removing its listener, too late for one that must bind it anew.
+      const leaving = resource?.socket === undefined ? undefined : freed.get(resource.socket);
+      if (leaving && leaving.binding !== resource?.binding) updates.delete(name);
     }
     // Leaving one out would delete whatever version the client has.
     return (

@@ -107,7 +107,10 @@ export class Subscription {
 
   /** A hash of all that the client was sent, whatever the order. */
   get version(): string {
-    return this.#digest.toString(16).padStart(12, "0");
+    let digest = this.wholeState ? 0 : this.#digest;
+    if (this.wholeState)
+      for (const { offered } of this.held.values()) digest = (digest + digestOf(offered)) % DIGEST_RANGE;
+    return digest.toString(16).padStart(12, "0");
   }
 
   get awaitingAnswer(): boolean {

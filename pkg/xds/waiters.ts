@@ -11,9 +11,12 @@ export class NackError extends Error {
   readonly type: ResourceType;
   /** The Envoy resources at fault. */
   readonly resources: readonly string[];
+  /** From a control plane: the mesh's resources and policies behind them, as `<kind>/<mesh>/<name>`. */
+  readonly sources: readonly string[];
 
-  constructor(proxy: string, { type, names, message }: Rejection) {
+  constructor(proxy: string, { type, names, message, sources = [] }: Rejection) {
     super(`${proxy} rejected ${type}: ${message}`);
+    this.sources = sources;
     this.proxy = proxy;
     this.type = type;
     this.resources = names;

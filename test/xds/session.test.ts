@@ -1,0 +1,225 @@
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { contentHash } from "../../pkg/envoy/resource.ts";
+import { RESOURCE_TYPES, type ResourceType } from "../../pkg/envoy/types.ts";
+import { Feed } from "../../pkg/xds/feed.ts";
+import type { Mode, Response } from "../../pkg/xds/protocol.ts";
+import { Session } from "../../pkg/xds/session.ts";
+import { MODES } from "../support/envoy.ts";
+import { ModelEnvoy, type Fault, type ModelResource } from "./model-envoy.ts";
+
+const RUNS = Number(process.env.PROPERTY_RUNS ?? 1500);
+const SEED = Number(process.env.PROPERTY_SEED ?? 1);
+
+function resource(type: ResourceType, name: string, content: object): ModelResource {
+  const version = contentHash(JSON.stringify([type, name, content]));
+  const blank = { wire: Buffer.alloc(10), anyAt: 0, valueAt: 0, clusters: [], routes: [], secrets: [] };
+  return { type, name, version, ...blank, ...content };
+}
+
+interface Setting {
+  /** What a listener or route points at; or else just a variant. */
+  value: number;
+  fault?: Fault | undefined;
+}
+
+/** Listeners `l0` to `l2`, and whatever they lead to. A value below 3 is a TCP proxy's cluster, and others a route. */
+function configuration(settings: Map<string, Setting>): ModelResource[] {
+  const all = new Map<string, ModelResource>();
+  const add = (type: ResourceType, key: string, content: (value: number) => object, name = key) => {
+    const { value = 0, fault } = settings.get(key) ?? {};
+    const made = resource(type, name, { ...content(value), fault });
+    all.set(key, made);
+    for (const route of made.routes) add("routes", route, (to) => ({ clusters: [`c${to % 4}`] }));
+    for (const cluster of made.clusters) {
+      add("clusters", cluster, (variant) => ({ variant, assignment: cluster }));
+      add("endpoints", `e${cluster[1]}`, (variant) => ({ variant }), cluster);
+    }
+  };
+  for (const name of ["l0", "l1", "l2"]) {
+    if (settings.has(name) && settings.get(name)!.value < 6)
+      add("listeners", name, (to) => (to < 3 ? { clusters: [`c${to}`] } : { routes: [`r${to % 2}`] }));
+  }
+  return [...all.values()];
+}
+
+/** A session and a model client, joined by queues that the test moves by hand. */
+class Simulation {
+  readonly feed = new Feed();
+  readonly client: ModelEnvoy;
+  readonly settings = new Map<string, Setting>([
+    ["l0", { value: 3 }],
+    ["l1", { value: 4 }],
+  ]);
+  session!: Session;
+  inFlight: Response[] = [];
+  revision = 0;
+  now = 0;
+  #streams = 0;
+  readonly #mode: Mode;
+  readonly #maxResponseBytes: number;
+
+  constructor(mode: Mode, maxResponseBytes: number) {
+    this.#mode = mode;
+    this.#maxResponseBytes = maxResponseBytes;
+    this.client = new ModelEnvoy(mode);
+    this.connect(undefined);
+    this.feed.watchers.add({
+      feedChanged: (changes, revision) =>
+        changes.forEach(({ type, name }) => this.session.changed(type, name, revision)),
+    });
+    this.publish();
+  }
+
+  connect(previous: Session | undefined) {
+    const options = {
+      mode: this.#mode,
+      desired: this.feed.resources,
+      noncePrefix: `${++this.#streams}-`,
+      ackTimeoutMs: 10_000,
+      maxResponseBytes: this.#maxResponseBytes,
+      now: () => this.now,
+      revision: () => this.revision,
+      emptyAssignment: (name: string) => resource("endpoints", name, { empty: true }),
+    };
+    this.session = new Session(options, previous);
+    this.inFlight = [];
+    this.client.connect();
+    // The stream gathers a reconnecting client's first requests before it sends anything.
+    while (this.client.outbox.length > 0) this.session.receive(...this.client.outbox.shift()!);
+  }
+
+  /** Connects to a server with no memory of the client, except where that meets a gap that the manual lists. */
+  restart() {
+    if (this.#mode === "sotw") this.wait();
+    const { active, warming, misreports } = this.client;
+    const clusters = [...this.feed.resources.clusters.values()] as ModelResource[];
+    const lost = [...active.clusters.keys()].some((name) => !this.feed.resources.clusters.has(name));
+    const spoiled = clusters.some(({ fault }) => fault);
+    if (warming.clusters.size > 0 || (this.#mode === "sotw" ? lost || spoiled : misreports)) return;
+    this.connect(undefined);
+    if (this.#mode === "sotw") this.settle();
+  }
+
+  publish() {
+    const next = configuration(this.settings);
+    const gone = RESOURCE_TYPES.flatMap((type) => [...this.feed.resources[type].values()]).filter(
+      (old) => !next.some(({ type, name }) => type === old.type && name === old.name),
+    );
+    this.feed.update(
+      [...gone.map((each) => ({ ...each, resource: undefined })), ...next.map((each) => ({ ...each, resource: each }))],
+      ++this.revision,
+    );
+  }
+
+  flush() {
+    const responses = this.session.flush();
+    if (process.env.TRACE)
+      for (const r of responses)
+        console.log(
+          "S>",
+          r.type,
+          r.nonce,
+          r.resources.map((x: any) => [x.name, x.clusters, x.routes, x.variant, x.fault, x.empty].join()),
+          r.removed,
+        );
+    this.inFlight.push(...responses);
+  }
+
+  toClient() {
+    if (this.inFlight.length > 0) this.client.receive(this.inFlight.shift()!);
+    const holes = this.client.blackHoles();
+    if (holes.length > 0) throw new Error(`the client cannot reach ${holes.join(", ")}`);
+  }
+
+  toServer() {
+    if (process.env.TRACE && this.client.outbox[0]) console.log("C>", JSON.stringify(this.client.outbox[0]));
+    if (this.client.outbox.length > 0) this.session.receive(...this.client.outbox.shift()!);
+  }
+
+  /** Runs until neither side has anything to say. */
+  settle() {
+    for (let turns = 0; turns < 300; turns++) {
+      this.flush();
+      if (this.inFlight.length + this.client.outbox.length === 0) return;
+      this.toClient();
+      this.toServer();
+    }
+    throw new Error("the two never fall silent");
+  }
+
+  wait() {
+    this.settle();
+    this.now += 11_000;
+    const late = this.session.tick();
+    if (late.length > 0) throw new Error(`${late.join()} went unanswered`);
+    this.settle();
+  }
+
+  /** The versions that the client is using, and those that it should be. */
+  compared(types = RESOURCE_TYPES) {
+    const versions = (from: typeof this.feed.resources) =>
+      types
+        .flatMap((type) => [...from[type].values()].map(({ name, version }) => `${type} ${name} ${version}`))
+        .toSorted();
+    return [versions(this.client.active), versions(this.feed.resources)] as const;
+  }
+}
+
+const edit = fc
+  .tuple(
+    fc.constantFrom(..."l0 l0 l1 l1 l2 r0 r0 r1 r1 c0 c1 c2 c3 e0 e1".split(" ")),
+    fc.nat(6),
+    fc.option(fc.constantFrom<Fault>("alone", "alone", "named", "unnamed", "misleading"), { nil: undefined, freq: 2 }),
+    fc.boolean(),
+  )
+  // A cluster whose assignment is rejected comes up empty, which no server can prevent.
+  .map(([key, value, fault, bad]) => [key, { value, fault: bad && key[0] !== "e" ? fault : undefined }] as const);
+
+const step = fc.oneof(
+  { weight: 4, arbitrary: fc.array(edit, { minLength: 1, maxLength: 4 }) },
+  { weight: 8, arbitrary: fc.constantFrom("flush", "toClient", "toServer", "turn") },
+  { weight: 4, arbitrary: fc.constantFrom("settle", "settle", "wait", "drain", "reconnect", "restart") },
+);
+
+function run(mode: Mode, maxResponseBytes: number, steps: (typeof step extends fc.Arbitrary<infer T> ? T : never)[]) {
+  const simulation = new Simulation(mode, maxResponseBytes);
+  const { client, settings } = simulation;
+  for (const next of steps) {
+    if (process.env.TRACE) console.log("--", JSON.stringify(next));
+    if (typeof next !== "string") {
+      for (const [key, setting] of next) settings.set(key, setting);
+      simulation.publish();
+    } else if (next === "turn") for (const part of ["toServer", "flush", "toClient"] as const) simulation[part]();
+    else if (next === "drain") client.finishDraining();
+    else if (next === "reconnect") simulation.connect(simulation.session);
+    else if (next !== "restart") simulation[next]();
+    else simulation.restart();
+  }
+
+  simulation.settle();
+  for (const [key, { value }] of settings) settings.set(key, { value });
+  simulation.publish();
+  // No time passes, so nothing may depend on a deadline except letting go.
+  simulation.settle();
+  expect(simulation.session.progress(simulation.revision)).toBe(true);
+  const [using, desired] = simulation.compared();
+  expect(using).toEqual(expect.arrayContaining(desired));
+
+  client.finishDraining();
+  simulation.wait();
+  expect(simulation.compared()[0]).toEqual(desired);
+  expect([simulation.session.hasWork, simulation.session.hasRejections]).toEqual([false, false]);
+}
+
+describe.for(MODES)("a session and a model of Envoy (%s)", (mode) => {
+  test("whatever the order of events, the client converges and can always reach its clusters", () => {
+    const steps = fc.array(step, { maxLength: 60, size: "max" });
+    fc.assert(
+      fc.property(fc.constantFrom(1000, 20), steps, (bytes, each) => run(mode, bytes, each)),
+      { seed: SEED, numRuns: RUNS },
+    );
+  });
+  if (process.env.TRACE?.startsWith(mode))
+    test("trace", () => run(mode, ...(eval(process.env.TRACE!.slice(mode.length)) as [any, any])));
+});
