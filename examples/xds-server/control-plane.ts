@@ -9,11 +9,16 @@ const addressOf = (text: string) => socketAddress(text.split(":")[0] ?? "", Numb
 
 function resources(backends: string[]): XdsResources {
   const lbEndpoints = backends.map((backend) => ({ endpoint: { address: addressOf(backend) } }));
-  const typedConfig = typed("envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy", { statPrefix: "app", cluster: "app" });
+  const typedConfig = typed("envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy", {
+    statPrefix: "app",
+    cluster: "app",
+  });
   return {
     clusters: [{ name: "app", type: "EDS", edsClusterConfig: { edsConfig: adsSource() } }],
     endpoints: [{ clusterName: "app", endpoints: [{ lbEndpoints }] }],
-    listeners: [{ name: "app", address: addressOf(proxyAt), filterChains: [{ filters: [{ name: "tcp", typedConfig }] }] }],
+    listeners: [
+      { name: "app", address: addressOf(proxyAt), filterChains: [{ filters: [{ name: "tcp", typedConfig }] }] },
+    ],
   };
 }
 

@@ -82,6 +82,7 @@ export function adsClient({ xds, mode, node, channelOptions }: AdsClientOptions)
     "grpc.use_local_subchannel_pool": 1,
     "grpc.max_receive_message_length": -1,
     "grpc.enable_http_proxy": 0,
+    "grpc.enable_channelz": 0,
     ...channelOptions,
   });
   const call = channel.makeBidiStreamRequest(

@@ -8,6 +8,7 @@ import { Session } from "../../pkg/xds/session.ts";
 import { MODES } from "../support/envoy.ts";
 import { ModelEnvoy, type Fault, type ModelResource } from "./model-envoy.ts";
 
+// Set these to search further than the suite does.
 const RUNS = Number(process.env.PROPERTY_RUNS ?? 1500);
 const SEED = Number(process.env.PROPERTY_SEED ?? 1);
 
@@ -96,7 +97,8 @@ class Simulation {
     const clusters = [...this.feed.resources.clusters.values()] as ModelResource[];
     const lost = [...active.clusters.keys()].some((name) => !this.feed.resources.clusters.has(name));
     const spoiled = clusters.some(({ fault }) => fault);
-    if (warming.clusters.size > 0 || (this.#mode === "sotw" ? lost || spoiled : misreports)) return;
+    const outdated = [...active.routes.keys()].some((name) => !this.feed.resources.routes.has(name));
+    if (outdated || warming.clusters.size > 0 || (this.#mode === "sotw" ? lost || spoiled : misreports)) return;
     this.connect(undefined);
     if (this.#mode === "sotw") this.settle();
   }
@@ -113,17 +115,7 @@ class Simulation {
   }
 
   flush() {
-    const responses = this.session.flush();
-    if (process.env.TRACE)
-      for (const r of responses)
-        console.log(
-          "S>",
-          r.type,
-          r.nonce,
-          r.resources.map((x: any) => [x.name, x.clusters, x.routes, x.variant, x.fault, x.empty].join()),
-          r.removed,
-        );
-    this.inFlight.push(...responses);
+    this.inFlight.push(...this.session.flush());
   }
 
   toClient() {
@@ -133,7 +125,6 @@ class Simulation {
   }
 
   toServer() {
-    if (process.env.TRACE && this.client.outbox[0]) console.log("C>", JSON.stringify(this.client.outbox[0]));
     if (this.client.outbox.length > 0) this.session.receive(...this.client.outbox.shift()!);
   }
 
@@ -182,11 +173,12 @@ const step = fc.oneof(
   { weight: 4, arbitrary: fc.constantFrom("settle", "settle", "wait", "drain", "reconnect", "restart") },
 );
 
-function run(mode: Mode, maxResponseBytes: number, steps: (typeof step extends fc.Arbitrary<infer T> ? T : never)[]) {
+type Step = typeof step extends fc.Arbitrary<infer T> ? T : never;
+
+function run(mode: Mode, maxResponseBytes: number, steps: Step[]) {
   const simulation = new Simulation(mode, maxResponseBytes);
   const { client, settings } = simulation;
   for (const next of steps) {
-    if (process.env.TRACE) console.log("--", JSON.stringify(next));
     if (typeof next !== "string") {
       for (const [key, setting] of next) settings.set(key, setting);
       simulation.publish();
@@ -220,6 +212,24 @@ describe.for(MODES)("a session and a model of Envoy (%s)", (mode) => {
       { seed: SEED, numRuns: RUNS },
     );
   });
-  if (process.env.TRACE?.startsWith(mode))
-    test("trace", () => run(mode, ...(eval(process.env.TRACE!.slice(mode.length)) as [any, any])));
+
+  // Rare orders that longer searches found. `l0=3!alone` is an edit with a fault, and a comma joins edits into one change.
+  test.for([
+    "turn reconnect c0=0!unnamed flush reconnect settle l1=1,l0=1",
+    "l0=0!alone settle reconnect flush reconnect",
+    "r0=0!unnamed settle l0=0 settle l0=3,r0=0",
+    "settle r1=1,r0=1!unnamed settle l1=0,l0=0 flush reconnect",
+    "l0=2!alone settle c0=0!alone,l0=3 restart turn l0=2 reconnect",
+    "settle r0=1,e0=1 restart c0=1,l0=0 flush l0=1 turn reconnect",
+    "settle l0=0,l1=2 settle r1=2 drain l0=3 flush l1=0,r1=3",
+    "settle l0=0,l1=2 settle r1=2 drain l0=3 flush l0=1 l1=0,r1=0",
+    "l2=0,l0=0!alone settle l2=3!unnamed restart r0=1,r1=1 l0=6",
+  ])("%s", (script) => {
+    const edits = (word: string) =>
+      Array.from(word.matchAll(/(\w+)=(\d)!?(\w+)?/g), ([, key, value, fault]) => [
+        key,
+        { value: Number(value), fault },
+      ]);
+    run(mode, 1000, script.split(" ").map((word) => (word.includes("=") ? edits(word) : word)) as Step[]);
+  });
 });

@@ -102,7 +102,8 @@ describe.for(MODES)("acknowledgements (%s)", (mode) => {
       publish({ clusters: [cluster("good", 2), cluster("bad", 2), cluster("added")] });
       client.nack(await client.next(), message);
       await until(() => nacks.length > 0);
-      if (message.startsWith("Error")) expect((await client.accept()).resources.bad?.connectTimeout).toBe(delta ? undefined : "1s");
+      if (message.startsWith("Error"))
+        expect((await client.accept()).resources.bad?.connectTimeout).toBe(delta ? undefined : "1s");
 
       const revision = publish(before);
       const reply = await client.accept();

@@ -106,7 +106,8 @@ export async function startXds(
     /** Proves that nothing is on its way: the next messages are the answers to two requests made now. */
     expectSilence: async (client: AdsClient) => {
       // Two, since types that are sent after secrets could follow the first answer.
-      for (const name of [`probe-${++probes}`, `probe-${++probes}`]) {
+      probes++;
+      for (const name of [`probe-${probes}a`, `probe-${probes}b`]) {
         publish({ secrets: [...(current.secrets ?? []), secret(name)] });
         client.subscribe("secrets", [name]);
         expect(await client.accept()).toMatchObject({ type: "secrets", names: [name] });
