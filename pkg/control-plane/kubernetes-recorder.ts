@@ -200,7 +200,8 @@ export class ClusterRecorder implements Recorder {
       const message = errors.map((each) => (each.field ? `${each.field}: ${each.message}` : each.message)).join(". ");
       await this.#announce(object, [{ type: "Warning", reason: "Invalid", message }], object.metadata.generation);
     }
-    if (kind !== SERVICE.name || objects.get(key) !== object) return;
+    const isOurs = engine.store.catalog.definition(key)?.owner === CLUSTER_OWNER;
+    if (kind !== SERVICE.name || !isOurs || objects.get(key) !== object) return;
 
     const state = this.#state(mesh);
     const allocation = resourceOf(state, ALLOCATION, name)?.spec;

@@ -2,7 +2,8 @@
 import { errorText, formatDiagnostic, type Diagnostic } from "../model/diagnostic.ts";
 import { liveDocument } from "../model/documents.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
-import { ALLOCATION } from "../model/kinds/load-balancer.ts";
+import { ALLOCATION, type Allocation } from "../model/kinds/load-balancer.ts";
+import { resourceKey } from "../model/resource.ts";
 import { traced, type Outcome } from "../sources/catalog.ts";
 import { configuredApi, hasStatus, type ApiObject } from "../sources/kubernetes/api.ts";
 import { customCollections } from "../sources/kubernetes/collections.ts";
@@ -101,9 +102,23 @@ class ClusterObjects {
       status,
       metadata: { name, namespace, uid, resourceVersion, generation },
     });
-    if (!allocation) return [outcome];
+    if (kind !== SERVICE.name) return [outcome];
     const [, mesh = "", service = ""] = key.split("/");
-    return [outcome, catalog.putOwn(CLUSTER_OWNER, [ownResource(ALLOCATION, mesh, service, allocation)])];
+    return [outcome, ...this.#record(mesh, service, allocation)];
+  }
+
+  #record(mesh: string, name: string, allocation: Allocation | undefined): Outcome[] {
+    const { catalog } = this.#engine.store;
+    const key = resourceKey({ kind: ALLOCATION.name, mesh, name });
+    const ownerOf = (kind: string) => catalog.definition(resourceKey({ kind, mesh, name }))?.owner ?? CLUSTER_OWNER;
+    // A file defines it too, and goes first.
+    if (ownerOf(SERVICE.name) !== CLUSTER_OWNER) return [];
+    // This replica's store may remember it from when it was in a file, and the other replicas' do not.
+    const earlier = ownerOf(ALLOCATION.name);
+    return [
+      ...(earlier === CLUSTER_OWNER ? [] : [catalog.remove(earlier, [key])]),
+      ...(allocation ? [catalog.putOwn(CLUSTER_OWNER, [ownResource(ALLOCATION, mesh, name, allocation)])] : []),
+    ];
   }
 
   #log(diagnostics: readonly Diagnostic[], touched: ReadonlySet<string>): void {
@@ -137,6 +152,8 @@ export async function attachCluster(
     timing,
     custom: customCollections(engine.store.registry.kinds),
     changed: (changes) => cluster.take(changes),
+    unread: (definition) =>
+      engine.logger.warn({ definition }, "objects of this kind are not read; if a plugin provides it, load that"),
     health: (collection, error) => cluster.health(`watch ${collection}`, error),
   });
   parts.push(api, mirror);

@@ -42,6 +42,11 @@ const web = custom(
   "apps",
 );
 
+const envoy = (xds: string, id = "default.internal", zone?: string) => {
+  const node = { id, locality: { zone }, extensions: [{ name: "envoy.filters.udp_listener.udp_proxy" }] };
+  return adsClient({ xds, mode: "delta", node }).follow();
+};
+
 let cluster: Cluster;
 
 async function replica(options: EngineOptions = {}) {
@@ -55,8 +60,7 @@ async function replica(options: EngineOptions = {}) {
     plane,
     logs: logger.lines,
     hasLed: () => logger.lines.some(({ message }) => message.startsWith("holds the Lease")),
-    proxy: (id = "default.internal", zone?: string) =>
-      adsClient({ xds: plane.xdsAddress!, mode: "delta", node: { id, locality: { zone } } }).follow(),
+    proxy: (id?: string, zone?: string) => envoy(plane.xdsAddress!, id, zone),
   };
 }
 
@@ -77,13 +81,14 @@ async function eventsOf(object: object) {
 const hasEvents = (object: object, ...reasons: string[]) =>
   until(async () => expect((await eventsOf(object)).map(({ reason }) => reason).toSorted()).toEqual(reasons));
 
-test.runIf(!canRunCluster)("a cluster needs micromamba", (context) => {
-  const reason = "micromamba is not on the PATH; install it";
-  if (process.env.CI === "true") throw new Error(`${reason}\nUnder CI=true a skipped test is a failure.`);
-  const bar = "!".repeat(100);
-  process.stderr.write(`\n${bar}\nSKIPPED: every test against a real kube-apiserver and etcd.\n${reason}\n${bar}\n`);
-  context.skip(reason);
-});
+if (!canRunCluster)
+  test("a cluster needs micromamba", (context) => {
+    const reason = "micromamba is not on the PATH; install it";
+    if (process.env.CI === "true") throw new Error(`${reason}\nUnder CI=true a skipped test is a failure.`);
+    const bar = "!".repeat(100);
+    process.stderr.write(`\n${bar}\nSKIPPED: every test against a real kube-apiserver and etcd.\n${reason}\n${bar}\n`);
+    context.skip(reason);
+  });
 
 describe.runIf(canRunCluster)("against a real API server, with only the printed RBAC", () => {
   beforeAll(async () => {
@@ -115,7 +120,7 @@ describe.runIf(canRunCluster)("against a real API server, with only the printed 
     let log = "";
     child.stderr.on("data", (chunk) => (log += String(chunk)));
     const xds = await until(() => /"xds":"(.*?)"/.exec(log)?.[1] ?? expect.fail(log));
-    const proxy = await adsClient({ xds, mode: "delta", node: "default.internal" }).follow();
+    const proxy = await envoy(xds);
 
     const ip = await addressOf("dns");
     expect((await statusOf("dns")).ingress).toEqual({ ip, ipMode: "Proxy", ports: [{ port: 53, protocol: "TCP" }] });

@@ -13,6 +13,8 @@ export interface MirrorOptions {
   readonly timing: Timing;
   /** First called when every collection has been listed. A list is never split between calls. */
   changed(changes: ObjectChanges): void;
+  /** The cluster defines a kind of Kuma's that is none of the `custom` ones. */
+  unread(definition: string): void;
   /** With no error, the collection is being watched. */
   health(collection: string, error?: unknown): void;
 }
@@ -58,6 +60,7 @@ export class Mirror {
     const { api, timing } = this.#options;
     const { kind } = collection;
     const versions = new Map<string, string>();
+    let refusals = 0;
     const take = (id: string, object: ApiObject | undefined) => {
       if (versions.get(id) === object?.metadata.resourceVersion) return;
       if (object) versions.set(id, object.metadata.resourceVersion);
@@ -81,7 +84,8 @@ export class Mirror {
           this.#schedule();
         },
         failed: (error, failures) => {
-          if (this.#starting && failures >= REFUSALS_AT_START && hasStatus(error, 401, 403))
+          refusals = hasStatus(error, 401, 403) ? refusals + 1 : 0;
+          if (this.#starting && refusals >= REFUSALS_AT_START)
             this.#starting.reject(new Error(`cannot read ${fullName(collection)}`, { cause: error }));
           // A definition is served a moment after it appears, and stops a moment before it goes.
           else if (failures > 2 || !hasStatus(error, 404)) this.#options.health(fullName(collection), error);
@@ -96,7 +100,9 @@ export class Mirror {
 
   /** Only its definition says that a kind is gone. A 404 does not: a server that is starting may give one. */
   #define(id: string, exists: boolean): void {
-    const collection = this.#options.custom.find((each) => id.endsWith(`/${fullName(each)}`));
+    const name = id.slice(id.lastIndexOf("/") + 1);
+    const collection = this.#options.custom.find((each) => fullName(each) === name);
+    if (!collection && exists && name.endsWith(".kuma.io")) this.#options.unread(name);
     if (!collection) return;
     const running = this.#watchers.get(collection);
     if (exists && !running) this.#start(collection);

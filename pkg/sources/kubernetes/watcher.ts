@@ -62,6 +62,7 @@ export class Watcher {
     const { firstRetryMs, lastRetryMs } = this.#timing;
     while (!this.#closed) {
       const { signal } = (this.#attempt = new AbortController());
+      const began = performance.now();
       try {
         if (this.#version === undefined || this.#awaitingList.length > 0) await this.#list(signal);
         await this.#watch(signal);
@@ -72,7 +73,9 @@ export class Watcher {
         if (++this.#failures > 1 || !hasStatus(error, 410)) this.#listener.failed(error, this.#failures);
       }
       const ceiling = Math.min(firstRetryMs * 2 ** this.#failures, lastRetryMs);
-      await pause((ceiling * (1 + Math.random())) / 2, signal);
+      // Counted from the attempt's start, so a watch that ran its time is renewed at once.
+      const wait = began + (ceiling * (1 + Math.random())) / 2 - performance.now();
+      if (wait > 0) await pause(wait, signal);
     }
   }
 
