@@ -25,6 +25,27 @@ function mentionedServices(spec) {
     .map((name) => ({ kind: "MeshServiceSubset", name }));
 }
 
+/** A name such as `api_shop_svc_80` is a tag, and also a port of a MeshService. */
+function inBothDialects(ref) {
+  const legacy = ref.kind === "MeshService" && legacyName(ref.name);
+  return legacy ? [ref, { ...ref, ...legacy }] : [ref];
+}
+
+/** What the proxy shares with its near endpoints: a zone, and any tags that the policy has an affinity for. */
+function nearLabels(spec) {
+  const keys = deepEntries(spec).flatMap(([name, list]) => (name === "affinityTags" ? list.map(({ key }) => key) : []));
+  return Object.fromEntries([LABELS.zone, ...keys].map((key) => [key, "near"]));
+}
+
+/** The inbound that a patch names, if it names one on loopback. */
+function mentionedInbound(spec) {
+  for (const [, match] of deepEntries(spec.default).filter(([key]) => key === "match")) {
+    const [, address, port] = /^inbound:(127\.[\d.]+):(\d+)$/.exec(match?.listenerName ?? "") ?? [];
+    if (address) return { address, port: Number(port), tags: match.listenerTags };
+  }
+  return { port: 80 };
+}
+
 /** Every service in it speaks `protocol`, and every address is a loopback one. */
 export function matchingMesh(policy, protocol: string): { proxy: string; resources: object[] } {
   const { targetRef: top = { kind: "Mesh" }, to = [] } = policy.spec;
@@ -35,17 +56,23 @@ export function matchingMesh(policy, protocol: string): { proxy: string; resourc
     if (!resources.has(key)) resources.set(key, { mesh: policy.mesh, ...resource });
     return resources.get(key);
   };
-  const addEndpoint = (tags) => {
-    const inbound = [{ port: 20_000 + resources.size, tags: { ...tags, [LABELS.protocol]: protocol } }];
-    add({ type: "Dataplane", name: `endpoint-${resources.size}`, networking: { address: LOOPBACK, inbound } });
-    return inbound[0].port;
+  const near = nearLabels(policy.spec);
+  /** One near the proxy and one far from it, so that a preference shows. Returns their port. */
+  const addEndpoints = (tags) => {
+    const port = 20_000 + resources.size;
+    const inbound = [{ port, tags: { ...tags, [LABELS.protocol]: protocol } }];
+    for (const [index, labels] of [near, { [LABELS.zone]: "far" }].entries()) {
+      const networking = { address: `127.0.0.${index + 1}`, inbound };
+      add({ type: "Dataplane", name: `endpoint-${resources.size}`, labels, networking });
+    }
+    return port;
   };
 
   /** Returns the fields of an outbound that reaches it. */
   function addService(ref) {
     if (ref.kind.endsWith("Subset") || legacyName(ref.name)) {
       const tags = { [LABELS.service]: BYSTANDER.name, ...wantedTags(ref) };
-      addEndpoint(tags);
+      addEndpoints(tags);
       return { tags };
     }
     const { name, labels } = referent(ref, policy, "labelled");
@@ -60,15 +87,24 @@ export function matchingMesh(policy, protocol: string): { proxy: string; resourc
       return { backendRef: { kind: ref.kind, name } };
     }
     const selector = { dataplaneTags: { serves: name } };
-    const { ports } = add({ type: "MeshService", name, labels, spec: { selector, ports: [] } }).spec;
+    const { ports } = add({
+      type: "MeshService",
+      name,
+      labels,
+      spec: { selector, trafficDistribution: "PreferSameZone", ports: [] },
+    }).spec;
     const known = ports.find((each) => each.port === port);
     if (known) known.name ??= ref.sectionName;
-    else ports.push({ port, name: ref.sectionName, appProtocol: protocol, targetPort: addEndpoint({ serves: name }) });
+    else ports.push({ port, name: ref.sectionName, appProtocol: protocol, targetPort: addEndpoints({ serves: name }) });
     return { backendRef: { kind: "MeshService", name, port } };
   }
 
   const backends = policy.uses.filter(({ type }) => type === "backend").map(({ value }) => value);
-  const targets = [BYSTANDER, ...to.map(({ targetRef }) => targetRef), ...mentionedServices(policy.spec)];
+  const targets = [
+    BYSTANDER,
+    ...to.flatMap(({ targetRef }) => inBothDialects(targetRef)),
+    ...mentionedServices(policy.spec),
+  ];
   // A reference with a port goes first, so that one without means that same port.
   for (const ref of [...backends.filter(({ port }) => port), ...targets, ...backends]) {
     if (!/^Mesh(Subset|Service|ServiceSubset|ExternalService)$/.test(ref.kind)) continue;
@@ -82,13 +118,21 @@ export function matchingMesh(policy, protocol: string): { proxy: string; resourc
   }
 
   const byTags = /Subset$|^MeshService$/.test(top.kind);
-  const tags = { [LABELS.service]: "subject", ...(byTags && wantedTags(top)), [LABELS.protocol]: protocol };
+  const inbound = mentionedInbound(policy.spec);
+  const subject = referent(top.kind === "Dataplane" ? top : {}, policy, "subject");
+  const tags = {
+    [LABELS.service]: "subject",
+    ...inbound.tags,
+    ...(byTags && wantedTags(top)),
+    [LABELS.protocol]: protocol,
+  };
   const { name } = add({
     type: "Dataplane",
-    ...referent(top.kind === "Dataplane" ? top : {}, policy, "subject"),
+    name: subject.name,
+    labels: { ...near, ...subject.labels },
     networking: {
       address: LOOPBACK,
-      inbound: [{ name: top.sectionName, port: 80, servicePort: 8080, tags }],
+      inbound: [{ ...inbound, name: top.sectionName, servicePort: 8080, tags }],
       outbound: [...outbounds.values()].map((outbound, index) => ({ port: 10_000 + index, ...outbound })),
     },
   });

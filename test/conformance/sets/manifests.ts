@@ -9,17 +9,9 @@ import { judged, type CaseResult, type Suite } from "../case.ts";
 import { described, documentsIn, filesUnder, parsed, pluginFor } from "../kuma/files.ts";
 import { envoyValidator } from "../manifests/envoy-validate.ts";
 import { matchingMesh } from "../manifests/matching-mesh.ts";
+import { alsoRejectedBy } from "../manifests/rejections.ts";
 
 const PROTOCOLS = ["http", "grpc", "tcp"];
-
-/** Whether Kuma's `ValidateTargetRef` refuses the same field. This looks at the document, not at our message. */
-function kumaRejects(document, { path }): boolean {
-  if (path.at(-2) !== "targetRef") return false;
-  const ref = path.slice(0, -1).reduce((value, key) => value[key], document);
-  if (path.at(-1) === "tags") return ref.kind === "Dataplane" && Object.keys(ref.tags).length > 0;
-  if (path.at(-1) !== "name") return false;
-  return ref.kind === "Mesh" ? Boolean(ref.name) : ref.kind === "MeshService" && !ref.name && !ref.labels;
-}
 
 /** The proxy's configuration with the policy, and whether it differs from that without. */
 async function rendered(document, policy, protocol: string, meshFields = {}) {
@@ -70,9 +62,11 @@ async function checkRendering(document, policy, validate): Promise<string | unde
 async function judge(document, validate) {
   const { resource, findings } = parsed(document);
   const errors = findings.filter(({ severity, code }) => severity === "error" && code !== "unsupported");
-  const oursAlone = errors.filter((finding) => !kumaRejects(document, finding));
-  assert.ok(oursAlone.length === 0, `rejected, though Kuma accepts it: ${described(oursAlone)}`);
-  if (errors.length > 0) return { note: `rejected, as by Kuma: ${described(errors)}` };
+  for (const error of errors) {
+    error.sharedWith = await alsoRejectedBy(document, error, validate);
+    assert.ok(error.sharedWith, `rejected for a reason that only we have: ${described([error])}`);
+  }
+  if (errors.length > 0) return { note: `rejected, as by ${errors[0].sharedWith}: ${described(errors.slice(0, 1))}` };
 
   const unsupported = findings.filter(({ code }) => code === "unsupported");
   assert.ok(!unsupported.some(({ field }) => field === ""), "is unsupported, with no field named");
