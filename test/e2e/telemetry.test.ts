@@ -79,6 +79,14 @@ describeWithEnvoy("MeshAccessLog", () => {
     await eventually(() => expect(cart.lines()).toEqual(["/cart/1", "/cart/2"]));
   });
 
+  test("a TCP collector that is down costs only its lines", async () => {
+    const backends = [{ type: "Tcp", tcp: { address: `${HOST}:${nextPort()}` } }];
+    const { api, web } = await shop("delta", [toPolicy("MeshAccessLog", "all", { backends })]);
+    await get(api);
+    await until(async () => (await web.stat("tcp_log.*upstream_cx_connect_fail$")) > 0);
+    expect((await get(api)).body).toBe("app");
+  });
+
   test("Envoy knows the commands that validation lets through", async ({ skip }) => {
     const file = logFile();
     const samples = {
