@@ -7,7 +7,17 @@ import { definePolicy, httpManagers, typed, z } from "../../pkg/policy/index.ts"
 import { grpcBackend, HOST, nextPort, tally } from "./network.ts";
 import { startPlane } from "./plane.ts";
 import { startClient, type ClientOptions } from "./proxyless.ts";
-import { caller, endpoint, httpRoute, NO_RETRIES, prefixRule, service, tcpRoute, toPolicy } from "./resources.ts";
+import {
+  caller,
+  endpoint,
+  httpRoute,
+  NO_RETRIES,
+  policy,
+  prefixRule,
+  service,
+  tcpRoute,
+  toPolicy,
+} from "./resources.ts";
 import { until } from "./wait.ts";
 
 /** A backend that answers with its name, and the Dataplane that makes it an endpoint of a tagged service. */
@@ -204,6 +214,83 @@ export function proxylessSuite(command: () => string[]) {
     // Many times, since gRPC Core hangs on about half of the retries that it is told to make after 1 ms.
     for (let done = 0; done < 10; done++) expect(await failingTwice(status.INTERNAL)).toEqual(["INTERNAL", 2]);
     expect(await failingTwice(status.UNAVAILABLE)).toEqual(["UNAVAILABLE", 1]);
+  });
+
+  test("hashes on a header, and accepts every other balancer and policy", async () => {
+    const names = ["a", "b", "c"];
+    const balancer = (type: string, rest: object = {}) =>
+      toPolicy("MeshLoadBalancingStrategy", "balance", { loadBalancer: { type }, ...rest });
+    const hashPolicies = [{ type: "Header", header: { name: "user" } }];
+    const { call, apply } = await start([
+      ...(await Promise.all(names.map((name) => backend(name, "pool")))),
+      balancer("RingHash", { hashPolicies }),
+      toPolicy("MeshHealthCheck", "check", { grpc: {} }),
+      toPolicy("MeshAccessLog", "log", { backends: [{ type: "File", file: { path: "/dev/null" } }] }),
+      policy("MeshTrace", "trace", {
+        default: { backends: [{ type: "Zipkin", zipkin: { url: `http://${HOST}:${nextPort()}/spans` } }] },
+      }),
+    ]);
+    const answersFor = async (user: number) =>
+      Object.keys(await tally(6, () => call("pool", { user: `user-${user}` })));
+    const sticky = async () => {
+      const answers = await Promise.all(Array.from({ length: 12 }, (_, user) => answersFor(user)));
+      expect(answers.filter((each) => each.length > 1)).toEqual([]);
+      expect(new Set(answers.flat()).size).toBeGreaterThan(1);
+      expect(names).toEqual(expect.arrayContaining(answers.flat()));
+    };
+    await until(sticky);
+    for (const type of ["LeastRequest", "Random"]) {
+      await apply(balancer(type));
+      await answeredBy(() => call("pool", { user: "one" }), ...names);
+      await apply(balancer("Maglev", { hashPolicies }));
+      await until(sticky);
+    }
+  });
+
+  test("a circuit breaker ejects a failing endpoint, and limits calls in flight", async () => {
+    const held: (() => void)[] = [];
+    const failurePercentage = { threshold: 50, minimumHosts: 2, requestVolume: 1 };
+    const outlierDetection = {
+      interval: "100ms",
+      baseEjectionTime: "60s",
+      detectors: { failurePercentage, totalFailures: {} },
+    };
+    const { call } = await start([
+      NO_RETRIES,
+      await backend("good", "pool"),
+      await backend("bad", "pool", "grpc", (_, respond) => respond({ code: status.INTERNAL })),
+      await backend("busy", "busy", "grpc", (_, respond) => void held.push(() => respond(null, "busy"))),
+      toPolicy("MeshCircuitBreaker", "eject", { outlierDetection }, "pool"),
+      toPolicy("MeshCircuitBreaker", "limit", { connectionLimits: { maxRequests: 1 } }, "busy"),
+    ]);
+    await until(async () => (await call("pool")) === "INTERNAL");
+    await answeredBy(() => call("pool"), "good");
+    const first = call("busy");
+    await until(() => held.length === 1);
+    expect(await call("busy")).toBe("UNAVAILABLE");
+    held[0]!();
+    expect(await first).toBe("busy");
+  });
+
+  test("runs a fault filter that a patch adds, and goes without other filters", async () => {
+    const filter = (name: string, type: string, fields: object) => ({
+      httpFilter: {
+        operation: "AddFirst",
+        value: JSON.stringify({
+          name,
+          typedConfig: { "@type": `type.googleapis.com/envoy.extensions.filters.http.${type}`, ...fields },
+        }),
+      },
+    });
+    const appendModifications = [
+      filter("buffer", "buffer.v3.Buffer", { maxRequestBytes: 1 }),
+      filter("fault", "fault.v3.HTTPFault", { abort: { grpcStatus: status.DATA_LOSS, percentage: { numerator: 50 } } }),
+    ];
+    const { call } = await start([
+      await backend("a"),
+      policy("MeshProxyPatch", "patch", { default: { appendModifications } }),
+    ]);
+    await answeredBy(() => call("a"), "DATA_LOSS", "a");
   });
 
   test.for([false, true])(

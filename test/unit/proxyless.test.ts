@@ -113,6 +113,82 @@ test.for<[string, object[], string[]]>([
     ],
     ["p spec.to[0].default.http.streamIdleTimeout"],
   ],
+  [
+    "the detectors and limits that gRPC lacks, and not those that it has",
+    [
+      toPolicy("MeshCircuitBreaker", "p", {
+        connectionLimits: { maxRequests: 5, maxConnections: 5 },
+        outlierDetection: {
+          interval: "1s",
+          detectors: { totalFailures: { consecutive: 3 }, failurePercentage: { threshold: 50 }, successRate: {} },
+        },
+      }),
+    ],
+    [
+      "p spec.to[0].default.connectionLimits.maxConnections",
+      "p spec.to[0].default.outlierDetection.detectors.totalFailures",
+    ],
+  ],
+  [
+    "a hash on a cookie, and not the ring",
+    [
+      toPolicy("MeshLoadBalancingStrategy", "p", {
+        loadBalancer: { type: "RingHash" },
+        hashPolicies: [
+          { type: "Header", header: { name: "user" } },
+          { type: "Cookie", cookie: { name: "c" } },
+        ],
+      }),
+    ],
+    ["p spec.to[0].default.hashPolicies[1]"],
+  ],
+  [
+    "a balancer that is replaced",
+    [toPolicy("MeshLoadBalancingStrategy", "p", { loadBalancer: { type: "Random" } })],
+    ["p spec.to[0].default.loadBalancer"],
+  ],
+  [
+    "an access log",
+    [toPolicy("MeshAccessLog", "p", { backends: [{ type: "File", file: { path: "/dev/null" } }] })],
+    ["p spec.to[0].default.backends[0].file"],
+  ],
+  [
+    "a tracer",
+    [
+      policy("MeshTrace", "p", {
+        default: { backends: [{ type: "Zipkin", zipkin: { url: "http://127.0.0.1:1/spans" } }] },
+      }),
+    ],
+    ["p spec.default.backends[0].zipkin"],
+  ],
+  [
+    "a patch",
+    [
+      policy("MeshProxyPatch", "p", {
+        default: {
+          appendModifications: [
+            { cluster: { operation: "Patch", value: "outlierDetection: { interval: 3s }" } },
+            { cluster: { operation: "Patch", value: "perConnectionBufferLimitBytes: 5" } },
+          ],
+        },
+      }),
+    ],
+    ["p spec.default.appendModifications[1].cluster"],
+  ],
+  [
+    "a fault for some callers",
+    [
+      policy("MeshFaultInjection", "p", {
+        from: [
+          {
+            targetRef: { kind: "MeshSubset", tags: { app: "client" } },
+            default: { http: [{ abort: { httpStatus: 500, percentage: 100 } }] },
+          },
+        ],
+      }),
+    ],
+    ["p spec.from[0]"],
+  ],
   ["a health check", [toPolicy("MeshHealthCheck", "p", { grpc: {} })], ["p spec.to[0].default"]],
 ])("a warning names %s", async ([, resources, expected]) => {
   const { reported, diagnostics } = await dialled(resources);
