@@ -1,22 +1,16 @@
 // A user's folder, outside the repository, and the built command run in it.
 import { execFile } from "node:child_process";
-import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
-import { onTestFinished } from "vitest";
+import { mkdirSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { folderWith } from "./folder.ts";
 
 export const ROOT = join(import.meta.dirname, "../..");
 
 /** A file's content is text, or else is written as JSON. The folder is removed when the test ends. */
 export function project(files: Record<string, unknown> = {}) {
-  const dir = mkdtempSync(join(tmpdir(), "meshloom-"));
-  onTestFinished(() => rmSync(dir, { recursive: true, force: true }));
-  const placed = (path: string) => {
-    mkdirSync(dirname(join(dir, path)), { recursive: true });
-    return join(dir, path);
-  };
+  const { dir, path: pathOf, write: writeText } = folderWith();
   const write = (path: string, content: unknown) =>
-    writeFileSync(placed(path), typeof content === "string" ? content : JSON.stringify(content, null, 1));
+    writeText(path, typeof content === "string" ? content : JSON.stringify(content, null, 1));
   for (const [path, content] of Object.entries(files)) write(path, content);
 
   const run = (file: string, ...args: string[]) =>
@@ -29,6 +23,9 @@ export function project(files: Record<string, unknown> = {}) {
     write,
     meshloom: (line: string) => run(process.execPath, join(ROOT, "dist/cli/main.js"), ...line.split(" ")),
     tool: (name: string, ...args: string[]) => run(join(ROOT, "node_modules/.bin", name), ...args),
-    installMeshloom: () => symlinkSync(ROOT, placed("node_modules/meshloom")),
+    installMeshloom: () => {
+      mkdirSync(pathOf("node_modules"), { recursive: true });
+      symlinkSync(ROOT, pathOf("node_modules/meshloom"));
+    },
   };
 }

@@ -1,0 +1,129 @@
+import { cpSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { createJiti } from "jiti";
+import { expect, test } from "vitest";
+import { sampleResources, testMesh } from "../../pkg/control-plane/testing.ts";
+import * as api from "../../pkg/policy/index.ts";
+import { describeWithEnvoy } from "../support/envoy.ts";
+import { get, HOST, httpBackend, nextPort } from "../support/network.ts";
+import { startMesh } from "../support/plane.ts";
+import { project, ROOT } from "../support/project.ts";
+import { caller, endpoint, policy, toPolicy } from "../support/resources.ts";
+import { until } from "../support/wait.ts";
+
+const PAGE = readFileSync(join(ROOT, "docs/plugins.md"), "utf8");
+const FILES = Object.fromEntries(
+  Array.from(PAGE.matchAll(/^```\w+ title="(.+)"\n([^]*?)^```/gm), ([, name, text]) => [name, text]),
+);
+const EXAMPLE = join(ROOT, "examples/request-mirror");
+const MIRROR = readFileSync(join(EXAMPLE, "index.js"), "utf8");
+
+/** The plugin in the text, on the sources that these tests run. */
+const loaded = (text: string) =>
+  createJiti(import.meta.url, {
+    virtualModules: { "meshloom/plugin": api },
+    fsCache: false,
+    moduleCache: false,
+  }).import(join(project({ "plugin.ts": text }).dir, "plugin.ts"), { default: true });
+
+test("the tutorial's commands print what it says, in a folder with nothing installed", async () => {
+  const { meshloom } = project(FILES);
+  const sessions = /^```console\n([^]*?)^```/m.exec(PAGE)[1].split("$ meshloom ").slice(1);
+  expect(sessions).toHaveLength(2);
+  for (const session of sessions) {
+    const [command, ...lines] = session.trimEnd().split("\n");
+    expect(await meshloom(command)).toEqual({ code: 0, stderr: "", stdout: expect.stringContaining(lines.join("\n")) });
+  }
+});
+
+test("the tutorial's test passes, and fails when the plugin is wrong", async () => {
+  const { tool, write, installMeshloom } = project({ ...FILES, "package.json": { type: "module" } });
+  installMeshloom();
+  expect(await tool("jiti", "buffer-limit.test.ts")).toMatchObject({ code: 0, stderr: "" });
+  write("buffer-limit.ts", FILES["buffer-limit.ts"].replace("= conf.bytes", "= 1"));
+  expect((await tool("jiti", "buffer-limit.test.ts")).stderr).toContain("AssertionError");
+});
+
+test("the tutorial and the example compile, and each misspelling is a compile error", async () => {
+  const misspelt = {
+    "envoy-field.ts": FILES["buffer-limit.ts"].replace("LimitBytes", "LimitByte"),
+    "conf-field.ts": FILES["buffer-limit.ts"].replace("conf.bytes", "conf.byte"),
+    "conf-type.ts": FILES["buffer-limit.ts"].replace("z.int().positive()", "z.string()"),
+    "hook.ts": FILES["buffer-limit.ts"].replace("cluster(", "clusters("),
+    "caller.ts": FILES["team-header.ts"].replace("value: caller", "value: caller.team"),
+    "nested.js": MIRROR.replace("lbEndpoints", "lbEndpoint"),
+    "any.ts": `import { typed } from "meshloom/plugin";
+      typed("envoy.extensions.filters.http.buffer.v3.Buffer", { maxRequestByte: 1 });`,
+  };
+  const compilerOptions = {
+    strict: true,
+    module: "nodenext",
+    target: "es2023",
+    noEmit: true,
+    allowJs: true,
+    allowImportingTsExtensions: true,
+    skipLibCheck: true,
+    types: ["node"],
+    typeRoots: [join(ROOT, "node_modules/@types")],
+  };
+  const setup = { "package.json": { type: "module" }, "tsconfig.json": { compilerOptions } };
+  const { tool, installMeshloom } = project({ ...FILES, ...misspelt, ...setup, "mirror.js": MIRROR });
+  installMeshloom();
+  const { stdout } = await tool("tsc", "--pretty", "false");
+  const faulty = new Set(Array.from(stdout.matchAll(/^(\S+)\(\d+,\d+\): error/gm), ([, file]) => file));
+  expect(faulty, stdout).toEqual(new Set(Object.keys(misspelt)));
+});
+
+test.for([true, false])("a plugin loads as a package (meshloom installed beside it: %s)", async (installed) => {
+  const policyText = /^```yaml\n([^]*?)^```/m.exec(readFileSync(join(EXAMPLE, "README.md"), "utf8"))[1];
+  const { dir, meshloom, installMeshloom } = project({ ...FILES, "mirror.yaml": policyText });
+  cpSync(EXAMPLE, join(dir, "node_modules/meshloom-plugin-request-mirror"), { recursive: true });
+  if (installed) installMeshloom();
+  const { code, stdout, stderr } = await meshloom(
+    "render -f mesh.yaml mirror.yaml --plugin buffer-limit.ts --plugin meshloom-plugin-request-mirror --proxy default.web --json",
+  );
+  expect({ code, stderr }).toEqual({ code: 0, stderr: "" });
+  expect(JSON.parse(stdout).clusters.map(({ name }) => name)).toEqual(["orders", "recorder_recorder.example.com_8080"]);
+});
+
+test("the reference names everything that the entry point exports", () => {
+  const names = [...Object.keys(api), ...Object.keys(api.field)];
+  expect(names.filter((name) => !new RegExp(`[\`.]${name}\\b|\\b${name}\\(`).test(PAGE))).toEqual([]);
+});
+
+const apiKeys = (key: string) =>
+  policy("MeshApiKey", "keys", { rules: [{ default: { clients: [{ client: "c", key }] } }] });
+
+test("a plugin's own proto has its validation rules enforced", async () => {
+  const resources = [...sampleResources({ orders: "http" }), apiKeys("")];
+  const { diagnostics, render } = await testMesh([await loaded(FILES["api-key.ts"])], resources);
+  expect(diagnostics).toMatchObject([
+    { code: "invalid-output", message: expect.stringContaining("credentials[0].key: must not be empty") },
+  ]);
+  expect((await render("default.orders")).listeners).toEqual([]);
+});
+
+describeWithEnvoy("through Envoy", () => {
+  test("plugins add a filter whose proto we lack, a cluster, and a header from the caller", async () => {
+    const [orders, recorder] = [await httpBackend("orders"), await httpBackend("recorder")];
+    const [inbound, outbound] = [nextPort(), nextPort()];
+    const plugins = await Promise.all([FILES["api-key.ts"], FILES["team-header.ts"], MIRROR].map(loaded));
+    const { proxy } = await startMesh(
+      "delta",
+      [
+        endpoint("orders", "orders", "http", inbound, { servicePort: orders.port }),
+        caller("web", { [outbound]: "orders" }, { team: "100%-shop" }),
+        apiKeys("open-sesame"),
+        toPolicy("MeshTeamHeader", "team", { header: "x-team" }),
+        toPolicy("MeshRequestMirror", "mirror", { recorder: { host: HOST, port: recorder.port } }),
+      ],
+      { plugins },
+    );
+    const envoys = await Promise.all([proxy("orders"), proxy("web")]);
+    expect((await get(outbound)).status).toBe(401);
+    expect((await get(outbound, "/", { headers: { "x-api-key": "open-sesame" } })).body).toBe("orders");
+    expect(orders.requests.map(({ headers }) => headers["x-team"])).toEqual(["100%-shop"]);
+    await until(() => recorder.requests.length === 2);
+    for (const envoy of envoys) await envoy.expectNoNacks();
+  });
+});
