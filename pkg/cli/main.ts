@@ -5,6 +5,7 @@ import { errorText, printable } from "../model/diagnostic.ts";
 import bootstrap from "./commands/bootstrap.flags.ts";
 import diff from "./commands/diff.flags.ts";
 import explain from "./commands/explain.flags.ts";
+import kubernetes from "./commands/kubernetes.flags.ts";
 import render from "./commands/render.flags.ts";
 import run from "./commands/run.flags.ts";
 import schema from "./commands/schema.flags.ts";
@@ -13,7 +14,7 @@ import validate from "./commands/validate.flags.ts";
 import type { Usage } from "./flags.ts";
 import { UsageError } from "./output.ts";
 
-const COMMANDS: Usage[] = [run, validate, services, render, bootstrap, explain, diff, schema];
+const COMMANDS: Usage[] = [run, validate, services, render, bootstrap, explain, diff, schema, kubernetes];
 
 const { version }: { version: string } = createRequire(import.meta.url)("../../package.json");
 
