@@ -181,10 +181,7 @@ describeWithEnvoy.for(MODES)("under steady load, with retries off (%s)", (mode) 
       });
       expect(await envoy.stat("upstream_rq_retry$|no_cluster$|no_route$|init_fetch_timeout$")).toBe(0);
       expect(JSON.stringify(await envoy.configDump())).not.toMatch(/retry_policy|max_connect_attempts/);
-      console.log(
-        mode,
-        Object.values(load.answers).reduce((a, b) => a + b),
-      );
+      expect(Object.values(load.answers).reduce((sum, count) => sum + count)).toBeGreaterThan(CHANGES * 7);
     },
   );
 });
