@@ -13,6 +13,7 @@ export interface InputOptions extends ContextOptions {
   state?: string;
   file?: string[];
   plugin?: string[];
+  kubernetes?: boolean;
 }
 
 const STDIN = "<stdin>";
@@ -42,10 +43,10 @@ export async function loadedPlugins(specifiers: readonly string[] = []): Promise
 
 /** An engine that holds what `-f` and `--plugin` name. */
 export async function loadedEngine(
-  { file = [], plugin, state, backendProtocol, zonalAffinity }: InputOptions,
+  { file = [], plugin, kubernetes, state, backendProtocol, zonalAffinity }: InputOptions,
   { watch = false, ...options }: Omit<EngineOptions, "plugins"> & { watch?: boolean } = {},
 ): Promise<Engine> {
-  if (file.length === 0)
+  if (file.length === 0 && !kubernetes)
     throw new UsageError("no resources were given; add -f with a file, a folder, or - for standard input");
   // Only a command that goes on running writes its state.
   const records =

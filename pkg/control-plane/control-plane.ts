@@ -7,6 +7,7 @@ import { limitsWith, type XdsLimits } from "../xds/limits.ts";
 import type { Logger } from "../xds/logger.ts";
 import type { ApplyResult } from "./builder.ts";
 import { Engine, type RenderedConfig } from "./engine.ts";
+import { attachCluster, type KubernetesOptions } from "./kubernetes.ts";
 import type { MeshOptions, ResourceRef } from "./mesh-store.ts";
 import { Serving } from "./serving.ts";
 
@@ -23,6 +24,8 @@ export interface ControlPlaneOptions extends MeshOptions {
   state?: string;
   /** Files and folders to load and watch. If they have errors at the start, it throws `InvalidResourcesError`. */
   files?: readonly string[];
+  /** A cluster to read as well. The control plane starts once it has read all of it, however long the API server is away. */
+  kubernetes?: KubernetesOptions;
   /** Without this, nothing is served. */
   xds?: XdsOptions;
   /** Without this, nothing is logged. */
@@ -67,7 +70,11 @@ export class InvalidResourcesError extends Error {
 }
 
 /** Serves an engine that has been loaded. If it cannot, it closes the engine. */
-export async function startedPlane(engine: Engine, xds: XdsOptions = {}): Promise<ControlPlane> {
+export async function startedPlane(
+  engine: Engine,
+  xds: XdsOptions = {},
+  kubernetes?: KubernetesOptions,
+): Promise<ControlPlane> {
   const { store, generator } = engine;
   let serving: Serving;
   let xdsAddress: string | undefined;
@@ -75,6 +82,8 @@ export async function startedPlane(engine: Engine, xds: XdsOptions = {}): Promis
     const atStart = store.diagnostics();
     if (hasErrors(atStart)) throw new InvalidResourcesError(atStart);
     engine.log(atStart);
+    // After that check, since one tenant's mistake in a cluster must not stop a restart.
+    if (kubernetes) await attachCluster(engine, kubernetes);
     serving = new Serving(engine, limitsWith(xds.limits));
     if (xds.server) serving.ads.attach(xds.server);
     if (xds.listen !== undefined) xdsAddress = await serving.ads.listen(xds.listen);
@@ -126,10 +135,11 @@ export async function createControlPlane({
   files = [],
   xds,
   state,
+  kubernetes,
   ...options
 }: ControlPlaneOptions = {}): Promise<ControlPlane> {
   const engine = new Engine({ ...options, records: state === undefined ? undefined : folderStore(state) });
   await engine.records.open();
   if (files.length > 0) await engine.load(files, true);
-  return startedPlane(engine, xds);
+  return startedPlane(engine, xds, kubernetes);
 }
