@@ -152,6 +152,7 @@ export async function attachCluster(
     timing,
     custom: customCollections(engine.store.registry.kinds),
     changed: (changes) => cluster.take(changes),
+    failed: (error) => engine.logger.error({ err: error }, "internal error while reading the cluster"),
     unread: (definition) =>
       engine.logger.warn({ definition }, "objects of this kind are not read; if a plugin provides it, load that"),
     health: (collection, error) => cluster.health(`watch ${collection}`, error),

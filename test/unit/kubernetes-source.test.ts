@@ -7,7 +7,7 @@ import { TIMING } from "../../pkg/sources/kubernetes/timing.ts";
 import { memoryStore } from "../../pkg/sources/stores/store.ts";
 import { balancedService, endpointSlice, loadBalancer } from "../support/kubernetes.ts";
 import { recordingLogger } from "../support/plane.ts";
-import { caller } from "../support/resources.ts";
+import { caller, endpoint } from "../support/resources.ts";
 import { until } from "../support/wait.ts";
 import { mockApi, type MockApi } from "./kubernetes-source-mock.ts";
 
@@ -76,6 +76,12 @@ describe("starting", () => {
     await until(() => api.count("list", "services") > 10);
     expect(logs.filter(({ message }) => message.includes("cannot watch services"))).toHaveLength(1);
     await Promise.all([expect(started).rejects.toThrow("closed"), engine.close()]);
+  });
+
+  test("fails, rather than serving nothing, if the cluster cannot be taken in", async () => {
+    const { engine, started } = attaching(await mockApi([service("a")]));
+    engine.store.commit = () => expect.fail("a fault of ours");
+    await expect(started).rejects.toThrow("a fault of ours");
   });
 
   test("names a kubeconfig that is of no use, without quoting it", async () => {
@@ -185,6 +191,17 @@ describe("the cluster's objects", () => {
     const { engine } = await attached(api);
     await engine.publish(engine.store.apply([caller("web", {})]));
     await expect(engine.render("default.web", { kind: "envoy" })).rejects.toMatchObject({ code: "no-proxy" });
+  });
+
+  test("close the inbounds if one is a guard that we do not support", async () => {
+    const api = await mockApi([definition("trafficpermissions")]);
+    const { engine, codes } = await attached(api);
+    await engine.publish(engine.store.apply([endpoint("web", "web", "tcp", 8080, { servicePort: 8081 })]));
+    const listeners = async () => (await engine.render("default.web", { kind: "envoy" })).config.listeners;
+    expect(await listeners()).toHaveLength(1);
+    api.put(custom("TrafficPermission", "some", {}));
+    await until(() => codes().includes("unsupported"));
+    expect(await listeners()).toEqual([]);
   });
 
   test("are found under Kuma's plurals", () => {

@@ -1,3 +1,4 @@
+import { errorText } from "../../model/diagnostic.ts";
 import { hasStatus, type Api, type ApiObject } from "./api.ts";
 import { apiVersionOf, DEFINITIONS, fullName, NATIVE_COLLECTIONS, type Collection } from "./collections.ts";
 import type { Timing } from "./timing.ts";
@@ -13,6 +14,8 @@ export interface MirrorOptions {
   readonly timing: Timing;
   /** First called when every collection has been listed. A list is never split between calls. */
   changed(changes: ObjectChanges): void;
+  /** `changed` threw. */
+  failed(error: unknown): void;
   /** The cluster defines a kind of Kuma's that is none of the `custom` ones. */
   unread(definition: string): void;
   /** With no error, the collection is being watched. */
@@ -125,7 +128,13 @@ export class Mirror {
     clearTimeout(this.#timer);
     const changes = this.#pending;
     [this.#pending, this.#timer] = [new Map(), undefined];
-    if (changes.size > 0) this.#options.changed(changes);
+    try {
+      if (changes.size > 0) this.#options.changed(changes);
+    } catch (error) {
+      // Starting without them would serve an empty mesh, and throwing from a timer would end the host's process.
+      if (this.#starting) this.#starting.reject(new Error(`cannot take the cluster in: ${errorText(error)}`));
+      else this.#options.failed(error);
+    }
     this.#flushedAt = performance.now();
     this.#starting?.resolve();
     this.#starting = undefined;
