@@ -87,19 +87,21 @@ describeWithEnvoy("MeshAccessLog", () => {
     expect((await get(api)).body).toBe("app");
   });
 
-  test("Envoy knows the commands that validation lets through", async ({ skip }) => {
+  test("Envoy knows the commands that validation lets through", async () => {
     const file = logFile();
     const samples = {
       METADATA: "ROUTE:a",
       COMMON_DURATION: "DS_RX_BEG:DS_RX_END",
       COALESCE: '{"operators":["DURATION"]}',
     };
-    const line = Array.from(ENVOY_COMMANDS, ([name, { argument }]) =>
-      argument === "required" ? `%${name}(${samples[name] ?? "a"})%` : `%${name}%`,
-    ).join(" ");
     const { api, web, apply } = await shop("delta", []);
     const minor = Number(/\/1\.(\d+)\./.exec(JSON.parse(await web.admin("/server_info")).version)![1]);
-    skip(minor < 40, "the list is that of Envoy 1.40");
+    const newer =
+      /ATTEMPTED|CLOSE_|ENDPOINT_ID|ISSUER_|RESOLUTION|TLS_GROUP|CX_RTT|^(COALESCE|LISTENER_NAME|QUERY_PARAMS|SPAN_ID|UPSTREAM_SERVER_NAME|RE\w+_(HEADER|TRAILER))$/;
+    const line = [...ENVOY_COMMANDS]
+      .filter(([name]) => minor >= 40 || !newer.test(name))
+      .map(([name, { argument }]) => (argument === "required" ? `%${name}(${samples[name] ?? "a"})%` : `%${name}%`))
+      .join(" ");
     await apply(toPolicy("MeshAccessLog", "all", { backends: [file.backend(plain(`100%% ${line}`))] }));
     await until(async () => (await get(api), file.lines()[0]?.startsWith("100% ") === true));
   });

@@ -1,5 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { createControlPlane } from "../../pkg/control-plane/index.ts";
+import { codecFor } from "../../pkg/envoy/codec.ts";
 import { checkedMessage, httpManagers, mergeMessage } from "../../pkg/policy/index.ts";
 import { rendered } from "../support/plane.ts";
 import { caller, endpoint, policy, toPolicy } from "../support/resources.ts";
@@ -19,6 +20,10 @@ const trace = (backend: object) => policy("MeshTrace", "it", { default: { backen
 const patch = (...appendModifications: object[]) =>
   policy("MeshProxyPatch", "it", { default: { appendModifications } });
 const patchCluster = (fields: object) => ({ cluster: { operation: "Patch", ...fields } });
+const addFilter = (subject: string, type: string) => {
+  const typedConfig = { "@type": `type.googleapis.com/envoy.extensions.filters.${type}` };
+  return patch({ [subject]: { operation: "AddFirst", value: JSON.stringify({ name: "it", typedConfig }) } });
+};
 
 describe("validation names the field and the fault", () => {
   test.for<[string, RegExp, object]>([
@@ -44,6 +49,8 @@ describe("validation names the field and the fault", () => {
       /no field/,
       patch(patchCluster({ jsonPatches: [{ op: "add", path: "/__proto__/x", value: 1 }] })),
     ],
+    ["httpFilter.value", /compressor/, addFilter("httpFilter", "http.gzip.v3.Gzip")],
+    ["networkFilter.value", /http layer/, addFilter("networkFilter", "http.cors.v3.Cors")],
     ["match.name", /name of a filter/, patch({ httpFilter: { operation: "AddBefore", value: "name: a" } })],
   ])("%s: %s", async ([field, message, resource]) => {
     const { diagnostics } = await rendered([...MESH, resource]);
@@ -136,4 +143,18 @@ test("only a caller with a tag that some fault names sends it, encoded", async (
   expect(await sent("a")).toMatchObject([{ header: { key: "x-kuma-tags", value: "&team=x%%26y&" } }]);
   expect(await sent("b")).toBeUndefined();
   await plane.close();
+});
+
+test("a plugin's own protos keep their validation rules", () => {
+  const codec = codecFor([
+    `syntax = "proto3"; package acme;
+     message Quota {
+       uint32 size = 1 [(validate.rules).uint32 = {gt: 0}];
+       oneof owner { option (validate.required) = true; string user = 2; string team = 3; }
+     }`,
+  ]);
+  const check = (json: object) => () => codec.checked("acme.Quota" as never, json);
+  expect(check({ size: 0, user: "a" })).toThrow("size: must be more than 0");
+  expect(check({ size: 1 })).toThrow("needs one of user, team");
+  expect(check({ size: 1, team: "b" })).not.toThrow();
 });

@@ -67,6 +67,9 @@ function parsedValue<Of extends Subject>(subject: Of, text: string, partial: boo
   const value = checkedMessage(MESSAGES[subject], parsedYaml(text), { partial });
   const { name: given, typedConfig }: Value & Pick<Value<"httpFilter">, "typedConfig"> = value;
   if (!partial && !given) throw new Error("name: is required");
+  // Our protos still declare it.
+  if (typedConfig?.["@type"].endsWith(".filters.http.gzip.v3.Gzip"))
+    throw new Error("typedConfig: Envoy has replaced the gzip filter with envoy.filters.http.compressor");
   const layer = /\.filters\.(http|network|listener|udp)\./.exec(typedConfig?.["@type"] ?? "")?.[1];
   if (layer && `${layer}Filter` !== subject) throw new Error(`typedConfig: is for a filter of the ${layer} layer`);
   return value;
