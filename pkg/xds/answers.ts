@@ -20,6 +20,13 @@ function accept(subscription: Subscription, holding: Holding): void {
 /** Records an ACK of the responses up to `sequence`. */
 export function recordAck(subscription: Subscription, sequence: number): void {
   for (const holding of subscription.answered(sequence).batch) accept(subscription, holding);
+  if (!subscription.wholeState || sequence < subscription.lastSent) return;
+  for (const holding of subscription.rejected) {
+    // It had to be repeated, and has now been accepted, so the fault was another's.
+    if (!holding.sent || holding.offered !== holding.sent) continue;
+    subscription.setSent(holding, holding.sent);
+    accept(subscription, holding);
+  }
 }
 
 /** Records a NACK. What it does not blame is sent again without the culprits, and counts as applied if the client says so. */

@@ -209,7 +209,7 @@ export class Session {
       for (const [name, revision] of subscription.retained) {
         if (this.#usage.needs(type, name)) continue;
         subscription.retained.delete(name);
-        if (subscription.held.get(name)?.rejection) subscription.force(name, revision);
+        if (subscription.held.get(name)?.unconfirmed) subscription.force(name, revision);
         else subscription.mark(name, revision);
       }
     }
