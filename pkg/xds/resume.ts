@@ -5,6 +5,8 @@ import type { Subscription } from "./subscription.ts";
 
 export function inherit(subscription: Subscription, previous: Subscription): void {
   for (const [name, versions] of previous.strays) subscription.strays.set(name, versions);
+  // It may still claim one that it removed as part of a response that it rejected.
+  if (previous.wildcard) for (const name of previous.forced) subscription.holding(name).unconfirmed = true;
   for (const old of previous.held.values()) {
     const { accepted, opaque, supersededOpaque, usable, used } = old;
     const holding = subscription.holding(old.name);

@@ -219,6 +219,7 @@ describe.for(MODES)("a session and a model of Envoy (%s)", (mode) => {
     "l0=0!alone settle reconnect flush reconnect",
     "c2=0!alone,l0=0 settle r1=6,r0=1,l0=3 c0=0!misleading flush toClient r0=0,l0=0 toClient l0=2 reconnect",
     "settle l0=2 c0=0!unnamed,l1=0 flush reconnect l0=1 flush l2=3,l0=0 r1=2 settle r1=3,l0=0",
+    "l1=0!alone settle reconnect l0=6 turn turn l0=3 turn toServer reconnect",
     "r0=0!unnamed settle l0=0 settle l0=3,r0=0",
     "settle r1=1,r0=1!unnamed settle l1=0,l0=0 flush reconnect",
     "l0=2!alone settle c0=0!alone,l0=3 restart turn l0=2 reconnect",
