@@ -46,6 +46,8 @@ export const SETTINGS = [
     .choices(["mixed-only", "sticky", "first-port"])
     .default("mixed-only"),
   flag("--no-zonal-affinity", "ignore trafficDistribution"),
+  listFlag("--allow-file <path>", "a file or folder that resources may take keys and certificates from"),
+  listFlag("--allow-env <name>", "an environment variable that resources may take keys and certificates from"),
 ];
 
 export const FILES = listFlag("-f, --file <path...>", "a file, a folder, or - for standard input");

@@ -11,6 +11,8 @@ import { counted, note, UsageError } from "./output.ts";
 
 export interface InputOptions extends ContextOptions {
   state?: string;
+  allowFile?: string[];
+  allowEnv?: string[];
   file?: string[];
   plugin?: string[];
   kubernetes?: boolean;
@@ -43,7 +45,7 @@ export async function loadedPlugins(specifiers: readonly string[] = []): Promise
 
 /** An engine that holds what `-f` and `--plugin` name. */
 export async function loadedEngine(
-  { file = [], plugin, kubernetes, state, backendProtocol, zonalAffinity }: InputOptions,
+  { file = [], plugin, kubernetes, state, backendProtocol, zonalAffinity, allowFile, allowEnv }: InputOptions,
   { watch = false, ...options }: Omit<EngineOptions, "plugins"> & { watch?: boolean } = {},
 ): Promise<Engine> {
   if (file.length === 0 && !kubernetes)
@@ -54,6 +56,7 @@ export async function loadedEngine(
   const engine = new Engine({
     ...options,
     records,
+    hostAccess: { files: allowFile, variables: allowEnv },
     backendProtocol,
     zonalAffinity,
     plugins: await loadedPlugins(plugin),

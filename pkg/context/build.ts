@@ -2,15 +2,20 @@ import { isDeepStrictEqual } from "node:util";
 import { Map as ImmutableMap } from "immutable";
 import { compareText } from "../model/diagnostic.ts";
 import { requestedAffinity } from "../model/kinds/affinity.ts";
+import { DATAPLANE, type Dataplane } from "../model/kinds/dataplane.ts";
+import { MESH_IDENTITY, TLS_READY } from "../model/kinds/identity.ts";
 import { CLUSTER_WIDE, SERVICE } from "../model/kinds/kubernetes.ts";
 import { ALLOCATION } from "../model/kinds/load-balancer.ts";
+import { MESH } from "../model/kinds/mesh.ts";
 import { deepFrozen, selectableLabels, type ResourceChange } from "../model/resource.ts";
 import { balancedService, type BackendRule } from "./balanced.ts";
+import { identityOf, type ModeOf } from "./identities.ts";
 import { reindex, terms } from "./indexes.ts";
 import { servicesFedBy } from "./kubernetes.ts";
 import { decidedProtocol, statedProtocols } from "./protocols.ts";
 import { DEFINITIONS, indexTerms, servicesOf, type PortWithEndpoints } from "./services.ts";
 import { Draft, MeshState, resourceOf, type Reader } from "./state.ts";
+import { serviceTls } from "./tls.ts";
 import { portId, serviceId, type Endpoint, type Service, type ServiceKind } from "./types.ts";
 
 /** Every mesh that has a resource, by name. */
@@ -33,6 +38,8 @@ export interface Step {
   /** The services that were looked at again. */
   services: { mesh: string; id: string }[];
   protocolsComputed: number;
+  /** The Dataplanes that are gone or have no identity, where that may be news. */
+  identitiesLost: { mesh: string; name: string }[];
 }
 
 export const SERVICE_LABELS = "service";
@@ -60,6 +67,7 @@ function updatePort(draft: Draft, id: string, name: string, port: PortWithEndpoi
   const [oldEndpoints = [], oldEntry] = [draft.get("endpoints", key), draft.get("protocols", key)];
   const endpoints = port.endpoints.toSorted(endpointOrder);
   draft.update("endpoints", key, endpoints);
+  draft.update("tls", key, serviceTls(draft, port, endpoints));
 
   const stated = port.port === null ? statedProtocols(endpoints) : [];
   const sameInputs =
@@ -116,20 +124,53 @@ function updateService(
     reindex(draft, id, serviceTerms(before), serviceTerms(after));
     const kept = new Set(ports.map((port) => portId(id, port)));
     for (const key of (before?.ports ?? []).map((port) => portId(id, port)).filter((old) => !kept.has(old))) {
-      draft.set("endpoints", key, undefined);
-      draft.set("protocols", key, undefined);
+      for (const table of ["endpoints", "protocols", "tls"] as const) draft.set(table, key, undefined);
     }
   }
   return ports.filter((port) => updatePort(draft, id, name, port, redefined)).length;
+}
+
+const SECURITY_KINDS = new Set([MESH.name, MESH_IDENTITY.name, "MeshTLS"]);
+
+/** Returns the Dataplanes whose services may now be called in another way. */
+function updateIdentities(
+  draft: Draft,
+  changes: readonly ResourceChange[],
+  modeOf: ModeOf | undefined,
+  step: Step,
+): Dataplane[] {
+  const changed = changes.flatMap(({ before, after }) => after ?? before ?? []);
+  const names = new Set(
+    changed.flatMap(({ kind, name }) => (kind === DATAPLANE.name || kind === TLS_READY.name ? name : [])),
+  );
+  const everyone = changed.some(({ kind }) => SECURITY_KINDS.has(kind));
+  return [...new Set([...names, ...((everyone && draft.get("kinds", DATAPLANE.name)?.keys()) || [])])].flatMap(
+    (name) => {
+      const [dataplane, before] = [resourceOf(draft, DATAPLANE, name), draft.get("identities", name)];
+      draft.update("identities", name, dataplane && identityOf(draft, dataplane, modeOf));
+      const after = draft.get("identities", name);
+      // A record with no Dataplane at all may be for one that has yet to be loaded.
+      if (!after && (before || (dataplane && resourceOf(draft, TLS_READY, name))))
+        step.identitiesLost.push({ mesh: draft.mesh, name });
+      return dataplane && (before !== after || (after && names.has(name))) ? dataplane : [];
+    },
+  );
 }
 
 /** The snapshot after the changes. Only the services that they touch are looked at, and the previous one stays as it was. */
 export function nextSnapshot(
   previous: Snapshot,
   changes: readonly ResourceChange[],
-  options: ContextOptions = {},
+  options: ContextOptions & { modeOf?: ModeOf } = {},
 ): Step {
-  const step: Step = { changes, snapshot: previous, changed: new Set(), services: [], protocolsComputed: 0 };
+  const step: Step = {
+    changes,
+    snapshot: previous,
+    changed: new Set(),
+    services: [],
+    protocolsComputed: 0,
+    identitiesLost: [],
+  };
   // What the whole cluster shares goes first, since any mesh's Services may be made from it.
   const byMesh = new Map<string, ResourceChange[]>([[CLUSTER_WIDE, []]]);
   for (const change of changes) {
@@ -146,6 +187,9 @@ export function nextSnapshot(
     for (const { before, after } of own) {
       for (const service of [...servicesOf(state, before), ...servicesOf(draft, after)])
         touched.set(serviceId(...service), service);
+    }
+    for (const dataplane of updateIdentities(draft, own, options.modeOf, step)) {
+      for (const service of servicesOf(draft, dataplane)) touched.set(serviceId(...service), service);
     }
     if (mesh === CLUSTER_WIDE) {
       for (const { before, after } of own)

@@ -5,6 +5,7 @@ import { commonProtocol, type Protocol, type Transport } from "../model/protocol
 import type { BackendRef, Referrer } from "../model/references.ts";
 import { hasLabels } from "../model/resource.ts";
 import { resolvedDestination } from "./destinations.ts";
+import { socketKey } from "./identities.ts";
 import { selectingServices, servesPort } from "./selection.ts";
 import type { Reader } from "./state.ts";
 import { NO_AFFINITY } from "./zonal.ts";
@@ -17,6 +18,7 @@ import {
   type ResolvedDestination,
   type ServiceKind,
   type ServicePort,
+  type ServiceTls,
   type ZonalAffinity,
 } from "./types.ts";
 
@@ -36,6 +38,8 @@ export interface MeshContext {
   endpoints(service: string | Destination, port?: number, transport?: Transport): readonly Endpoint[];
   /** Where a reference leads, if anywhere. `from` is the policy that holds it, for its namespace. */
   destination(ref: BackendRef, from?: Referrer): Destination | undefined;
+  /** Nothing, if none of its endpoints has mutual TLS. Without a port, it is ready when all its ports are. */
+  tls(service: string | Destination, port?: number): ServiceTls | undefined;
   /** What the service's `trafficDistribution` comes to. */
   zonalAffinity(service: string | Destination): ZonalAffinity;
   /** What a load balancer's backend for the Service carries. Nothing, unless it is of type LoadBalancer. */
@@ -96,6 +100,12 @@ export function meshContext(reader: Reader): MeshContext {
       const destination = resolvedDestination(reader, ref, from);
       return destination.exists ? destination : undefined;
     },
+    tls(subject, port) {
+      const ports = portIds(reader, subject, port).map((id) => reader.get("tls", id));
+      if (ports.length < 2 || !ports.some(Boolean)) return ports[0];
+      const identities = [...new Set(ports.flatMap((each) => each?.identities ?? []))].toSorted();
+      return { ready: ports.every((each) => each?.ready), strict: ports.some((each) => each?.strict), identities };
+    },
     zonalAffinity(subject) {
       const id =
         typeof subject === "string" ? serviceId("MeshService", subject) : isResolved(subject) ? subject.serviceId : "";
@@ -115,11 +125,16 @@ export function inboundOf(reader: Reader, dataplane: Dataplane, inbound: Datapla
         servesPort(service, port, dataplane, inbound) ? (port.appProtocol ?? []) : [],
       ),
     );
+  const mode =
+    inbound.transport === "TCP"
+      ? reader.get("identities", dataplane.name)?.inbounds[socketKey(inbound)]?.mode
+      : undefined;
   const protocol = own === "unknown" ? commonProtocol(declared().toSorted()) : own;
   return Object.freeze({
     section: inboundSection(inbound),
     port: inbound.port,
     transport: inbound.transport,
     protocol,
+    tls: mode ?? "off",
   });
 }

@@ -2,7 +2,8 @@ import { isDeepStrictEqual } from "node:util";
 import { Map as ImmutableMap, type Set as ImmutableSet } from "immutable";
 import { deepFrozen, type Kind, type Resource } from "../model/resource.ts";
 import type { Balanced } from "./balanced.ts";
-import type { Endpoint, Service, ServicePort, ZonalAffinity } from "./types.ts";
+import type { Identity } from "./identities.ts";
+import type { Endpoint, Service, ServicePort, ServiceTls, ZonalAffinity } from "./types.ts";
 
 /** Every fact about a mesh is a row of one of these tables, so a read and a change are both just a table and a key. */
 export interface Rows {
@@ -22,6 +23,10 @@ export interface Rows {
   affinities: ZonalAffinity;
   /** Kubernetes Services of type LoadBalancer, by name. */
   balanced: Balanced;
+  /** By name, for the Dataplanes that have mutual TLS. */
+  identities: Identity;
+  /** By port id, for the services that have such a Dataplane. */
+  tls: ServiceTls;
 }
 
 export type Tables = { readonly [Table in keyof Rows]: ImmutableMap<string, Rows[Table]> };
@@ -49,6 +54,8 @@ export class MeshState implements Reader {
       protocols: ImmutableMap(),
       affinities: ImmutableMap(),
       balanced: ImmutableMap(),
+      identities: ImmutableMap(),
+      tls: ImmutableMap(),
     };
   }
 

@@ -49,6 +49,16 @@ export interface ZonalAffinity {
   readonly ratio: number;
 }
 
+/** Whether a service is called with mutual TLS. */
+export interface ServiceTls {
+  /** Callers use TLS: every endpoint's proxy is ready for it, or some endpoint takes nothing else. */
+  readonly ready: boolean;
+  /** Some endpoint takes nothing else. */
+  readonly strict: boolean;
+  /** The SPIFFE IDs that callers accept from it. */
+  readonly identities: readonly string[];
+}
+
 /** A port on which a workload takes traffic. */
 export interface Inbound {
   /** Its name, or else its port number. */
@@ -56,6 +66,8 @@ export interface Inbound {
   readonly port: number;
   readonly transport: Transport;
   readonly protocol: Protocol;
+  /** Whether it takes mutual TLS, and if `strict`, nothing else. */
+  readonly tls: "off" | "permissive" | "strict";
 }
 
 /** How a service is referred to. `Tag` is a service known only by its `kuma.io/service` tag. */

@@ -1,5 +1,6 @@
 import type { Server } from "@grpc/grpc-js";
 import type { MeshContext } from "../context/mesh-context.ts";
+import type { HostAccess } from "../identity/host-access.ts";
 import { formatDiagnostic, hasErrors, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { DEFAULT_MESH } from "../model/resource.ts";
 import { folderStore } from "../sources/stores/folder.ts";
@@ -22,6 +23,8 @@ export interface XdsOptions {
 export interface ControlPlaneOptions extends MeshOptions {
   /** A folder for what must outlive the process, made when first needed. Without this, it is kept in memory. */
   state?: string;
+  /** The files and environment variables that resources may take keys and certificates from. By default, none. */
+  hostAccess?: HostAccess;
   /** Files and folders to load and watch. If they have errors at the start, it throws `InvalidResourcesError`. */
   files?: readonly string[];
   /** A cluster to read as well. The control plane starts once it has read all of it, however long the API server is away. */
@@ -117,6 +120,7 @@ export async function startedPlane(
         if (!(revision <= store.revision))
           throw new RangeError(`revision ${revision} does not exist; the newest is ${store.revision}`);
         if (generator.revision < revision || generator.touched.size > 0) await generator.nextRound();
+        while (generator.uncertified.size > 0) await generator.nextRound();
         await serving.ads.acknowledged(revision, signal);
       }),
     close: () => (closing ??= serving.ads.close().then(() => engine.close())),

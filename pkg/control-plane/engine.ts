@@ -5,6 +5,7 @@ import type { Cluster, ClusterLoadAssignment, Listener, ResourceType, RouteConfi
 import { Generator } from "../generate/generator.ts";
 import type { Client } from "../generate/profile.ts";
 import { parsedProxyId, type Proxy } from "../generate/proxy.ts";
+import type { HostAccess } from "../identity/host-access.ts";
 import { compareText, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { DATAPLANE } from "../model/kinds/dataplane.ts";
 import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
@@ -16,6 +17,7 @@ import { Allocator, type Recorder } from "./allocator.ts";
 import type { ApplyResult } from "./builder.ts";
 import { MeshStore, type Commit, type MeshOptions } from "./mesh-store.ts";
 import { Records } from "./records.ts";
+import { Security } from "./security.ts";
 
 /** What a proxy is sent, in lowerCamelCase proto3 JSON, each list in order of name. */
 export interface RenderedConfig {
@@ -34,6 +36,7 @@ export class NoProxyError extends Error {
 export interface EngineOptions extends MeshOptions {
   /** By default, memory. */
   records?: Store | undefined;
+  hostAccess?: HostAccess | undefined;
   logger?: Logger | undefined;
 }
 
@@ -43,31 +46,44 @@ export class Engine {
   readonly generator: Generator;
   readonly logger: Logger;
   readonly records: Records;
+  readonly security: Security;
   readonly #allocators: Allocator[] = [];
   readonly #sources: { close(): Promise<void> }[] = [];
   /** Those who wait for a round, and want to hear what it found. */
   readonly #listeners = new Set<Diagnostic[]>();
 
-  constructor({ logger = silentLogger, records = memoryStore(), ...options }: EngineOptions = {}) {
+  constructor({ logger = silentLogger, records = memoryStore(), hostAccess, ...options }: EngineOptions = {}) {
     this.logger = logger;
     this.store = new MeshStore(options);
     this.records = new Records(records, this.store, (commit) => void this.publish(commit));
     this.addAllocator(this.records);
-    this.generator = new Generator(this.store.registry, {
-      found: (findings) => {
-        const diagnostics = this.store.traced(findings);
-        for (const listener of this.#listeners) listener.push(...diagnostics);
-        this.log(diagnostics);
+    this.security = new Security(this.store, this.records, (error) =>
+      logger.error({ err: error }, "cannot record a CA or TLS readiness; trying again"),
+    );
+    this.generator = new Generator(
+      this.store.registry,
+      {
+        found: (findings) => {
+          const diagnostics = this.store.traced(findings);
+          for (const listener of this.#listeners) listener.push(...diagnostics);
+          this.log(diagnostics);
+        },
+        withheld: ({ id, feed }, reason) => {
+          if (feed.watchers.size > 0)
+            logger.warn(
+              { proxy: id, reason: this.#advice(id, reason) },
+              "proxy is waiting for its configuration, and is served as soon as there is one",
+            );
+        },
+        failed: (error) => logger.error({ err: error }, "internal error while generating configuration"),
       },
-      withheld: ({ id, feed }, reason) => {
-        if (feed.watchers.size > 0)
-          logger.warn(
-            { proxy: id, reason: this.#advice(id, reason) },
-            "proxy is waiting for its configuration, and is served as soon as there is one",
-          );
-      },
-      failed: (error) => logger.error({ err: error }, "internal error while generating configuration"),
-    });
+      hostAccess,
+    );
+  }
+
+  /** Whatever writes to a store in answer to a change. */
+  get #keepers() {
+    return [this.security, ...this.#allocators];
   }
 
   /** Resolves when the connected proxies' configuration reflects the commit. */
@@ -76,14 +92,18 @@ export class Engine {
     const found: Diagnostic[] = [];
     this.#listeners.add(found);
     const round = step ? this.generator.advance(step, revision) : this.generator.nextRound();
-    const allocating = this.#allocators.flatMap((allocator) => allocator.follow(step?.changes ?? []) ?? []);
+    const recording = step
+      ? [this.security.follow(step), ...this.#allocators.map((allocator) => allocator.follow(step.changes))].flatMap(
+          (each) => each ?? [],
+        )
+      : [];
     await round;
-    if (allocating.length > 0) {
-      // The addresses come back as a revision of their own, and the caller's change is not whole without them.
-      await Promise.all(allocating);
+    if (recording.length > 0) {
+      // Addresses and CAs come back as a revision of their own, and the caller's change is not whole without them.
+      await Promise.all(recording);
       ({ revision } = this.store);
       await this.generator.nextRound();
-      found.push(...this.store.traced(this.#allocators.flatMap((allocator) => allocator.findings())));
+      found.push(...this.store.traced(this.#keepers.flatMap((keeper) => keeper.findings())));
     }
     this.#listeners.delete(found);
     return { revision, diagnostics: found.length > 0 ? sortedDiagnostics([...diagnostics, ...found]) : diagnostics };
@@ -120,7 +140,7 @@ export class Engine {
     });
     this.addSource(source);
     await source.load(watch);
-    await Promise.all(this.#allocators.map((allocator) => allocator.idle()));
+    await Promise.all(this.#keepers.map((keeper) => keeper.idle()));
     loaded = true;
   }
 
@@ -133,10 +153,7 @@ export class Engine {
   diagnostics(): Diagnostic[] {
     return sortedDiagnostics([
       ...this.store.diagnostics(),
-      ...this.store.traced([
-        ...this.generator.findings(),
-        ...this.#allocators.flatMap((allocator) => allocator.findings()),
-      ]),
+      ...this.store.traced([...this.generator.findings(), ...this.#keepers.flatMap((keeper) => keeper.findings())]),
     ]);
   }
 
@@ -173,7 +190,7 @@ export class Engine {
   }
 
   async close(): Promise<void> {
-    await Promise.all([...this.#sources, ...this.#allocators].map((each) => each.close()));
+    await Promise.all([...this.#sources, ...this.#keepers].map((each) => each.close()));
     await this.records.store.close();
     await this.generator.idle();
   }

@@ -12,7 +12,6 @@ import { meshContext, type MeshContext } from "../context/mesh-context.ts";
 import { resourceOf, type MeshState } from "../context/state.ts";
 import { compareText, errorText, sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { CLUSTER_WIDE, ENDPOINT_SLICE, NODE, SERVICE } from "../model/kinds/kubernetes.ts";
-import { ALLOCATION } from "../model/kinds/load-balancer.ts";
 import { plainCopy } from "../model/plain.ts";
 import { DEFAULT_MESH, resourceKey, type Resource, type ResourceChange } from "../model/resource.ts";
 import { listedItems, type Document } from "../model/yaml.ts";
@@ -20,6 +19,7 @@ import { BUILT_IN_PLUGINS } from "../plugins/index.ts";
 import { danglingFindings, resourceFindings, serviceFindings } from "../policy/checks.ts";
 import type { PolicyPlugin } from "../policy/define.ts";
 import { createRegistry, type Registry } from "../policy/registry.ts";
+import { tlsModes } from "../policy/tls-modes.ts";
 import { Catalog, traced, type Outcome } from "../sources/catalog.ts";
 
 /** Names a resource. A whole resource in Universal form will do. */
@@ -131,7 +131,10 @@ export class MeshStore {
   /** Takes the catalog's changes as one revision. The diagnostics are those of the resources and services that it touched. */
   commit(outcomes: readonly Outcome[]): Commit {
     const [before, changes] = [this.snapshot, netChanges(outcomes)];
-    const step = changes.length > 0 ? nextSnapshot(this.snapshot, changes, this.#options) : undefined;
+    const step =
+      changes.length > 0
+        ? nextSnapshot(this.snapshot, changes, { ...this.#options, modeOf: tlsModes(this.registry) })
+        : undefined;
     if (step) {
       this.snapshot = step.snapshot;
       this.revision++;
@@ -173,7 +176,8 @@ export class MeshStore {
   }
 
   #resourceFindings(state: MeshState, resource: Resource): Finding[] {
-    if (resource.mesh === CLUSTER_WIDE || resource.kind === ALLOCATION.name) return [];
+    if (resource.mesh === CLUSTER_WIDE || !(this.registry.kinds.has(resource.kind) || resource.kind === SERVICE.name))
+      return [];
     const findings = resourceFindings(state, this.registry, resource);
     if (resource.kind !== "MeshService" || !resourceOf(state, SERVICE, resource.name)) return findings;
     const message = "has no effect, since a Kubernetes Service has its name and goes first; remove or rename it";

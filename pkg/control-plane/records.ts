@@ -1,4 +1,5 @@
 import { formatDiagnostic } from "../model/diagnostic.ts";
+import { AUTHORITY, TLS_READY } from "../model/kinds/identity.ts";
 import { ALLOCATION } from "../model/kinds/load-balancer.ts";
 import { deepFrozen, resourceKey, type Kind, type Resource } from "../model/resource.ts";
 import { validated } from "../model/validate.ts";
@@ -13,7 +14,7 @@ const OWNER = "the store";
 export const CLUSTER_OWNER = "the Kubernetes cluster";
 
 /** What the control plane remembers. Each record is stored under its resource's key, and holds its spec. */
-const RECORDED_KINDS = new Map<string, Kind>([ALLOCATION].map((kind) => [kind.name, kind]));
+const RECORDED_KINDS = new Map<string, Kind>([ALLOCATION, AUTHORITY, TLS_READY].map((kind) => [kind.name, kind]));
 
 export const ownResource = <Spec>(kind: Kind<Spec>, mesh: string, name: string, spec: Spec): Resource<Spec> =>
   deepFrozen({ kind: kind.name, mesh, name, labels: {}, annotations: {}, uses: [], spec });

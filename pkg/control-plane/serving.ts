@@ -1,5 +1,7 @@
+import type { EncodedResource } from "../envoy/resource.ts";
 import { clientOf } from "../generate/client.ts";
 import { parsedProxyId, type Proxy } from "../generate/proxy.ts";
+import { IDENTITY_SECRET } from "../generate/secrets.ts";
 import { sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { resourceKey } from "../model/resource.ts";
 import { AdsServer } from "../xds/ads.ts";
@@ -32,7 +34,7 @@ export class Serving {
         return lease;
       },
       onAnswer: (stream, type, rejection) => {
-        if (!rejection) return;
+        if (!rejection) return type === "endpoints" ? undefined : this.#noteReadiness(stream);
         const sources = this.#sources(stream, rejection);
         rejection.sources = sources;
         logger.error(
@@ -57,6 +59,24 @@ export class Serving {
       );
     });
     return sortedDiagnostics(this.#engine.store.traced(findings));
+  }
+
+  #noteReadiness({ id, lease, session }: Stream): void {
+    const identity = lease && this.#proxies.get(lease)?.tlsIdentity;
+    const { mesh, name } = parsedProxyId(id);
+    if (!lease || !session || identity === undefined || !this.#engine.security.awaits(mesh, name, identity)) return;
+    const { listeners, routes, secrets } = lease.feed.resources;
+    const accepted = (resource: EncodedResource | undefined) =>
+      resource && session.subscriptions[resource.type].held.get(resource.name)?.accepted?.version === resource.version;
+    // A listener serves only once it has its routes and secrets too.
+    const needed = [...listeners.values()]
+      .filter((listener) => listener.secrets.includes(IDENTITY_SECRET))
+      .flatMap((listener) => [
+        listener,
+        ...listener.routes.map((each) => routes.get(each)),
+        ...listener.secrets.map((each) => secrets.get(each)),
+      ]);
+    if (needed.length > 0 && needed.every(accepted)) this.#engine.security.ready(mesh, name, identity);
   }
 
   #sources({ lease, id }: Stream, { type, names }: Rejection): string[] {

@@ -106,7 +106,11 @@ export function inboundApplied(scope: Scope, profile: Profile): readonly Applied
       const all = set.inboundEntries();
       const forAll = all.filter(({ match }) => !match.spiffeID && !match.sni && !match.tags);
       const entries = set.plugin.definition.inbound?.matchesCallers ? all : forAll;
-      const merged = set.merged("inbound", forAll, entries.length > 0);
+      const merged = set.merged(
+        "inbound",
+        forAll,
+        entries.length > 0 || (profile.secured && set.plugin.definition.inbound?.everyMutualTls),
+      );
       const inboundEntries = deepFrozen(
         entries.map(({ conf, origin, match, list }) => ({ conf, origin, match, list })),
       );

@@ -1,6 +1,7 @@
 import { EMPTY_SNAPSHOT, meshState, type Snapshot, type Step } from "../context/build.ts";
 import { codecFor } from "../envoy/codec.ts";
 import { perType } from "../envoy/types.ts";
+import type { HostAccess } from "../identity/host-access.ts";
 import type { Finding } from "../model/diagnostic.ts";
 import type { Registry } from "../policy/registry.ts";
 import { Memo } from "./memo.ts";
@@ -21,6 +22,10 @@ const SLICE_MS = 10;
 // A crowd that reconnects is taken in over many rounds, so that changes for the others go out in between.
 const NEW_PROXIES_A_ROUND = 50;
 
+// Certificates beyond this are left for the next round, so that issuing thousands holds up no endpoint change.
+const COSTLY_MS_A_ROUND = 20;
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
 const findingKey = ({ resource, code, path, message }: Finding) => JSON.stringify([resource, code, path, message]);
 
 /** Keeps each connected proxy's feed in step with the snapshot, in rounds. Changes that arrive during one fold into the next. */
@@ -34,19 +39,25 @@ export class Generator implements Schedule {
   readonly #findings = new Map<string, { finding: Finding; count: number; reported: boolean }>();
   readonly #starting = new Set<Proxy>();
   readonly #stopping = new Set<Proxy>();
+  /** Proxies that are sent only endpoints until their certificate is issued. */
+  readonly uncertified = new Set<Proxy>();
+  readonly #timers = new Map<string, NodeJS.Timeout>();
+  readonly #expired = new Set<string>();
   #findingsChanged = false;
   #snapshot: Snapshot = EMPTY_SNAPSHOT;
   #next: { snapshot: Snapshot; changed: Set<string>[]; revision: number } | undefined;
   #afterRound: (() => void)[] = [];
   #running: Promise<void> | undefined;
 
-  constructor(registry: Registry, events: GeneratorEvents = {}) {
+  constructor(registry: Registry, events: GeneratorEvents = {}, hostAccess: HostAccess = {}) {
     this.#events = events;
     const protos = registry.plugins.flatMap(({ definition }) => definition.protos ?? []);
     let codec = protos.length > 0 ? codecFor([...new Set(protos)]) : undefined;
     this.workshop = {
       registry,
+      hostAccess,
       memo: new Memo(),
+      expire: (key, afterMs) => this.#expire(key, afterMs),
       builds: perType(() => 0),
       state: (mesh) => meshState(this.#snapshot, mesh),
       // Not loaded for a command that only reads the protocol map.
@@ -104,7 +115,7 @@ export class Generator implements Schedule {
   async inspect<T>(id: string, client: Client, look: (proxy: Proxy) => T): Promise<T> {
     const proxy = this.open(id, client);
     try {
-      while (this.#starting.has(proxy)) await this.nextRound();
+      while (this.#starting.has(proxy) || this.uncertified.has(proxy)) await this.nextRound();
       return look(proxy);
     } finally {
       this.close(proxy);
@@ -119,6 +130,20 @@ export class Generator implements Schedule {
       this.#findings.set(key, entry);
       this.#findingsChanged = true;
     }
+  }
+
+  #expire(key: string, afterMs: number): void {
+    const cancel = () => {
+      clearTimeout(this.#timers.get(key));
+      this.#timers.delete(key);
+    };
+    const due = () => {
+      this.#expired.add(key);
+      this.#wake();
+    };
+    cancel();
+    this.#timers.set(key, setTimeout(due, Math.min(afterMs, LONGEST_TIMER_MS)).unref());
+    this.workshop.memo.track(key, cancel);
   }
 
   #wake(): void {
@@ -137,7 +162,10 @@ export class Generator implements Schedule {
         sliceEnd = performance.now() + SLICE_MS;
       }
       for (const resolve of waiting) resolve();
-    } while (this.#next || this.#starting.size + this.#stopping.size + this.#afterRound.length > 0);
+    } while (
+      this.#next ||
+      this.#starting.size + this.#stopping.size + this.#afterRound.length + this.#expired.size + this.stale.size > 0
+    );
     this.#running = undefined;
   }
 
@@ -149,6 +177,9 @@ export class Generator implements Schedule {
     this.#snapshot = next?.snapshot ?? this.#snapshot;
     for (const changed of next?.changed ?? []) for (const key of changed) yield this.workshop.memo.invalidate(key);
 
+    for (const key of this.#expired) this.workshop.memo.invalidate(key);
+    this.#expired.clear();
+
     for (const proxy of this.#stopping) proxy.stop();
     this.#stopping.clear();
     let admitted = 0;
@@ -158,10 +189,7 @@ export class Generator implements Schedule {
       proxy.start();
     }
 
-    for (const slot of this.stale) {
-      this.stale.delete(slot);
-      yield this.#contained(() => slot.proxy.refresh(slot));
-    }
+    yield* this.#refreshStale();
     this.revision = next?.revision ?? this.revision;
     for (const proxy of this.touched) {
       this.touched.delete(proxy);
@@ -169,6 +197,25 @@ export class Generator implements Schedule {
     }
     this.#contained(() => this.#report());
     yield* this.workshop.memo.sweep();
+  }
+
+  *#refreshStale(): globalThis.Generator<void> {
+    const putOff: Slot[] = [];
+    let costlyMs = 0;
+    for (const slot of this.stale) {
+      this.stale.delete(slot);
+      const start = slot.need?.recipe.costly && performance.now();
+      if (start && costlyMs > COSTLY_MS_A_ROUND) putOff.push(slot);
+      else this.#contained(() => slot.proxy.refresh(slot));
+      if (start) costlyMs += performance.now() - start;
+      yield;
+    }
+    this.uncertified.clear();
+    for (const slot of putOff) {
+      this.stale.add(slot);
+      // One that is only being renewed still has its old certificate.
+      if (!slot.piece) this.uncertified.add(slot.proxy);
+    }
   }
 
   #commit(proxy: Proxy, revision: number): void {

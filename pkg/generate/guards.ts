@@ -45,7 +45,7 @@ export function closures(scope: Scope, dataplane: Dataplane, profile: Profile): 
     const { guardsTraffic, inbound, outbound, proxy } = plugin.definition;
     const set = policySet(scope, plugin, standing.policies);
     const outcome = guardsTraffic ? "so what it guards is closed there" : "so it is left out there";
-    const message = `needs ${lackOf(registry, plugin.kind.name)}, which ${scope.mesh}.${dataplane.name} lacks, ${outcome}; upgrade that proxy`;
+    const message = `needs ${lackOf(registry, plugin.kind.name)}, which ${scope.mesh}.${dataplane.name} lacks, ${outcome}; ${profile.client === "grpc" ? "give that client an Envoy" : "upgrade that proxy"}`;
     const byDefault = (["inbound", "outbound", "proxy"] as const).some((side) => set.merged(side, []));
     const selectors = [
       ...set.policies.map((policy) => ({ selector: policy, from: policy })),

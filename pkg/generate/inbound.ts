@@ -5,6 +5,7 @@ import type { Labels } from "../model/fields.ts";
 import type { HookContext } from "../policy/hooks.ts";
 import { inboundApplied, type Applied } from "./applied.ts";
 import { clusterDraft, listenerDraft, virtualHostDraft, type Socket } from "./drafts.ts";
+import { secureListener } from "./mutual-tls.ts";
 import type { Recipe } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
 
@@ -75,6 +76,7 @@ export function inboundListenerRecipe(
     hooked: (definition) => definition.inbound?.listener,
     make(applied, run) {
       const listener = listenerDraft(name, listen, "INBOUND", inbound.protocol, name);
+      if (inbound.tls !== "off") secureListener(scope, listener, inbound.tls, inbound.protocol);
       for (const each of applied) run(each, (context) => hooksOf(each)?.listener?.(listener, full(context, each)));
       return listener;
     },

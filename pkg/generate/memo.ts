@@ -32,6 +32,7 @@ export class Memo {
   readonly #cells = new Map<string, Cell>();
   readonly #facts = new Map<string, Cell>();
   readonly #unused = new Set<Cell>();
+  readonly #onRelease = new Map<string, () => void>();
   #reads: Set<Cell> | undefined;
 
   get size(): number {
@@ -59,8 +60,9 @@ export class Memo {
   }
 
   /** Records that the value being computed depends on a fact. */
-  track(key: string): void {
+  track(key: string, onRelease?: () => void): void {
     if (!this.#reads) return;
+    if (onRelease) this.#onRelease.set(key, onRelease);
     let fact = this.#facts.get(key);
     if (!fact) this.#facts.set(key, (fact = new Cell(key)));
     this.#reads.add(fact);
@@ -81,6 +83,8 @@ export class Memo {
       this.#unused.delete(cell);
       if (cell.readers.size > 0 || cell.holders.size > 0) continue;
       (cell.compute ? this.#cells : this.#facts).delete(cell.key);
+      this.#onRelease.get(cell.key)?.();
+      this.#onRelease.delete(cell.key);
       for (const read of cell.reads) this.#unlink(cell, read);
       yield;
     }

@@ -7,8 +7,10 @@ import { LABELS } from "../model/resource.ts";
 import type { Origin } from "../policy/hooks.ts";
 import { outboundApplied, type Applied } from "./applied.ts";
 import { assignmentDraft, clusterDraft, listenerDraft, needsDns, virtualHostDraft, type Socket } from "./drafts.ts";
+import { externalSecrets } from "./external-tls.ts";
 import type { Recipe, RunHook } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
+import { PLAIN, protect, protectionKey, protectionOf } from "./transport.ts";
 
 function common(scope: Scope, destination: ResolvedDestination): Pick<Recipe, "direction" | "source" | "applied"> {
   const [kind] = destination.serviceId.split("/");
@@ -26,12 +28,16 @@ function assignment(
   destination: ResolvedDestination,
   applied: readonly Applied[],
   run: RunHook,
-  zone?: string,
+  {
+    zone,
+    closed = false,
+    records = new Map(),
+  }: { zone?: string | undefined; closed?: boolean; records?: Map<object, Endpoint> },
 ): ClusterLoadAssignment {
+  if (closed) return { clusterName: destination.cluster };
   let affinity = scope.context.zonalAffinity(destination);
   for (const each of applied)
     run(each, (context) => (affinity = hooksOf(each)?.zonalAffinity?.({ ...context, destination }) ?? affinity));
-  const records = new Map<object, Endpoint>();
   const draft = assignmentDraft(
     destination.cluster,
     prioritized(scope.context.endpoints(destination), zone, affinity),
@@ -43,48 +49,59 @@ function assignment(
   return draft;
 }
 
-function endpointsRecipe(scope: Scope, destination: ResolvedDestination, zone?: string): Recipe<"endpoints"> {
+function endpointsRecipe(
+  scope: Scope,
+  destination: ResolvedDestination,
+  closed: boolean,
+  zone?: string,
+): Recipe<"endpoints"> {
   return {
     ...common(scope, destination),
-    key: `endpoints ${destination.key} ${JSON.stringify(zone)}`,
+    key: `endpoints ${destination.key} ${closed} ${JSON.stringify(zone)}`,
     type: "endpoints",
     // The zone joins the cache key only where it can matter, so other services' assignments are shared across zones.
     forProfile(profile) {
       const matters =
         scope.get("affinities", destination.serviceId) ??
         outboundApplied(scope, profile, destination).find((each) => hooksOf(each)?.zonalAffinity);
-      return endpointsRecipe(scope, destination, matters && profile.zone);
+      return endpointsRecipe(scope, destination, closed, matters && profile.zone);
     },
     hooked: ({ outbound }) => outbound?.endpoints ?? outbound?.zonalAffinity,
-    make: (applied, run) => assignment(scope, destination, applied, run, zone),
+    make: (applied, run) => assignment(scope, destination, applied, run, { zone, closed }),
   };
 }
 
-/** Only an external service's endpoints are read, so that a change among the mesh's own rebuilds no cluster. */
-const isResolvedByDns = ({ context }: Scope, destination: ResolvedDestination) =>
-  context.service(destination)?.external === true && needsDns(context.endpoints(destination));
-
-export function clusterRecipe(scope: Scope, destination: ResolvedDestination): Recipe<"clusters"> {
+export function clusterRecipe(scope: Scope, destination: ResolvedDestination, protection = PLAIN): Recipe<"clusters"> {
+  const { closed, external, findings } = protection;
   return {
     ...common(scope, destination),
-    key: `cluster ${destination.key}`,
+    key: `cluster ${destination.key} ${protectionKey(protection)}`,
     type: "clusters",
+    findings,
+    forProfile: (profile) => clusterRecipe(scope, destination, protectionOf(scope, destination, profile)),
     hooked: ({ outbound }) => outbound?.cluster ?? outbound?.endpoints,
     make(applied, run) {
-      const cluster = clusterDraft(destination.cluster, scope.context.protocol(destination));
-      // EDS takes only IP addresses, so host names go in the cluster itself.
-      if (isResolvedByDns(scope, destination)) {
-        Object.assign(cluster, {
-          type: "STRICT_DNS",
-          dnsLookupFamily: "V4_PREFERRED",
-          loadAssignment: assignment(scope, destination, applied, run),
-        });
-      } else Object.assign(cluster, { type: "EDS", edsClusterConfig: { edsConfig: adsSource() } });
+      const { context: mesh } = scope;
+      const cluster = clusterDraft(destination.cluster, mesh.protocol(destination));
+      const records = new Map<object, Endpoint>();
+      // Only an external service's endpoints are read, so that a change among the mesh's own rebuilds no cluster.
+      const byDns = !closed && mesh.service(destination)?.external === true && needsDns(mesh.endpoints(destination));
+      // EDS takes only IP addresses. And an endpoint that needs TLS of its own must never arrive ahead of it.
+      if (byDns || external) cluster.loadAssignment = assignment(scope, destination, applied, run, { records });
+      else cluster.edsClusterConfig = { edsConfig: adsSource() };
+      Object.assign(
+        cluster,
+        byDns ? { type: "STRICT_DNS", dnsLookupFamily: "V4_PREFERRED" } : { type: external ? "STATIC" : "EDS" },
+      );
+      protect(scope, cluster, destination, protection, (host) => records.get(host));
       for (const each of applied)
         run(each, (context) => hooksOf(each)?.cluster?.(cluster, { ...context, destination }));
       return cluster;
     },
-    needs: (cluster) => (cluster.assignment === destination.cluster ? [endpointsRecipe(scope, destination)] : []),
+    needs: (cluster) => [
+      ...(cluster.assignment === destination.cluster ? [endpointsRecipe(scope, destination, closed)] : []),
+      ...externalSecrets(scope, cluster.secrets),
+    ],
   };
 }
 

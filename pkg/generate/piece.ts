@@ -11,12 +11,15 @@ import type { Scope } from "./scope.ts";
 /** A node of a proxy's configuration: perhaps a resource, and the further pieces that it needs. */
 export interface Piece {
   readonly built?: Built;
+  readonly recipeKey?: string;
   readonly needs: readonly Need[];
   readonly findings: readonly Finding[];
   /** The user's resources that it was made from. */
   readonly sources: readonly string[];
   /** For a proxy's root: why it is sent nothing. */
   readonly withheld?: string;
+  /** For a root: the fingerprint of the identity that its TLS listeners are for. */
+  readonly tlsIdentity?: string | undefined;
   /** For a root: the kinds whose `resources` hook failed. What they added before is kept. */
   readonly failedAdders?: readonly string[];
 }
@@ -61,8 +64,10 @@ export function pieceCell(scope: Scope, { recipe: general, profile }: Need): Cel
           proxylessFindings(scope, recipe, steps, translated),
         );
       } else result = scope.cached(key, () => built(scope, recipe, hooks, finishers));
+      if (recipe.findings?.length) lost = [...lost, ...recipe.findings];
       return {
         built: result,
+        recipeKey: recipe.key,
         needs: result.needs.map((next) => ({ recipe: next, profile })),
         findings: result.problems.length > 0 ? [...findingsOf(result.problems, all, recipe.source), ...lost] : lost,
         sources: [...(recipe.source === undefined ? [] : [recipe.source]), ...policies],

@@ -10,6 +10,7 @@ import type { Workload } from "../policy/hooks.ts";
 import type { Plugin } from "../policy/registry.ts";
 import { PolicySet } from "../policy/rules.ts";
 import { selectionMiss, selectsEveryProxy, wantedTags, type Selector } from "../policy/select.ts";
+import { credentialsOf } from "./mutual-tls.ts";
 import type { Scope } from "./scope.ts";
 
 /** What a connection tells us, beyond which proxy it is. */
@@ -40,6 +41,8 @@ export interface Profile {
   readonly key: string;
   readonly client: Client["kind"];
   readonly zone: string | undefined;
+  /** It has a certificate. */
+  readonly secured?: boolean;
   /** One for each plugin, in the registry's order. */
   readonly standings: readonly Standing[];
 }
@@ -138,9 +141,13 @@ function callerData(
   }
 }
 
-function interned(scope: Scope, { client, zone }: Pick<Profile, "client" | "zone">, standings: Standing[]): Profile {
-  const key = contentHash(JSON.stringify([client, zone, standings]));
-  return scope.cached(`profile ${key}`, () => ({ key, client, zone, standings }));
+function interned(
+  scope: Scope,
+  { client, zone, secured }: Omit<Profile, "key" | "standings">,
+  standings: Standing[],
+): Profile {
+  const key = contentHash(JSON.stringify([client, zone, secured, standings]));
+  return scope.cached(`profile ${key}`, () => ({ key, client, zone, secured, standings }));
 }
 
 export function proxyProfile(scope: Scope, dataplane: Dataplane, client: Client): Profile {
@@ -151,7 +158,8 @@ export function proxyProfile(scope: Scope, dataplane: Dataplane, client: Client)
     const lacking = client.missing?.includes(plugin.kind.name) || undefined;
     return { policies, lacking, ...callerData(scope, plugin, policies.length > 0, facts) };
   });
-  return interned(scope, { client: client.kind, zone: client.zone ?? dataplaneZone(dataplane) }, standings);
+  const secured = client.kind === "envoy" && credentialsOf(scope, dataplane).secrets.length > 0;
+  return interned(scope, { client: client.kind, secured, zone: client.zone ?? dataplaneZone(dataplane) }, standings);
 }
 
 export function inboundProfile(scope: Scope, proxy: Profile, dataplane: Dataplane, inbound: DataplaneInbound): Profile {

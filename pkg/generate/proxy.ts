@@ -13,6 +13,7 @@ import type { Scope } from "./scope.ts";
 export interface Schedule {
   readonly stale: Set<Slot>;
   readonly touched: Set<Proxy>;
+  readonly uncertified: ReadonlySet<Proxy>;
   countFindings(findings: readonly Finding[], by: 1 | -1): void;
 }
 
@@ -59,12 +60,16 @@ export class Proxy {
   readonly id: string;
   client: Client;
   readonly feed = new Feed();
+  /** The fingerprint of the identity whose certificate and TLS listeners are in the feed. */
+  tlsIdentity: string | undefined;
   readonly schedule: Schedule;
   readonly #scope: Scope;
   readonly #slots = new Map<Cell<Piece>, Slot>();
   /** More than one slot has a name only while one replaces another, or where a plugin adds its own. */
   readonly #byName = perType(() => new Map<string, Slot[]>());
   #touchedNames: Pick<Change, "type" | "name">[] = [];
+  /** The first revision whose changes wait for a certificate. */
+  #heldSince = Infinity;
   #letGo: Slot[] = [];
   #root: Slot | undefined;
   /** The client that the root was made for. */
@@ -107,7 +112,9 @@ export class Proxy {
   refresh(slot: Slot): void {
     const piece = this.#scope.workshop.memo.read(slot.cell);
     if (piece === slot.piece) return;
-    const built = piece.built?.degraded ? (this.#lastGood(slot, piece.built) ?? piece.built) : piece.built;
+    const built = piece.built?.degraded
+      ? (this.#lastGood(slot, piece.built, piece.recipeKey) ?? piece.built)
+      : piece.built;
     const profile = slot.need?.profile;
     const needs =
       built !== piece.built && built && profile ? built.needs.map((recipe) => ({ recipe, profile })) : piece.needs;
@@ -129,14 +136,23 @@ export class Proxy {
       this.schedule.stale.delete(slot);
       this.#scope.workshop.memo.release(slot.cell, slot);
     }
+    // A closed proxy's feed is left as it is: its last session may be consulted when it reconnects.
+    if (!this.#root) return;
     const changes = this.#touchedNames.map(({ type, name }) => ({
       type,
       name,
       resource: this.#winner(type, name)?.built?.resource,
     }));
-    this.#touchedNames = [];
-    // A closed proxy's feed is left as it is: its last session may be consulted when it reconnects.
-    if (this.#root) this.feed.update(changes, revision, this.#state);
+    if (this.schedule.uncertified.has(this)) {
+      const isUrgent = ({ type, resource }: Change) => type === "endpoints" && resource !== undefined;
+      this.#touchedNames = changes.filter((change) => !isUrgent(change));
+      this.#heldSince = Math.min(this.#heldSince, revision);
+      return this.feed.update(changes.filter(isUrgent), revision, this.feed.state);
+    }
+    const first = Math.min(this.#heldSince, revision);
+    [this.#touchedNames, this.#heldSince] = [[], Infinity];
+    this.tlsIdentity = this.#root.piece?.tlsIdentity;
+    this.feed.update(changes, first, this.#state);
   }
 
   get #state(): FeedState {
@@ -172,10 +188,11 @@ export class Proxy {
     if (after) this.#byName[after.type].set(after.name, [...(this.#byName[after.type].get(after.name) ?? []), slot]);
   }
 
-  #lastGood(slot: Slot, { resource }: Built): Built | undefined {
+  /** Only one made to the same recipe will do: an older one might lack the TLS that is now called for. */
+  #lastGood(slot: Slot, { resource }: Built, recipeKey: string | undefined): Built | undefined {
     const candidates = (resource && this.#byName[resource.type].get(resource.name)) ?? [slot];
     return candidates.find(
-      ({ built, need }) => built?.resource && !hasErrors(built.problems) && need?.recipe.key === slot.need?.recipe.key,
+      ({ built, piece: old }) => built?.resource && !hasErrors(built.problems) && old?.recipeKey === recipeKey,
     )?.built;
   }
 

@@ -83,6 +83,11 @@ export function proxylessPiece(scope: Scope, dataplane: Dataplane, profile: Prof
   const closed = guards.outbounds || hasErrors(added);
   const findings = [...added, ...guards.findings];
   const resource = resourceKey(dataplane);
+  if (scope.get("identities", dataplane.name)) {
+    const message =
+      "its gRPC client is given no certificate, so it calls permissive services in plaintext and cannot call strict ones; give it an Envoy";
+    findings.push({ severity: "warning", code: "plaintext", resource, message });
+  }
   const needs = (client.listeners ?? []).filter(Boolean).map((target) => {
     const destination = targetDestination(scope, dataplane, target);
     const [code, text] = targetFault(scope, destination) ?? [];

@@ -1,5 +1,6 @@
 import type { EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType, ResourceTypes } from "../envoy/types.ts";
+import type { Finding } from "../model/diagnostic.ts";
 import type { Labels } from "../model/fields.ts";
 import type { Definition } from "../policy/define.ts";
 import type { HookContext } from "../policy/hooks.ts";
@@ -26,6 +27,10 @@ export interface Recipe<Type extends ResourceType = ResourceType> {
   readonly source?: string | undefined;
   /** A plugin supplied it, so it replaces one of the host's that has its name. */
   readonly added?: boolean;
+  /** It is slow to make, and may wait for a later round. */
+  readonly costly?: boolean;
+  /** Why it is not what was asked for. */
+  readonly findings?: readonly Finding[];
   /** The recipe to use in this one's place, for a resource that may depend on more of the profile than its policies. */
   forProfile?(profile: Profile): Recipe<Type>;
   applied(profile: Profile): readonly Applied[];

@@ -2,6 +2,7 @@ import { meshContext, type MeshContext } from "../context/mesh-context.ts";
 import { factKey, type MeshState, type Reader, type Rows } from "../context/state.ts";
 import type { Codec } from "../envoy/codec.ts";
 import type { ResourceType } from "../envoy/types.ts";
+import type { HostAccess } from "../identity/host-access.ts";
 import type { Registry } from "../policy/registry.ts";
 import type { Cell, Memo } from "./memo.ts";
 
@@ -12,7 +13,10 @@ export interface Workshop {
   readonly memo: Memo;
   /** How many resources of each type have been built and encoded. */
   readonly builds: Record<ResourceType, number>;
+  readonly hostAccess: HostAccess;
   state(mesh: string): MeshState;
+  /** Has the value that is being computed made again after a time, if it is still in use. */
+  expire(key: string, afterMs: number): void;
 }
 
 /** One mesh as generation sees it: always the current snapshot, with every read recorded. */
@@ -35,6 +39,10 @@ export class Scope implements Reader {
   keys(table: keyof Rows): Iterable<string> {
     this.workshop.memo.track(factKey(this.mesh, table));
     return this.workshop.state(this.mesh).keys(table);
+  }
+
+  expire(key: string, afterMs: number): void {
+    this.workshop.expire(`${this.mesh} expiry of ${key}`, afterMs);
   }
 
   cell<T>(key: string, compute: () => T, equal?: (a: T, b: T) => boolean): Cell<T> {

@@ -1,5 +1,6 @@
 // A sidecar's listeners, from its Dataplane.
 import { outboundDestinations } from "../context/destinations.ts";
+import { socketKey } from "../context/identities.ts";
 import { inboundOf } from "../context/mesh-context.ts";
 import { joinedAddress } from "../envoy/bootstrap.ts";
 import type { Finding } from "../model/diagnostic.ts";
@@ -12,6 +13,7 @@ import { lackOf, UDP_FEATURE } from "./client.ts";
 import type { Socket } from "./drafts.ts";
 import { closures } from "./guards.ts";
 import { inboundListenerRecipe } from "./inbound.ts";
+import { credentialsOf } from "./mutual-tls.ts";
 import { outboundListenerRecipe } from "./outbound.ts";
 import { findingsOf, type Piece } from "./piece.ts";
 import { inboundProfile, type Client, type Profile } from "./profile.ts";
@@ -65,15 +67,30 @@ class Sidecar {
 
   addInbounds(isClosed: (inbound: DataplaneInbound) => boolean): void {
     const [scope, dataplane] = [this.#scope, this.#dataplane];
+    const identity = scope.get("identities", dataplane.name);
     for (const [index, inbound] of dataplane.spec.inbounds.entries()) {
       const workload = workloadSocket(inbound);
       // With no outbounds and no servicePort, it is most likely a plain endpoint that has no proxy at all.
-      if (!workload && (inbound.servicePort !== undefined || dataplane.spec.outbounds.length > 0)) {
+      if (!workload && (identity || inbound.servicePort !== undefined || dataplane.spec.outbounds.length > 0)) {
         const message =
           "would forward to itself, so it has no listener and callers reach the workload directly; set a servicePort";
         this.#warn(["inbound", index], "not-proxied", message);
       }
       if (!workload || inbound.state === "Ignored" || isClosed(inbound)) continue;
+      const mode = identity?.inbounds[socketKey(inbound)]?.mode;
+      if (mode && inbound.transport === "UDP") {
+        const outcome =
+          mode === "strict"
+            ? "so it is closed; make it permissive with a MeshTLS"
+            : "so anyone may send to it; make it strict";
+        this.#warn(
+          ["inbound", index],
+          "plaintext",
+          `is UDP, which can have neither mutual TLS nor permissions, ${outcome} if that is not what you want`,
+        );
+      }
+      const canSecure = inbound.transport === "TCP" && this.#profile.secured;
+      if (mode === "strict" && !canSecure) continue;
       const name = this.#claim(
         ["inbound", index],
         `self_inbound_dp_${inboundSection(inbound)}`,
@@ -83,7 +100,7 @@ class Sidecar {
       if (name === undefined) continue;
       const plan = {
         name,
-        inbound: inboundOf(scope, dataplane, inbound),
+        inbound: Object.freeze({ ...inboundOf(scope, dataplane, inbound), ...(!canSecure && { tls: "off" as const }) }),
         tags: inboundTags(dataplane, inbound),
         listen: { address: inbound.address, port: inbound.port },
         workload,
@@ -155,9 +172,11 @@ export function sidecarPiece(scope: Scope, dataplane: Dataplane, profile: Profil
   const guardFailed = sidecar.addPluginResources();
   sidecar.addInbounds((inbound) => guardFailed || closed.inbound(inbound));
   if (!guardFailed && !closed.outbounds) sidecar.addOutbounds();
+  const { identity, secrets, findings } = credentialsOf(scope, dataplane);
   return {
-    needs: sidecar.needs,
-    findings: [...sidecar.findings, ...closed.findings],
+    needs: [...secrets.map((recipe) => ({ recipe, profile })), ...sidecar.needs],
+    findings: [...sidecar.findings, ...closed.findings, ...findings],
+    tlsIdentity: profile.secured ? identity?.fingerprint : undefined,
     failedAdders: sidecar.failedAdders,
     sources: [resourceKey(dataplane)],
   };

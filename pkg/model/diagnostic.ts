@@ -37,6 +37,8 @@ export function fieldName(path: Path): string {
 /** The user's value, short and on one line, for a message. */
 export function quoted(value: unknown): string {
   const text = JSON.stringify(value) ?? String(value);
+  // A key that is in the wrong field is still a key. The second form is how PEM starts in base64.
+  if (/PRIVATE KEY|LS0tLS1CRUdJTi/.test(text)) return "[key material]";
   return text.length > 80 ? `${text.slice(0, 77)}...` : text;
 }
 

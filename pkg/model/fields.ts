@@ -9,6 +9,7 @@ import { quoted } from "./diagnostic.ts";
 export type Mark =
   | { type: "unsupported"; why: string; guardsTraffic: boolean; when: (value: unknown) => boolean }
   | { type: "httpOnly" }
+  | { type: "meshWide" }
   | { type: "backend" };
 
 // A property, not a registry, so that it still works when a plugin brings its own copy of this package.
@@ -41,6 +42,9 @@ export function unsupported<Schema extends z.ZodType>(
 
 /** A setting that has no effect on a TCP service, so that aiming it at one is reported. */
 export const httpOnly = <Schema extends z.ZodType>(schema: Schema): Schema => marked(schema, { type: "httpOnly" });
+
+/** A setting that every proxy must agree on, so that only a policy for the whole mesh may set it. */
+export const meshWide = <Schema extends z.ZodType>(schema: Schema): Schema => marked(schema, { type: "meshWide" });
 
 /** A string. YAML turns unquoted `1` and `true` into other types, so those are taken too. */
 export const text = z

@@ -6,7 +6,7 @@ import { suggestion } from "./nearest.ts";
 
 /** A marked field that a resource sets. */
 export interface Use {
-  type: "httpOnly" | "backend";
+  type: "httpOnly" | "meshWide" | "backend";
   path: Path;
   value: unknown;
 }

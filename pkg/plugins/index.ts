@@ -10,7 +10,9 @@ import meshRateLimit from "./mesh-rate-limit/index.ts";
 import meshRetry from "./mesh-retry/index.ts";
 import meshTcpRoute from "./mesh-tcp-route/index.ts";
 import meshTimeout from "./mesh-timeout/index.ts";
+import meshTls from "./mesh-tls/index.ts";
 import meshTrace from "./mesh-trace/index.ts";
+import meshTrafficPermission from "./mesh-traffic-permission/index.ts";
 
 export const BUILT_IN_PLUGINS: readonly PolicyPlugin[] = [
   meshHttpRoute,
@@ -24,5 +26,7 @@ export const BUILT_IN_PLUGINS: readonly PolicyPlugin[] = [
   meshFaultInjection,
   meshAccessLog,
   meshTrace,
+  meshTls,
+  meshTrafficPermission,
   meshProxyPatch,
 ];

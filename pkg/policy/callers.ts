@@ -1,5 +1,6 @@
 // Telling callers apart on an inbound.
-import { typed } from "../envoy/builders.ts";
+import { NOBODY, tagUri } from "../context/identities.ts";
+import { typed, unpacked } from "../envoy/builders.ts";
 import { contentHash } from "../envoy/resource.ts";
 import type { HttpFilter, Listener, Message } from "../envoy/types.ts";
 import type { CallerMatch, InboundContext, Workload } from "./hooks.ts";
@@ -29,17 +30,59 @@ const matching = (typedConfig: ReturnType<typeof typed>, regex: string): Predica
 const joined = (how: "andMatcher" | "orMatcher", predicate: Predicate[]): Predicate | undefined =>
   predicate.length > 1 ? { [how]: { predicate } } : predicate[0];
 
+/** Envoy joins a certificate's URIs with commas. */
+const hasUri = (uri: string, whole = true) =>
+  matching(
+    typed("envoy.extensions.matching.common_inputs.ssl.v3.UriSanInput", {}),
+    `(.*,)?${literal(uri)}${whole ? "(,.*)?" : ".*"}`,
+  );
+
+/** Holds for callers that fit all the matches, going by their certificates alone, which they cannot forge. Nothing, if every caller does. */
+export function certifiedCaller(...matches: readonly CallerMatch[]): Predicate | undefined {
+  const all = matches.flatMap(({ tags = {}, ...rest }) =>
+    [
+      predicateOf(rest) ?? [],
+      Object.keys(tags)
+        .toSorted()
+        .map((key) => hasUri(tagUri(key, tags[key] ?? ""))),
+    ].flat(),
+  );
+  return joined("andMatcher", all);
+}
+
+/**
+ * Has the chain refuse, in the TLS handshake, any caller that can fit none of the matches. It is a first sieve:
+ * of a match's conditions it checks only one.
+ */
+export function admitOnly(
+  chain: Message<"envoy.config.listener.v3.FilterChain">,
+  matches: readonly CallerMatch[],
+): void {
+  const tls = unpacked(
+    "envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext",
+    chain.transportSocket?.typedConfig,
+  );
+  const validation = tls?.commonTlsContext?.combinedValidationContext?.defaultValidationContext;
+  const matchers = matches.flatMap(({ spiffeID, tags = {} }) => {
+    const [key] = Object.keys(tags).toSorted();
+    if (spiffeID) return spiffeID.type === "Exact" ? { exact: spiffeID.value } : { prefix: spiffeID.value };
+    return key === undefined ? [] : { exact: tagUri(key, tags[key] ?? "") };
+  });
+  if (!validation || matchers.length < matches.length) return;
+  // An empty list would admit everyone.
+  validation.matchTypedSubjectAltNames = (matchers.length > 0 ? matchers : [{ exact: NOBODY }]).map((matcher) => ({
+    sanType: "URI",
+    matcher,
+  }));
+}
+
 /** Nothing, for a match of every caller. */
 function predicateOf({ spiffeID, sni, tags = {} }: CallerMatch): Predicate | undefined {
   const header = typed("envoy.type.matcher.v3.HttpRequestHeaderMatchInput", { headerName: TAGS_HEADER });
   const all = Object.entries(tags).map(([key, value]) =>
     matching(header, `.*&${literal(encodedTag(key))}=([^&]*,)?${literal(encodedTag(value))}[,&].*`),
   );
-  if (spiffeID) {
-    // Envoy joins a certificate's URIs with commas.
-    const regex = `(.*,)?${literal(spiffeID.value)}${spiffeID.type === "Exact" ? "(,.*)?" : ".*"}`;
-    all.push(matching(typed("envoy.extensions.matching.common_inputs.ssl.v3.UriSanInput", {}), regex));
-  }
+  if (spiffeID) all.push(hasUri(spiffeID.value, spiffeID.type === "Exact"));
   if (sni)
     all.push(
       matching(typed("envoy.extensions.matching.common_inputs.network.v3.ServerNameInput", {}), literal(sni.value)),

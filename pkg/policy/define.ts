@@ -59,6 +59,8 @@ export interface PolicyDefinition<
   inbound?: Side<Inbound, InboundMerged> & {
     /** The hooks use `entries` to tell callers apart. Without this, an entry for only some callers is `unsupported`. */
     matchesCallers?: boolean;
+    /** The hooks also run on each inbound that has mutual TLS and no policy, with no entries. */
+    everyMutualTls?: boolean;
   } & InboundHooks<NoInfer<InboundMerged>, NoInfer<Caller>, NoInfer<z.output<Inbound>>>;
   /** Gives the policy a top-level `default`. */
   proxy?: Side<Proxy, ProxyMerged> & ProxyHooks<NoInfer<ProxyMerged>, NoInfer<Caller>>;
@@ -84,7 +86,16 @@ export type Definition = PolicyDefinition<
 export const SIDES = ["outbound", "inbound", "proxy"] as const;
 export type SideName = (typeof SIDES)[number];
 
-const SETTINGS = new Set(["conf", "defaults", "inline", "everywhere", "seesRoutes", "matchesCallers", "finishes"]);
+const SETTINGS = new Set([
+  "conf",
+  "defaults",
+  "inline",
+  "everywhere",
+  "seesRoutes",
+  "matchesCallers",
+  "everyMutualTls",
+  "finishes",
+]);
 const SIDE_KEYS = ["conf", "defaults", "merge"];
 const KEYS = {
   top: ["kind", "shortName", "conf", "before", "after", "guardsTraffic", "protos", "requires", "caller", ...SIDES],
@@ -101,7 +112,7 @@ const KEYS = {
     "virtualHost",
     "route",
   ],
-  inbound: [...SIDE_KEYS, "matchesCallers", "cluster", "listener", "virtualHost", "route"],
+  inbound: [...SIDE_KEYS, "matchesCallers", "everyMutualTls", "cluster", "listener", "virtualHost", "route"],
   proxy: [...SIDE_KEYS, "resources", "finishes", "finish"],
 };
 

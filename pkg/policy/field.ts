@@ -10,6 +10,7 @@ export {
   hostname,
   httpOnly,
   labels,
+  meshWide,
   percentage,
   port,
   positiveDuration,
@@ -17,6 +18,8 @@ export {
   text,
   unsupported,
 } from "../model/fields.ts";
+export { tlsVersions } from "../model/kinds/tls.ts";
+export { callerMatch } from "./kind.ts";
 export { backendRef } from "../model/references.ts";
 export { collectorAddress, collectorUrl, openTelemetryCollector } from "./collectors.ts";
 export { changeableHeaderName, headerChanges, headerMatch, headerName } from "./headers.ts";

@@ -7,7 +7,7 @@ export { addHttpFilter, httpManagers, httpOptions, tcpProxies, typed, udpProxies
 export type { Cluster, Duration, Listener, Message, Route } from "../envoy/types.ts";
 export { isHttp, type Protocol } from "../model/protocol.ts";
 export { splitRoutes, weightedClusters } from "./backends.ts";
-export { callerFilter, callerTagsHeader, warnOfUnmatchable } from "./callers.ts";
+export { admitOnly, callerFilter, callerTagsHeader, certifiedCaller, warnOfUnmatchable } from "./callers.ts";
 export { collectorCluster, otlpService, workloadName } from "./collectors.ts";
 export { definePolicy, type PolicyPlugin } from "./define.ts";
 export * as field from "./field.ts";

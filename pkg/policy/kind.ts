@@ -1,9 +1,11 @@
 // The schema of a policy resource: the host's part, around the plugin's.
 import { z } from "zod";
 import { isObject } from "../envoy/check.ts";
+import type { Finding } from "../model/diagnostic.ts";
 import { nonEmptyText, unsupported } from "../model/fields.ts";
 import { targetRef, type TargetKind, type TargetRef } from "../model/references.ts";
 import { LABELS, type Kind, type Meta, type Resource } from "../model/resource.ts";
+import type { Use } from "../model/validate.ts";
 import type { Definition } from "./define.ts";
 import type { CallerMatch } from "./hooks.ts";
 
@@ -101,6 +103,19 @@ function checkLists(spec: PolicySpec, lists: readonly string[], context: z.Refin
     context.addIssue(`configures nothing; add ${lists.join(" or ")}`);
 }
 
+/** What is inside a setting that may not be there at all is beside the point. */
+function withMeshWideChecked(written: unknown, findings: Finding[], uses: readonly Use[]): Finding[] {
+  const ref = isObject(written) ? written.targetRef : undefined;
+  const misplaced = isObject(ref) && ref.kind !== "Mesh" ? uses.filter(({ type }) => type === "meshWide") : [];
+  const message = "must be the same for every proxy; move it to a policy whose targetRef is the Mesh";
+  return [
+    ...findings.filter(
+      (finding) => !misplaced.some(({ path }) => path.every((part, index) => finding.path?.[index] === part)),
+    ),
+    ...misplaced.map(({ path }): Finding => ({ severity: "error", code: "invalid", path, message })),
+  ];
+}
+
 export function policyKind(definition: Definition): Kind<PolicySpec> {
   const proxyConf = definition.proxy && (definition.proxy.conf ?? definition.conf);
   const fields = {
@@ -117,5 +132,11 @@ export function policyKind(definition: Definition): Kind<PolicySpec> {
     // Also when an entry is invalid, so that one run reports both.
     { when: ({ value }) => isObject(value) },
   );
-  return { name: definition.kind, schema, guardsTraffic: definition.guardsTraffic, kubernetesLabels: roleLabels };
+  return {
+    name: definition.kind,
+    schema,
+    guardsTraffic: definition.guardsTraffic,
+    kubernetesLabels: roleLabels,
+    reviewed: withMeshWideChecked,
+  };
 }

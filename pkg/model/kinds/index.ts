@@ -1,8 +1,10 @@
 import type { Kind, Resource } from "../resource.ts";
 import { DATAPLANE } from "./dataplane.ts";
+import { MESH_IDENTITY, MESH_TRUST } from "./identity.ts";
 import { LOAD_BALANCER } from "./load-balancer.ts";
 import { MESH } from "./mesh.ts";
 import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE, MESH_SERVICE } from "./services.ts";
+import { SECRET } from "./tls.ts";
 
 export const CORE_KINDS: readonly Kind[] = [
   MESH,
@@ -11,6 +13,9 @@ export const CORE_KINDS: readonly Kind[] = [
   MESH_EXTERNAL_SERVICE,
   EXTERNAL_SERVICE,
   LOAD_BALANCER,
+  MESH_IDENTITY,
+  MESH_TRUST,
+  SECRET,
 ];
 
 /** Kuma's kinds that would let traffic in, or leave it unencrypted, if they were ignored. */

@@ -1,15 +1,10 @@
 import { z } from "zod";
 import { flag, unsupported } from "../fields.ts";
 import type { Kind } from "../resource.ts";
+import { meshMtls } from "./identity.ts";
 
 const anything = z.looseObject({});
 const isOn = (value: boolean) => value;
-
-const mtls = z.object({
-  enabledBackend: z.string().optional(),
-  backends: unsupported(z.array(z.unknown()), "certificate authorities are not supported").optional(),
-  skipValidation: flag.optional(),
-});
 
 const schema = z.object({
   skipCreatingInitialPolicies: z.array(z.string()).optional(),
@@ -19,10 +14,7 @@ const schema = z.object({
       mode: z.union([z.enum(["Disabled", "Everywhere", "ReachableBackends", "Exclusive"]), z.int()]).optional(),
     })
     .optional(),
-  mtls: unsupported(mtls, "mutual TLS is not supported", {
-    guardsTraffic: true,
-    when: ({ enabledBackend }) => Boolean(enabledBackend),
-  }).optional(),
+  mtls: meshMtls.optional(),
   constraints: unsupported(anything, "membership constraints are not supported", { guardsTraffic: true }).optional(),
   logging: unsupported(anything, "logging backends on a Mesh are not supported").optional(),
   tracing: unsupported(anything, "tracing backends on a Mesh are not supported").optional(),

@@ -5,6 +5,7 @@ import { count, flag, host, labels, nonEmptyText, port, unsupported } from "../f
 import { parsedProtocol, PROTOCOLS, transportOf } from "../protocol.ts";
 import { LABELS, type Kind } from "../resource.ts";
 import { trafficDistribution } from "./affinity.ts";
+import { externalTls, legacyExternalTls } from "./tls.ts";
 
 const appProtocol = z
   .string()
@@ -58,11 +59,6 @@ const meshService = z.object({
   state: z.enum(["Available", "Unavailable"]).optional(),
 });
 
-const tls = unsupported(z.looseObject({ enabled: flag.optional() }), "TLS to external services is not supported", {
-  guardsTraffic: true,
-  when: ({ enabled }) => enabled === true,
-});
-
 const meshExternalService = z
   .object({
     match: z.object({
@@ -72,7 +68,7 @@ const meshExternalService = z
     }),
     endpoints: z.array(z.object({ address: host, port, priority: count.max(128).optional() })).optional(),
     extension: unsupported(z.looseObject({}), "extensions are not supported").optional(),
-    tls: tls.optional(),
+    tls: externalTls.optional(),
   })
   .refine(({ endpoints, extension }) => endpoints?.length || extension, {
     path: ["endpoints"],
@@ -94,7 +90,7 @@ const externalService = z.object({
     }),
     // We run no DNS server, so there is never an entry to disable.
     disableHostDNSEntry: flag.optional(),
-    tls: tls.optional(),
+    tls: legacyExternalTls.optional(),
   }),
 });
 

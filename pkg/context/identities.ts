@@ -1,0 +1,188 @@
+// Who each Dataplane is under mutual TLS, and who vouches for it.
+import { contentHash } from "../envoy/resource.ts";
+import { compareText } from "../model/diagnostic.ts";
+import type { Labels } from "../model/fields.ts";
+import { inboundTags, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
+import { filledTemplate, isTrustDomain, MESH_IDENTITY, type MeshIdentitySpec } from "../model/kinds/identity.ts";
+import { MESH } from "../model/kinds/mesh.ts";
+import type { DataSource } from "../model/kinds/tls.ts";
+import { displayName, hasLabels, LABELS, resourceKey, selectableLabels, type Resource } from "../model/resource.ts";
+import { resourceOf, resourcesOf, type Reader } from "./state.ts";
+
+export type TlsMode = "strict" | "permissive";
+
+/** What MeshTLS policies say of an inbound. They are matched a layer above this one. */
+export type ModeOf = (reader: Reader, dataplane: Dataplane, inbound: DataplaneInbound) => TlsMode | undefined;
+
+/** A CA, as a backend of `Mesh.mtls` or a MeshIdentity names it. */
+export interface Issuer {
+  readonly name: string;
+  /** The resource that defines it. */
+  readonly source: string;
+  readonly trustDomain: string;
+  /** Whether the mesh trusts it without a MeshTrust. */
+  readonly trusted: boolean;
+  /** Of the certificates that it issues, in seconds. */
+  readonly lifetime: number;
+  readonly allowSelfSigned: boolean;
+  readonly ca:
+    | { readonly certificate: DataSource; readonly key: DataSource }
+    | { readonly generate: { readonly lifetime: number; readonly rsaBits: number | undefined } };
+}
+
+export interface Identity {
+  readonly issuer: string;
+  /** Its SPIFFE IDs, and then a `kuma://<tag>/<value>` for each tag. */
+  readonly uris: readonly string[];
+  /** By `socketKey`. */
+  readonly inbounds: Readonly<Record<string, { readonly mode: TlsMode; readonly spiffeId: string }>>;
+  /** Changes when what the proxy has accepted no longer says that it is ready. The mode is no part of it. */
+  readonly fingerprint: string;
+  /** Why it cannot have a certificate. */
+  readonly fault?: string;
+}
+
+/** No certificate has this name. */
+export const NOBODY = "spiffe://nobody.invalid";
+
+const DAY = 24 * 3600;
+const CA_LIFETIME = 3650 * DAY;
+const WORKLOAD_LABEL = "kuma.io/workload";
+
+export const socketKey = ({ port, transport }: Pick<DataplaneInbound, "port" | "transport">): string =>
+  `${port}/${transport}`;
+
+/** Percent-encoded, so that no tag can pass for another or for a second URI. */
+const segment = (value: string) => encodeURIComponent(value.toWellFormed());
+
+export const tagUri = (key: string, value: string): string =>
+  `kuma://${key.split("/").map(segment).join("/")}/${segment(value)}`;
+
+const zoneOf = ({ labels }: Resource) => labels[LABELS.kumaZone] ?? "default";
+
+function identityIssuer(identity: Resource<MeshIdentitySpec>): Issuer | undefined {
+  const { provider: { bundled } = {}, spiffeID: { trustDomain = "{{ .Mesh }}.{{ .Zone }}.mesh.local" } = {} } =
+    identity.spec;
+  if (!bundled) return undefined;
+  const filled = filledTemplate(trustDomain, {
+    Mesh: identity.mesh,
+    Zone: zoneOf(identity),
+    label: (key) => identity.labels[key],
+  });
+  return {
+    name: `identity.${identity.name}`,
+    source: resourceKey(identity),
+    trustDomain: typeof filled === "string" ? filled.toLowerCase() : "",
+    trusted: bundled.meshTrustCreation !== "Disabled",
+    lifetime: bundled.certificateParameters?.expiry ?? DAY,
+    allowSelfSigned: bundled.insecureAllowSelfSigned === true || !bundled.ca,
+    ca: bundled.ca
+      ? { certificate: bundled.ca.certificate, key: bundled.ca.privateKey }
+      : { generate: { lifetime: CA_LIFETIME, rsaBits: undefined } },
+  };
+}
+
+/** Every CA of the mesh, by name. A backend that is listed but not enabled is trusted too, which is how a CA is replaced. */
+export function issuers(reader: Reader): Issuer[] {
+  const mesh = resourceOf(reader, MESH, reader.mesh);
+  const backends = mesh?.spec.mtls?.enabledBackend ? mesh.spec.mtls.backends : [];
+  const own = backends.map(({ name, dpCert, conf: { cert, key, caCert } }): Issuer => ({
+    name: `backend.${name}`,
+    source: resourceKey({ kind: MESH.name, mesh: reader.mesh, name: reader.mesh }),
+    trustDomain: reader.mesh.toLowerCase(),
+    trusted: true,
+    lifetime: dpCert?.rotation?.expiration ?? DAY,
+    allowSelfSigned: true,
+    ca:
+      cert && key
+        ? { certificate: cert, key }
+        : { generate: { lifetime: caCert?.expiration ?? CA_LIFETIME, rsaBits: caCert?.RSAbits ?? caCert?.rsaBits } },
+  }));
+  return [...own, ...resourcesOf(reader, MESH_IDENTITY).flatMap((identity) => identityIssuer(identity) ?? [])].toSorted(
+    (a, b) => compareText(a.name, b.name),
+  );
+}
+
+/** Of those that select the Dataplane, the one with the most labels, and then the first by name. */
+function chosenIdentity(reader: Reader, dataplane: Dataplane): Resource<MeshIdentitySpec> | undefined {
+  const wanted = ({ spec }: Resource<MeshIdentitySpec>) => spec.selector?.dataplane?.matchLabels ?? {};
+  return resourcesOf(reader, MESH_IDENTITY)
+    .filter(
+      (identity) =>
+        identity.spec.provider &&
+        identity.spec.selector?.dataplane &&
+        hasLabels(selectableLabels(dataplane), wanted(identity)),
+    )
+    .toSorted(
+      (a, b) => Object.keys(wanted(b)).length - Object.keys(wanted(a)).length || compareText(a.name, b.name),
+    )[0];
+}
+
+const workloadName = (dataplane: Dataplane) => dataplane.labels[WORKLOAD_LABEL] ?? displayName(dataplane);
+
+function templatedId(identity: Resource<MeshIdentitySpec>, dataplane: Dataplane): string | { fault: string } {
+  const { labels, mesh } = dataplane;
+  const [Namespace, ServiceAccount] = [labels[LABELS.namespace], labels["k8s.kuma.io/service-account"]];
+  const template =
+    identity.spec.spiffeID?.path ??
+    (Namespace && ServiceAccount ? "/ns/{{ .Namespace }}/sa/{{ .ServiceAccount }}" : "/workload/{{ .Workload }}");
+  const path = filledTemplate(template, {
+    Mesh: mesh,
+    Zone: zoneOf(dataplane),
+    Namespace,
+    ServiceAccount,
+    Workload: workloadName(dataplane),
+    label: (key) => labels[key],
+  });
+  const trustDomain = identityIssuer(identity)?.trustDomain ?? "";
+  if (typeof path !== "string")
+    return {
+      fault: `in the path of the MeshIdentity ${identity.name}, ${path.fault}; give the Dataplane that label, with only letters, digits, ".", "-" and "_"`,
+    };
+  const id = `spiffe://${trustDomain}${path}`;
+  return isTrustDomain(trustDomain) && /^(\/[\w.-]+)+$/.test(path)
+    ? id
+    : { fault: `${JSON.stringify(id)} is not a SPIFFE ID; correct spiffeID in the MeshIdentity ${identity.name}` };
+}
+
+/** A MeshIdentity that selects the Dataplane goes before `Mesh.mtls`. */
+export function identityOf(reader: Reader, dataplane: Dataplane, modeOf: ModeOf | undefined): Identity | undefined {
+  const mtls = resourceOf(reader, MESH, reader.mesh)?.spec.mtls;
+  const backend = mtls?.backends.find(({ name }) => name === mtls.enabledBackend);
+  const chosen = chosenIdentity(reader, dataplane);
+  if (!chosen && !backend) return undefined;
+
+  const templated = chosen && templatedId(chosen, dataplane);
+  const idOf = (tags: Labels) =>
+    typeof templated === "string"
+      ? templated
+      : `spiffe://${reader.mesh.toLowerCase()}/${segment(tags[LABELS.service] || workloadName(dataplane))}`;
+  const live = dataplane.spec.inbounds.filter(({ state }) => state !== "Ignored");
+  const tagSets =
+    live.length > 0
+      ? live.map((inbound) => inboundTags(dataplane, inbound))
+      : [dataplane.spec.gatewayTags ?? dataplane.labels];
+  const sorted = (uris: string[]) => [...new Set(uris)].toSorted();
+  const ids = sorted(tagSets.map(idOf));
+  const issuer = chosen ? `identity.${chosen.name}` : `backend.${backend?.name}`;
+  const byDefault = backend?.mode === "PERMISSIVE" ? "permissive" : "strict";
+  const inbounds = live.map(
+    (inbound) =>
+      [
+        socketKey(inbound),
+        { mode: modeOf?.(reader, dataplane, inbound) ?? byDefault, spiffeId: idOf(inboundTags(dataplane, inbound)) },
+      ] as const,
+  );
+  return {
+    issuer,
+    uris: [
+      ...ids,
+      ...sorted(tagSets.flatMap((tags) => Object.entries(tags).map(([key, value]) => tagUri(key, value)))),
+    ],
+    inbounds: Object.fromEntries(inbounds),
+    fingerprint: contentHash(
+      JSON.stringify([ids, live.map(({ address, port, transport }) => [address, port, transport])]),
+    ),
+    ...(typeof templated === "object" && templated),
+  };
+}

@@ -1,0 +1,162 @@
+// Recipes for what goes over SDS: a proxy's certificate, and the CAs that it trusts.
+import { issuers, type Identity, type Issuer } from "../context/identities.ts";
+import { resourceOf, resourcesOf } from "../context/state.ts";
+import { adsSource, typed } from "../envoy/builders.ts";
+import { contentHash } from "../envoy/resource.ts";
+import type { Message, Secret } from "../envoy/types.ts";
+import {
+  CertificateError,
+  certificatesIn,
+  issuedCertificate,
+  loadedAuthority,
+  pemOf,
+  type Authority,
+} from "../identity/certificates.ts";
+import { hostFile, hostVariable } from "../identity/host-access.ts";
+import { compareText } from "../model/diagnostic.ts";
+import { AUTHORITY, MESH_TRUST, type KeyPair } from "../model/kinds/identity.ts";
+import { SECRET, type DataSource } from "../model/kinds/tls.ts";
+import { meshTlsSettings, type TlsSettings } from "../policy/tls-modes.ts";
+import type { Recipe } from "./recipe.ts";
+import type { Scope } from "./scope.ts";
+
+export const IDENTITY_SECRET = "identity";
+export const TRUST_SECRET = "mesh_trust";
+
+const REREAD_MS = 30_000;
+
+/** Why something cannot be had. With no message, it is on its way. */
+export interface Unavailable {
+  readonly fault: string | undefined;
+}
+
+export const sdsSource = (name: string): Message<"envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig"> => ({
+  name,
+  sdsConfig: adsSource(),
+});
+
+export const certificateSecret = (name: string, { certificate, key }: KeyPair): Secret => ({
+  name,
+  tlsCertificate: { certificateChain: { inlineString: certificate }, privateKey: { inlineString: key } },
+});
+
+export function secretRecipe(key: string, make: () => Secret): Recipe<"secrets"> {
+  return { key: `secret ${key}`, type: "secrets", applied: () => [], hooked: () => false, make };
+}
+
+/** Turns what is wrong with some key material into a value, which can be cached. */
+export function orFault<T>(compute: () => T): T | Unavailable {
+  try {
+    return compute();
+  } catch (error) {
+    if (error instanceof CertificateError) return { fault: error.message };
+    throw error;
+  }
+}
+
+/** Throws `CertificateError`. */
+export function dataOf(scope: Scope, source: DataSource, namespace?: string): string {
+  if ("inline" in source) return source.inline;
+  if ("variable" in source) return hostVariable(source.variable, scope.workshop.hostAccess);
+  if ("secret" in source) {
+    const names = [source.secret, `${source.secret}.${namespace ?? "kuma-system"}`];
+    const data = names.map((name) => resourceOf(scope, SECRET, name)?.spec.data).find((each) => each !== undefined);
+    if (data === undefined) throw new CertificateError(`there is no Secret ${JSON.stringify(source.secret)}; add it`);
+    return data;
+  }
+  const read = () => {
+    scope.expire(`file ${source.file}`, REREAD_MS);
+    return orFault(() => hostFile(source.file, scope.workshop.hostAccess));
+  };
+  const content = scope.cached(`file ${source.file}`, read);
+  if (typeof content !== "string") throw new CertificateError(content.fault);
+  return content;
+}
+
+const sameJson = (a: unknown, b: unknown) => JSON.stringify(a) === JSON.stringify(b);
+
+const meshIssuers = (scope: Scope) => scope.cached("issuers", () => issuers(scope), sameJson);
+
+export const issuerOf = (scope: Scope, { issuer }: Identity): Issuer | undefined =>
+  meshIssuers(scope).find(({ name }) => name === issuer);
+
+export const tlsSettings = (scope: Scope): TlsSettings =>
+  scope.cached("tls-settings", () => meshTlsSettings(scope, scope.workshop.registry), sameJson);
+
+export function authorityOf(scope: Scope, name: string): Authority | Unavailable {
+  const load = (): Authority | Unavailable => {
+    const issuer = meshIssuers(scope).find((each) => each.name === name);
+    const ca = issuer?.ca;
+    const pair =
+      ca &&
+      ("generate" in ca
+        ? resourceOf(scope, AUTHORITY, name)?.spec
+        : { certificate: dataOf(scope, ca.certificate), key: dataOf(scope, ca.key) });
+    if (!pair) return { fault: undefined };
+    const authority = loadedAuthority(pair);
+    if (authority.selfSigned && !issuer?.allowSelfSigned)
+      return { fault: "the CA is self-signed; use an intermediate, or set insecureAllowSelfSigned" };
+    scope.expire(`authority ${name}`, authority.expires - Date.now());
+    return authority;
+  };
+  return scope.cached(`authority ${name}`, () => orFault(load), sameJson);
+}
+
+/** Each trust domain with the CAs that may vouch for it. */
+export function trustDomains(scope: Scope): [domain: string, bundle: string][] {
+  const compute = () => {
+    const bundles = new Map<string, Set<string>>();
+    const add = (domain: string, pem: string) =>
+      bundles.set(domain, (bundles.get(domain) ?? new Set<string>()).add(pem));
+    for (const { name, trustDomain } of meshIssuers(scope).filter(
+      (issuer) => issuer.trusted && issuer.trustDomain !== "",
+    )) {
+      const authority = authorityOf(scope, name);
+      if ("chain" in authority) add(trustDomain, authority.chain);
+    }
+    for (const { spec } of resourcesOf(scope, MESH_TRUST)) {
+      for (const { pem } of spec.caBundles) orFault(() => add(spec.trustDomain, pemOf(certificatesIn(pem.value))));
+    }
+    return Array.from(bundles, ([domain, pems]): [string, string] => [domain, [...pems].toSorted().join("")]).toSorted(
+      ([a], [b]) => compareText(a, b),
+    );
+  };
+  return scope.cached("trust-domains", compute, sameJson);
+}
+
+export function trustRecipe(scope: Scope): Recipe<"secrets"> {
+  return secretRecipe(TRUST_SECRET, () => {
+    // Unlike a plain bundle, this keeps one domain's CA from vouching for another's workloads.
+    const domains = trustDomains(scope).map(([name, inlineString]) => ({ name, trustBundle: { inlineString } }));
+    const typedConfig = typed("envoy.extensions.transport_sockets.tls.v3.SPIFFECertValidatorConfig", {
+      trustDomains: domains,
+    });
+    return {
+      name: TRUST_SECRET,
+      validationContext: { customValidatorConfig: { name: "envoy.tls.cert_validator.spiffe", typedConfig } },
+    };
+  });
+}
+
+/** With only RSA ciphers on offer, an ECDSA certificate could never be used. */
+const needsRsa = ({ tlsCiphers = [] }: TlsSettings) =>
+  tlsCiphers.length > 0 && tlsCiphers.every((cipher) => cipher.includes("-RSA-"));
+
+/** The one resource that is not a function of the snapshot. It is made again between half and three quarters through its life. */
+export function certificateRecipe(
+  scope: Scope,
+  dataplane: string,
+  { issuer, uris }: Identity,
+  lifetime: number,
+): Recipe<"secrets"> {
+  const rsa = needsRsa(tlsSettings(scope));
+  const key = `${IDENTITY_SECRET} ${dataplane} ${contentHash(JSON.stringify([issuer, uris, lifetime, rsa]))}`;
+  const make = () => {
+    const authority = authorityOf(scope, issuer);
+    // The proxy is about to let go of this recipe.
+    if ("fault" in authority) return { name: IDENTITY_SECRET };
+    scope.expire(key, lifetime * 1000 * (0.5 + Math.random() / 4));
+    return certificateSecret(IDENTITY_SECRET, issuedCertificate(authority, uris, lifetime, { rsa }));
+  };
+  return { ...secretRecipe(key, make), costly: true };
+}

@@ -1,0 +1,47 @@
+// The little of ASN.1 that a certificate needs. The libraries sign asynchronously and about twenty times slower.
+
+export function element(tag: number, ...parts: Uint8Array[]): Buffer {
+  const body = Buffer.concat(parts);
+  const hex = body.length.toString(16);
+  const long = Buffer.from(hex.padStart(hex.length + (hex.length % 2), "0"), "hex");
+  return Buffer.concat([
+    Buffer.from(body.length < 0x80 ? [tag, body.length] : [tag, 0x80 | long.length, ...long]),
+    body,
+  ]);
+}
+
+export const sequence = (...parts: Uint8Array[]): Buffer => element(0x30, ...parts);
+export const octets = (bytes: Uint8Array): Buffer => element(0x04, bytes);
+export const bits = (bytes: Uint8Array, unused = 0): Buffer => element(0x03, Buffer.from([unused]), bytes);
+export const TRUE = element(0x01, Buffer.from([0xff]));
+
+export function objectId(dotted: string): Buffer {
+  const [first = 0, second = 0, ...rest] = dotted.split(".").map(Number);
+  const base128 = (value: number, last = true): number[] => [
+    ...(value >= 0x80 ? base128(value >> 7, false) : []),
+    (value & 0x7f) | (last ? 0 : 0x80),
+  ];
+  return element(0x06, Buffer.from([first * 40 + second, ...rest].flatMap((arc) => base128(arc))));
+}
+
+/** RFC 5280 wants two digits of the year until 2050, and four from then. */
+export function time(milliseconds: number): Buffer {
+  const digits = new Date(milliseconds).toISOString().replaceAll(/\.\d+|[-:T]/g, "");
+  return digits < "2050" ? element(0x17, Buffer.from(digits.slice(2))) : element(0x18, Buffer.from(digits));
+}
+
+function bounds(bytes: Buffer, at: number): { body: number; end: number } {
+  const first = bytes.readUInt8(at + 1);
+  const extra = first < 0x80 ? 0 : first & 0x7f;
+  const body = at + 2 + extra;
+  return { body, end: body + (extra === 0 ? first : bytes.readUIntBE(at + 2, extra)) };
+}
+
+/** The elements inside one, each with its tag and length. */
+export function children(parent: Buffer | undefined): Buffer[] {
+  const found: Buffer[] = [];
+  if (!parent) return found;
+  for (let { body: at, end } = bounds(parent, 0); at < end; at += found.at(-1)?.length ?? 1)
+    found.push(parent.subarray(at, bounds(parent, at).end));
+  return found;
+}

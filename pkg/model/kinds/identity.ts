@@ -1,0 +1,202 @@
+// How workloads get their identities: `Mesh.mtls`, or MeshIdentity with MeshTrust.
+import { X509Certificate } from "node:crypto";
+import { z } from "zod";
+import { isObject } from "../../envoy/check.ts";
+import { quoted } from "../diagnostic.ts";
+import { duration, flag, labels, nonEmptyText, seconds, unsupported } from "../fields.ts";
+import type { Kind } from "../resource.ts";
+import { ALWAYS, dataSource } from "./tls.ts";
+
+const HOURS: Record<string, number> = { d: 24, w: 7 * 24, y: 365 * 24 };
+// A certificate's times are whole seconds, and it must outlive its own replacement.
+const SHORTEST_LIFETIME = 4;
+
+/** In seconds. Kuma also counts these in days, weeks and years. */
+const lifetime = z
+  .preprocess(
+    (value) =>
+      typeof value === "string"
+        ? value.replaceAll(/(\d+)([dwy])/g, (_, count, unit) => `${Number(count) * (HOURS[unit] ?? 0)}h`)
+        : value,
+    duration,
+  )
+  .transform(seconds)
+  .refine((value) => value >= SHORTEST_LIFETIME, `is too short; write "${SHORTEST_LIFETIME}s" or more`);
+
+const requestTimeout = unsupported(z.unknown(), "certificates are issued in process, with no request").optional();
+const rsaBits = z.int().min(2048).max(8192).optional();
+
+const backend = z
+  .object({
+    name: z.string().regex(/^[\w.-]{1,100}$/, 'is not a valid name; use letters, digits, "-", "_" and "."'),
+    type: z.enum(["builtin", "provided"]),
+    mode: z.enum(["STRICT", "PERMISSIVE"]).default("STRICT"),
+    dpCert: z.object({ rotation: z.object({ expiration: lifetime.optional() }).optional(), requestTimeout }).optional(),
+    rootChain: z.object({ requestTimeout }).optional(),
+    conf: z
+      .object({
+        caCert: z.object({ RSAbits: rsaBits, rsaBits, expiration: lifetime.optional() }).optional(),
+        cert: dataSource.optional(),
+        key: dataSource.optional(),
+      })
+      .default({}),
+  })
+  .superRefine(({ type, conf }, context) => {
+    for (const field of ["cert", "key"] as const) {
+      if ((type === "provided") === (conf[field] !== undefined)) continue;
+      context.addIssue({
+        code: "custom",
+        path: ["conf", field],
+        message:
+          type === "provided"
+            ? "is missing; a provided CA needs it"
+            : "is for a provided CA; remove it, or change the type",
+      });
+    }
+  });
+
+export const meshMtls = z
+  .object({
+    enabledBackend: z.string().optional(),
+    skipValidation: flag.optional(),
+    backends: z.array(backend).max(8).default([]),
+  })
+  .superRefine(({ enabledBackend, backends }, context) => {
+    const names = backends.map(({ name }) => name);
+    if (new Set(names).size < names.length)
+      context.addIssue({ code: "custom", path: ["backends"], message: "has two of one name; rename one" });
+    if (enabledBackend && !names.includes(enabledBackend))
+      context.addIssue({
+        code: "custom",
+        path: ["enabledBackend"],
+        message: `${quoted(enabledBackend)} is not among the backends; add it, or name one that is`,
+      });
+  });
+
+const ACTION = /\{\{-?(.*?)-?\}\}/gs;
+const VARIABLES = ["Mesh", "Zone", "Namespace", "ServiceAccount", "Workload"] as const;
+
+export type TemplateValues = Partial<Record<(typeof VARIABLES)[number], string | undefined>> & {
+  label(key: string): string | undefined;
+};
+
+function evaluated(action: string, values: TemplateValues): string | undefined {
+  const key = /^label\s+"([^"]+)"$/.exec(action.trim())?.[1];
+  const variable = VARIABLES.find((name) => action.trim() === `.${name}`);
+  return key === undefined ? variable && values[variable] : values.label(key);
+}
+
+/** Fills in a SPIFFE ID template. A value that is missing, or that could pass for other segments, makes it fail. */
+export function filledTemplate(template: string, values: TemplateValues): string | { fault: string } {
+  let fault: string | undefined;
+  const filled = template.replaceAll(ACTION, (whole, action: string) => {
+    const value = evaluated(action, values);
+    if (value === undefined || !/^(?!\.+$)[\w.-]+$/.test(value))
+      fault ??= `${whole} comes to ${value === undefined ? "nothing" : quoted(value)}`;
+    return value ?? "";
+  });
+  return fault === undefined ? filled : { fault };
+}
+
+const template = (known: Omit<TemplateValues, "label">) =>
+  z.string().refine((value) => typeof filledTemplate(value, { ...known, label: () => "x" }) === "string", {
+    error: `is not a template that we can fill in; use only ${Object.keys(known)
+      .map((name) => `{{ .${name} }}`)
+      .join(", ")} and {{ label "KEY" }}`,
+  });
+
+const bundled = z
+  .object({
+    autogenerate: z.object({ enabled: flag.optional() }).optional(),
+    ca: z.object({ certificate: dataSource, privateKey: dataSource }).optional(),
+    certificateParameters: z.object({ expiry: lifetime.optional() }).optional(),
+    insecureAllowSelfSigned: flag.optional(),
+    meshTrustCreation: z.enum(["Enabled", "Disabled"]).optional(),
+  })
+  .superRefine(({ autogenerate, ca }, context) => {
+    if ((autogenerate?.enabled === true) !== (ca !== undefined)) return;
+    context.addIssue({
+      code: "custom",
+      path: ["ca"],
+      message: ca ? "cannot go with autogenerate; keep one of them" : "is missing; add it, or set autogenerate.enabled",
+    });
+  }, ALWAYS);
+
+/** What is inside a `ca` that should not be there at all is beside the point. */
+const withoutStrayCa = (value: unknown) =>
+  isObject(value) && isObject(value.autogenerate) && value.autogenerate.enabled === true && value.ca
+    ? { ...value, ca: { certificate: { inlineString: "" }, privateKey: { inlineString: "" } } }
+    : value;
+
+const meshIdentity = z.object({
+  selector: z.object({ dataplane: z.object({ matchLabels: labels.optional() }).optional() }).optional(),
+  spiffeID: z
+    .object({
+      trustDomain: template({ Mesh: "x", Zone: "x" }).optional(),
+      path: template(Object.fromEntries(VARIABLES.map((name) => [name, "x"]))).optional(),
+    })
+    .optional(),
+  provider: z
+    .object({
+      type: unsupported(z.enum(["Bundled", "Spire", "Extension"]), "only the Bundled provider is supported", {
+        guardsTraffic: true,
+        when: (type) => type !== "Bundled",
+      }),
+      bundled: z.preprocess(withoutStrayCa, bundled).optional(),
+      spire: z.looseObject({}).optional(),
+      extension: z.looseObject({}).optional(),
+    })
+    .refine(({ type, bundled: given }) => type !== "Bundled" || given, {
+      path: ["bundled"],
+      error: "is missing; type Bundled needs it",
+    })
+    .optional(),
+});
+
+function holdsCertificate(pem: string): boolean {
+  try {
+    return !pem.includes("PRIVATE KEY") && new X509Certificate(pem).raw.length > 0;
+  } catch {
+    return false;
+  }
+}
+
+export const isTrustDomain = (value: string): boolean => /^[a-z\d._-]{1,255}$/.test(value);
+
+const meshTrust = z.object({
+  trustDomain: z
+    .string()
+    .refine(isTrustDomain, 'is not a trust domain; use lower-case letters, digits, ".", "-" and "_"'),
+  caBundles: z
+    .array(
+      z.object({
+        type: z.enum(["Pem"]),
+        pem: z.object({
+          value: nonEmptyText.refine(
+            holdsCertificate,
+            "is not a PEM certificate; give the CA's certificate, and never its key",
+          ),
+        }),
+      }),
+    )
+    .min(1),
+  origin: z.object({ kri: z.string().optional() }).optional(),
+});
+
+export type MeshIdentitySpec = z.output<typeof meshIdentity>;
+
+export const MESH_IDENTITY: Kind<MeshIdentitySpec> = {
+  name: "MeshIdentity",
+  schema: meshIdentity,
+  guardsTraffic: true,
+};
+export const MESH_TRUST: Kind<z.output<typeof meshTrust>> = { name: "MeshTrust", schema: meshTrust };
+
+const keyPair = z.object({ certificate: z.string(), key: z.string() });
+export type KeyPair = z.output<typeof keyPair>;
+
+/** A CA that the control plane made, under its issuer's name. Only the control plane writes it. */
+export const AUTHORITY: Kind<KeyPair> = { name: "Authority", schema: keyPair };
+
+/** A Dataplane's proxy has accepted its certificate and TLS listeners, for this identity. Only the control plane writes it. */
+export const TLS_READY: Kind<{ identity: string }> = { name: "TlsReady", schema: z.object({ identity: z.string() }) };
