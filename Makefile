@@ -5,7 +5,7 @@ INSTALLED := node_modules/.package-lock.json
 GENERATED := pkg/envoy/generated/descriptor.ts
 OLDEST_ENVOY := 1.36.4
 
-.PHONY: build demo test lint format envoy conformance interop
+.PHONY: build demo test lint format envoy conformance interop bench
 
 build: $(GENERATED)
 	@rm -rf dist
@@ -23,6 +23,9 @@ conformance: build
 interop: build
 	vitest run --project interop
 	ENVOY_BIN=$$(test/support/envoy.sh $(OLDEST_ENVOY) || echo none) CI=true vitest run --project default test/e2e test/xds/envoy
+
+bench: build
+	@jiti test/bench/run.ts
 
 lint: build
 	oxlint --deny-warnings

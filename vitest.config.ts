@@ -1,7 +1,7 @@
 import { defineConfig } from "vitest/config";
 
 // Generous, since tests wait on conditions and a busy machine is slow to start an Envoy.
-const shared = { testTimeout: 120_000, hookTimeout: 120_000 };
+const shared = { testTimeout: 90_000, hookTimeout: 90_000 };
 
 export default defineConfig({
   test: {

@@ -56,6 +56,7 @@ export class Generator implements Schedule {
     this.workshop = {
       registry,
       hostAccess,
+      pluginCounts: new Map(registry.plugins.map(({ kind }) => [kind.name, { wanted: 0, built: 0 }])),
       memo: new Memo(),
       expire: (key, afterMs) => this.#expire(key, afterMs),
       builds: perType(() => 0),

@@ -55,6 +55,7 @@ export function pieceCell(scope: Scope, { recipe: general, profile }: Need): Cel
       const key = `built ${recipe.key} ${hooks.map((each) => each.key).join()} ${finishers.map((each) => each.key).join()}`;
       const all = [...hooks, ...finishers];
       const policies = all.flatMap((each) => each.policies);
+      const buildsBefore = scope.workshop.builds[recipe.type];
       let result: Built;
       let lost = NO_FINDINGS;
       if (profile.client === "grpc") {
@@ -64,6 +65,12 @@ export function pieceCell(scope: Scope, { recipe: general, profile }: Need): Cel
           proxylessFindings(scope, recipe, steps, translated),
         );
       } else result = scope.cached(key, () => built(scope, recipe, hooks, finishers));
+      for (const { plugin } of all) {
+        const counts = scope.workshop.pluginCounts.get(plugin.kind.name);
+        if (!counts) continue;
+        counts.wanted++;
+        if (scope.workshop.builds[recipe.type] > buildsBefore) counts.built++;
+      }
       if (recipe.findings?.length) lost = [...lost, ...recipe.findings];
       return {
         built: result,

@@ -13,6 +13,8 @@ export interface Workshop {
   readonly memo: Memo;
   /** How many resources of each type have been built and encoded. */
   readonly builds: Record<ResourceType, number>;
+  /** By plugin: how often a resource that it has hooks for was wanted, and how often it had to be built. */
+  readonly pluginCounts: Map<string, { wanted: number; built: number }>;
   readonly hostAccess: HostAccess;
   state(mesh: string): MeshState;
   /** Has the value that is being computed made again after a time, if it is still in use. */
