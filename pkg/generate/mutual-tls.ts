@@ -51,6 +51,11 @@ export function credentialsOf(scope: Scope, dataplane: Dataplane): Credentials {
   if (identity.fault !== undefined) return unable(resourceKey(dataplane), identity.fault);
   const authority = authorityOf(scope, issuer.name);
   if ("fault" in authority) return unable(issuer.source, authority.fault);
+  if (issuer.trusted && !trustDomains(scope).some(([domain]) => domain === issuer.trustDomain))
+    return unable(
+      issuer.source,
+      "the CA is an intermediate; put its root's certificate after its own, or in a MeshTrust",
+    );
   if (trustDomains(scope).length === 0)
     return unable(
       issuer.source,

@@ -16,6 +16,7 @@ import { hostFile, hostVariable } from "../identity/host-access.ts";
 import { compareText } from "../model/diagnostic.ts";
 import { AUTHORITY, MESH_TRUST, type KeyPair } from "../model/kinds/identity.ts";
 import { SECRET, type DataSource } from "../model/kinds/tls.ts";
+import { SYSTEM_NAMESPACE } from "../model/resource.ts";
 import { meshTlsSettings, type TlsSettings } from "../policy/tls-modes.ts";
 import type { Recipe } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
@@ -55,11 +56,11 @@ export function orFault<T>(compute: () => T): T | Unavailable {
 }
 
 /** Throws `CertificateError`. */
-export function dataOf(scope: Scope, source: DataSource, namespace?: string): string {
+export function dataOf(scope: Scope, source: DataSource): string {
   if ("inline" in source) return source.inline;
   if ("variable" in source) return hostVariable(source.variable, scope.workshop.hostAccess);
   if ("secret" in source) {
-    const names = [source.secret, `${source.secret}.${namespace ?? "kuma-system"}`];
+    const names = [source.secret, `${source.secret}.${SYSTEM_NAMESPACE}`];
     const data = names.map((name) => resourceOf(scope, SECRET, name)?.spec.data).find((each) => each !== undefined);
     if (data === undefined) throw new CertificateError(`there is no Secret ${JSON.stringify(source.secret)}; add it`);
     return data;
@@ -112,7 +113,8 @@ export function trustDomains(scope: Scope): [domain: string, bundle: string][] {
       (issuer) => issuer.trusted && issuer.trustDomain !== "",
     )) {
       const authority = authorityOf(scope, name);
-      if ("chain" in authority) add(trustDomain, authority.chain);
+      // Envoy's SPIFFE validator trusts nothing short of a root.
+      if ("chain" in authority && authority.rooted) add(trustDomain, authority.chain);
     }
     for (const { spec } of resourcesOf(scope, MESH_TRUST)) {
       for (const { pem } of spec.caBundles) orFault(() => add(spec.trustDomain, pemOf(certificatesIn(pem.value))));

@@ -18,6 +18,8 @@ export interface Authority {
   readonly subject: Buffer;
   readonly expires: number;
   readonly selfSigned: boolean;
+  /** Its chain reaches a self-signed certificate. */
+  readonly rooted: boolean;
   /** Its certificate and any above it, as PEM. */
   readonly chain: string;
 }
@@ -123,6 +125,8 @@ export function checkedPair(pair: KeyPair): { certificates: ReturnType<typeof ce
   return { certificates, key };
 }
 
+const isRoot = (certificate: X509Certificate) => certificate.verify(certificate.publicKey);
+
 export function loadedAuthority(pair: KeyPair): Authority {
   const { certificates, key } = checkedPair(pair);
   const [own] = certificates;
@@ -132,7 +136,14 @@ export function loadedAuthority(pair: KeyPair): Authority {
   const expires = Date.parse(own.validTo);
   if (expires <= Date.now())
     throw new CertificateError(`the CA expired on ${new Date(expires).toISOString()}; replace it`);
-  return { key, subject, expires, selfSigned: own.verify(own.publicKey), chain: pemOf(certificates) };
+  return {
+    key,
+    subject,
+    expires,
+    selfSigned: isRoot(own),
+    rooted: certificates.some(isRoot),
+    chain: pemOf(certificates),
+  };
 }
 
 /** A workload's certificate, with a new key. It never outlives its CA. */

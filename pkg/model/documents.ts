@@ -15,6 +15,7 @@ import {
   type ServiceSpec,
 } from "./kinds/kubernetes.ts";
 import { MESH_SERVICE } from "./kinds/services.ts";
+import { SECRET } from "./kinds/tls.ts";
 import { parsedDocument, type Parsed as ParsedDocument } from "./parse.ts";
 import { plainCopy } from "./plain.ts";
 import { deepFrozen, LABELS, resourceKey, type Kind, type Resource } from "./resource.ts";
@@ -26,7 +27,7 @@ export interface Parsed extends ParsedDocument {
 
 type Json = Record<string, unknown>;
 
-const NATIVE_KINDS = new Map<string, Kind>([SERVICE, ENDPOINT_SLICE, NODE].map((kind) => [kind.name, kind]));
+const NATIVE_KINDS = new Map<string, Kind>([SERVICE, ENDPOINT_SLICE, NODE, SECRET].map((kind) => [kind.name, kind]));
 const SOURCE_RANGES = "service.beta.kubernetes.io/load-balancer-source-ranges";
 
 const serviceStatus = z.object({
@@ -102,8 +103,24 @@ function parsedNode({ kind }: Json, metadata: Json): Parsed {
   return clusterWide(parsed, zone === undefined ? {} : { [LABELS.zone]: zone });
 }
 
+/** Kuma keeps its Secrets in Kubernetes' own, under a type of its own. All others are none of our business. */
+function parsedSecret({ kind, type, data, stringData }: Json, metadata: Json): Parsed {
+  if (type !== "system.kuma.io/secret") return { specPath: [], findings: [], skipped: true };
+  const plain = isObject(stringData) ? stringData.value : undefined;
+  const value =
+    typeof plain === "string" ? Buffer.from(plain).toString("base64") : isObject(data) ? data.value : undefined;
+  const parsed = parsedNative({ kind, spec: { data: value } }, metadata, metadata.namespace ?? null);
+  return {
+    ...parsed,
+    findings: parsed.findings.map((finding) =>
+      finding.inDocument ? finding : { ...finding, path: ["data", "value"], inDocument: true },
+    ),
+  };
+}
+
 const NATIVE_READERS = new Map([
   ["v1 Service", parsedService],
+  ["v1 Secret", parsedSecret],
   ["v1 Node", parsedNode],
   ["discovery.k8s.io/v1 EndpointSlice", parsedSlice],
 ]);

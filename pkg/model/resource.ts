@@ -5,6 +5,8 @@ import type { Use } from "./validate.ts";
 
 export const DEFAULT_MESH = "default";
 
+export const SYSTEM_NAMESPACE = "kuma-system";
+
 export const LABELS = {
   displayName: "kuma.io/display-name",
   effect: "kuma.io/effect",

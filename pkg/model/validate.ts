@@ -71,7 +71,11 @@ function inspect(schema: z.core.$ZodType, value: unknown, path: Path, findings: 
   else if (!isObject(value)) return;
   else if (def.type === "record") for (const key in value) descend(def.valueType, value[key], [...path, key]);
   else if (def.type === "union") {
-    const chosen = def.options.find((option) => (option as z.ZodType).safeParse(value).success);
+    // If none fits, the only one that takes a mapping can still say which of its fields is misspelt.
+    const mappings = def.options.filter((option) => option._zod.def.type === "object");
+    const chosen =
+      def.options.find((option) => (option as z.ZodType).safeParse(value).success) ??
+      (mappings.length === 1 ? mappings[0] : undefined);
     if (chosen) descend(chosen);
   } else if (def.type === "object") {
     for (const key in value) {

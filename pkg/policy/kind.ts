@@ -4,7 +4,7 @@ import { isObject } from "../envoy/check.ts";
 import type { Finding } from "../model/diagnostic.ts";
 import { nonEmptyText, unsupported } from "../model/fields.ts";
 import { targetRef, type TargetKind, type TargetRef } from "../model/references.ts";
-import { LABELS, type Kind, type Meta, type Resource } from "../model/resource.ts";
+import { LABELS, SYSTEM_NAMESPACE, type Kind, type Meta, type Resource } from "../model/resource.ts";
 import type { Use } from "../model/validate.ts";
 import type { Definition } from "./define.ts";
 import type { CallerMatch } from "./hooks.ts";
@@ -19,7 +19,6 @@ export interface PolicySpec {
 
 export type Policy = Resource<PolicySpec>;
 
-const SYSTEM_NAMESPACE = "kuma-system";
 const CALLER_KINDS: TargetKind[] = ["Mesh", "MeshSubset", "MeshService", "MeshServiceSubset"];
 const TOP_KINDS: TargetKind[] = [...CALLER_KINDS, "Dataplane", "MeshGateway"];
 const TO_KINDS: TargetKind[] = [...CALLER_KINDS, "MeshExternalService", "MeshMultiZoneService"];

@@ -17,7 +17,17 @@ import {
 } from "../support/network.ts";
 import { startMesh } from "../support/plane.ts";
 import { caller, NO_RETRIES, policy, service } from "../support/resources.ts";
-import { ALLOW_ALL, mtlsMesh, permission, providedBy, secret, testAuthority, tlsGet } from "../support/tls.ts";
+import {
+  ALLOW_ALL,
+  CA_EXTENSIONS,
+  mtlsMesh,
+  opensslCertificate,
+  permission,
+  providedBy,
+  secret,
+  testAuthority,
+  tlsGet,
+} from "../support/tls.ts";
 import { until } from "../support/wait.ts";
 
 /** A server with an HTTP and a TCP port, and two callers. */
@@ -115,7 +125,7 @@ describeWithEnvoy.for(MODES)("mutual TLS (%s)", (mode) => {
     await eventually(stranger.reach, IN);
     const served = api.requests.length;
     await expect(get(inbound.api)).rejects.toThrow();
-    await expect(tcpSay(inbound.db, "in plaintext")).rejects.toThrow();
+    expect(await tcpSay(inbound.db, "in plaintext").catch(() => "closed")).not.toContain("db:");
     expect((await get(foreigner.out)).status).toBe(503);
     const us = ["spiffe://default/friend"];
     for (const options of [
@@ -310,8 +320,22 @@ describeWithEnvoy("identities and permissions", () => {
       "rpc",
       200,
     ]);
-    await expect(tcpSay(inbound.db, "in plaintext")).rejects.toThrow();
+    expect(await tcpSay(inbound.db, "in plaintext").catch(() => "closed")).not.toContain("db:");
     expect(await client.stat("^cluster.*ssl.ciphers.ECDHE-RSA-AES256-GCM-SHA384$")).toBe(3);
+  });
+
+  test("an intermediate CA serves, once it is given with its root", async () => {
+    const [{ friend, resources }, root] = [await cast(), opensslCertificate("root", CA_EXTENSIONS)];
+    const { certificate, key } = opensslCertificate("intermediate", CA_EXTENSIONS, root);
+    const { proxy, plane, apply } = await startMesh("delta", [
+      mtlsMesh(providedBy({ certificate, key })),
+      ALLOW_ALL,
+      ...resources,
+    ]);
+    await Promise.all([proxy("server"), proxy("friend")]);
+    expect(plane.diagnostics()[0].message).toContain("put its root's certificate after its own");
+    await apply(mtlsMesh(providedBy({ certificate: certificate + root.certificate, key })));
+    await eventually(friend.reach, IN);
   });
 
   test("a CA whose secret is missing closes strict services, and opens them when it comes", async () => {

@@ -1,6 +1,9 @@
+import { execFileSync } from "node:child_process";
 import { createPrivateKey } from "node:crypto";
+import { readFileSync } from "node:fs";
 import https from "node:https";
 import { issuedCertificate, loadedAuthority, newAuthority } from "../../pkg/identity/certificates.ts";
+import { folderWith } from "./folder.ts";
 import { HOST } from "./network.ts";
 import { policy } from "./resources.ts";
 
@@ -53,3 +56,19 @@ export function tracesOf(key: string): string[] {
   const line = String(createPrivateKey(key).export({ type: "pkcs8", format: "pem" })).split("\n")[2];
   return [line.slice(0, 24), btoa(key).slice(150, 180)];
 }
+
+/** A certificate made by OpenSSL, with the given extensions, and self-signed unless it has an issuer. */
+export function opensslCertificate(name: string, extensions: string[], issuer?: { certificate: string; key: string }) {
+  const { dir, path } = folderWith({
+    "empty.cnf": "",
+    ...(issuer && { "ca.crt": issuer.certificate, "ca.key": issuer.key }),
+  });
+  const run = (line: string) => execFileSync("openssl", line.split(" "), { cwd: dir, stdio: "pipe" });
+  const added = extensions.map((extension) => ` -addext ${extension}`).join("");
+  run(
+    `req -config empty.cnf -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=${name} -keyout key -out crt${added}${issuer ? " -CA ca.crt -CAkey ca.key" : ""}`,
+  );
+  return { certificate: readFileSync(path("crt"), "utf8"), key: readFileSync(path("key"), "utf8") };
+}
+
+export const CA_EXTENSIONS = ["basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign,cRLSign"];

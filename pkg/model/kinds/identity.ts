@@ -4,7 +4,7 @@ import { z } from "zod";
 import { isObject } from "../../envoy/check.ts";
 import { quoted } from "../diagnostic.ts";
 import { duration, flag, labels, nonEmptyText, seconds, unsupported } from "../fields.ts";
-import type { Kind } from "../resource.ts";
+import { LABELS, SYSTEM_NAMESPACE, type Kind } from "../resource.ts";
 import { ALWAYS, dataSource } from "./tls.ts";
 
 const HOURS: Record<string, number> = { d: 24, w: 7 * 24, y: 365 * 24 };
@@ -143,8 +143,8 @@ const meshIdentity = z.object({
         when: (type) => type !== "Bundled",
       }),
       bundled: z.preprocess(withoutStrayCa, bundled).optional(),
-      spire: z.looseObject({}).optional(),
-      extension: z.looseObject({}).optional(),
+      spire: z.object({ agent: z.object({ timeout: duration.optional() }).optional() }).optional(),
+      extension: z.object({ name: z.string(), config: z.unknown().optional() }).optional(),
     })
     .refine(({ type, bundled: given }) => type !== "Bundled" || given, {
       path: ["bundled"],
@@ -183,14 +183,33 @@ const meshTrust = z.object({
   origin: z.object({ kri: z.string().optional() }).optional(),
 });
 
+/** These decide whom the whole mesh believes, which is not for a tenant's namespace to say. */
+const onlyInSystemNamespace: Kind["kubernetesLabels"] = (_, meta) =>
+  (meta.labels[LABELS.namespace] ?? SYSTEM_NAMESPACE) === SYSTEM_NAMESPACE
+    ? { labels: {} }
+    : {
+        finding: {
+          severity: "error",
+          code: "invalid",
+          path: ["metadata", "namespace"],
+          inDocument: true,
+          message: `is not ${SYSTEM_NAMESPACE}; move the resource there`,
+        },
+      };
+
 export type MeshIdentitySpec = z.output<typeof meshIdentity>;
 
 export const MESH_IDENTITY: Kind<MeshIdentitySpec> = {
   name: "MeshIdentity",
   schema: meshIdentity,
   guardsTraffic: true,
+  kubernetesLabels: onlyInSystemNamespace,
 };
-export const MESH_TRUST: Kind<z.output<typeof meshTrust>> = { name: "MeshTrust", schema: meshTrust };
+export const MESH_TRUST: Kind<z.output<typeof meshTrust>> = {
+  name: "MeshTrust",
+  schema: meshTrust,
+  kubernetesLabels: onlyInSystemNamespace,
+};
 
 const keyPair = z.object({ certificate: z.string(), key: z.string() });
 export type KeyPair = z.output<typeof keyPair>;

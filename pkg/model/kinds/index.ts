@@ -19,21 +19,15 @@ export const CORE_KINDS: readonly Kind[] = [
 ];
 
 /** Kuma's kinds that would let traffic in, or leave it unencrypted, if they were ignored. */
-export const KUMA_GUARD_KINDS: ReadonlySet<string> = new Set([
-  "MeshIdentity",
-  "MeshTLS",
-  "MeshTrafficPermission",
-  "TrafficPermission",
-]);
+export const KUMA_GUARD_KINDS: ReadonlySet<string> = new Set(["TrafficPermission"]);
 
 /** Every other kind of Kuma's. One that no plugin provides is `unsupported`, not unknown. */
 export const KUMA_KINDS: ReadonlySet<string> = new Set(
-  `CircuitBreaker ContainerPatch DataplaneInsight FaultInjection GlobalSecret HealthCheck HostnameGenerator MeshAccessLog
-  MeshCircuitBreaker MeshFaultInjection MeshGateway MeshGatewayConfig MeshGatewayInstance MeshGatewayRoute MeshHTTPRoute
-  MeshHealthCheck MeshInsight MeshLoadBalancingStrategy MeshMetric MeshMultiZoneService MeshOpenTelemetryBackend
-  MeshPassthrough MeshProxyPatch MeshRateLimit MeshRetry MeshTCPRoute MeshTimeout MeshTrace MeshTrust MeshZoneAddress
-  ProxyTemplate RateLimit Retry Secret ServiceInsight Timeout TrafficLog TrafficRoute TrafficTrace VirtualOutbound Workload
-  Zone ZoneEgress ZoneEgressInsight ZoneIngress ZoneIngressInsight ZoneInsight`.split(/\s+/),
+  `CircuitBreaker ContainerPatch DataplaneInsight FaultInjection GlobalSecret HealthCheck HostnameGenerator MeshGateway
+  MeshGatewayConfig MeshGatewayInstance MeshGatewayRoute MeshInsight MeshMetric MeshMultiZoneService
+  MeshOpenTelemetryBackend MeshPassthrough MeshZoneAddress ProxyTemplate RateLimit Retry ServiceInsight Timeout
+  TrafficLog TrafficRoute TrafficTrace VirtualOutbound Workload Zone ZoneEgress ZoneEgressInsight ZoneIngress
+  ZoneIngressInsight ZoneInsight`.split(/\s+/),
 );
 
 export const isKind = <Spec>(kind: Kind<Spec>, resource: Resource | undefined): resource is Resource<Spec> =>

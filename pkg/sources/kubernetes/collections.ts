@@ -2,6 +2,7 @@
 import { KUMA_GUARD_KINDS } from "../../model/kinds/index.ts";
 import { ENDPOINT_SLICE, NODE, SERVICE, SERVICE_NAME_LABEL } from "../../model/kinds/kubernetes.ts";
 import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
+import { SECRET } from "../../model/kinds/tls.ts";
 import type { Kind } from "../../model/resource.ts";
 
 export interface Collection {
@@ -45,9 +46,13 @@ export function customCollection(kind: string): Collection {
   return { kind, group, version: "v1alpha1", plural: `${stem}s` };
 }
 
+/** A Secret is no custom resource, and we do not ask to read the cluster's own. */
+export const customKinds = (kinds: ReadonlyMap<string, Kind>): Kind[] =>
+  [...kinds.values()].filter(({ name }) => name !== SECRET.name);
+
 /** Also Kuma's guards that no plugin provides: where they exist, they must fail closed. */
 export const customCollections = (kinds: ReadonlyMap<string, Kind>): Collection[] =>
-  [...new Set([...kinds.keys(), ...KUMA_GUARD_KINDS])].toSorted().map(customCollection);
+  [...new Set([...customKinds(kinds).map(({ name }) => name), ...KUMA_GUARD_KINDS])].toSorted().map(customCollection);
 
 export const apiVersionOf = ({ group, version }: Collection): string => (group ? `${group}/${version}` : version);
 

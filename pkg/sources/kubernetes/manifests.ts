@@ -5,7 +5,14 @@ import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { MESH } from "../../model/kinds/mesh.ts";
 import { EXTERNAL_SERVICE } from "../../model/kinds/services.ts";
 import type { Kind } from "../../model/resource.ts";
-import { customCollection, customCollections, DEFINITIONS, fullName, NATIVE_COLLECTIONS } from "./collections.ts";
+import {
+  customCollection,
+  customCollections,
+  customKinds,
+  DEFINITIONS,
+  fullName,
+  NATIVE_COLLECTIONS,
+} from "./collections.ts";
 import { LEASE_NAME } from "./lease.ts";
 
 type Schema = Record<string, unknown>;
@@ -76,7 +83,7 @@ export function clusterManifests(kinds: ReadonlyMap<string, Kind>, namespace: st
     ),
   );
   return [
-    ...[...kinds.values()].map(definition),
+    ...customKinds(kinds).map(definition),
     ...(namespace === "default" ? [] : [{ apiVersion: "v1", kind: "Namespace", metadata: { name: namespace } }]),
     { apiVersion: "v1", kind: "ServiceAccount", metadata: { name: NAME, namespace } },
     ...boundRole("ClusterRole", namespace, [

@@ -14,10 +14,17 @@ function inlined(list, key: string, name: string) {
   return found;
 }
 
-/** Envoy does not check what it would fetch, so routes and endpoints are put in place. */
-function staticBootstrap({ clusters, endpoints, listeners, routes }: RenderedConfig): string {
+/** Envoy does not check what it would fetch, so routes, endpoints and secrets are put in place. */
+function staticBootstrap({
+  clusters,
+  endpoints,
+  listeners,
+  routes,
+  secrets,
+}: RenderedConfig & { secrets?: object[] }): string {
   const { node, layeredRuntime } = envoyBootstrap({ id: "subject", xds: "127.0.0.1:5678" });
-  return JSON.stringify({ node, layeredRuntime, staticResources: { clusters, listeners } }, (key, value) => {
+  return JSON.stringify({ node, layeredRuntime, staticResources: { clusters, listeners, secrets } }, (key, value) => {
+    if (key === "sdsConfig") return undefined;
     if (value?.rds)
       return { ...value, rds: undefined, routeConfig: inlined(routes, "name", value.rds.routeConfigName) };
     if (value?.edsClusterConfig) {

@@ -4,6 +4,7 @@ import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { Engine } from "../../../pkg/control-plane/engine.ts";
+import { decodedResource } from "../../../pkg/envoy/resource.ts";
 import { LABELS, resourceKey } from "../../../pkg/model/resource.ts";
 import { judged, type CaseResult, type Suite } from "../case.ts";
 import { described, documentsIn, filesUnder, parsed, pluginFor } from "../kuma/files.ts";
@@ -11,7 +12,17 @@ import { envoyValidator } from "../manifests/envoy-validate.ts";
 import { matchingMesh } from "../manifests/matching-mesh.ts";
 import { alsoRejectedBy } from "../manifests/rejections.ts";
 
+const MTLS = { enabledBackend: "ca", backends: [{ name: "ca", type: "builtin", mode: "PERMISSIVE" }] };
 const PROTOCOLS = ["http", "grpc", "tcp"];
+
+async function served(engine: Engine, proxy: string) {
+  const { config, diagnostics } = await engine.render(proxy, { kind: "envoy" });
+  const { codec } = engine.generator.workshop;
+  const secrets = await engine.generator.inspect(proxy, { kind: "envoy" }, ({ feed }) =>
+    Array.from(feed.resources.secrets.values(), (each) => decodedResource(codec, "secrets", each)),
+  );
+  return { config, secrets, diagnostics: [...engine.store.diagnostics(), ...diagnostics] };
+}
 
 /** The proxy's configuration with the policy, and whether it differs from that without. */
 async function rendered(document, policy, protocol: string, meshFields = {}) {
@@ -19,18 +30,17 @@ async function rendered(document, policy, protocol: string, meshFields = {}) {
   const engine = new Engine();
   const step = async (added) => {
     await engine.publish(engine.store.apply(added));
-    const { config, diagnostics } = await engine.render(proxy, { kind: "envoy" });
-    return { config, diagnostics: [...engine.store.diagnostics(), ...diagnostics] };
+    return served(engine, proxy);
   };
   const before = await step([{ type: "Mesh", name: policy.mesh, ...meshFields }, ...resources]);
   // A route that is there to be referred to has no effect on TCP.
   const faults = before.diagnostics.filter(({ code }) => code !== "no-effect");
   assert.ok(faults.length === 0, `the matching mesh is faulty: ${described(faults)}`);
-  const { config, diagnostics } = await step([document]);
+  const { config, secrets, diagnostics } = await step([document]);
   await engine.close();
   const unmatched = diagnostics.filter(({ code }) => code === "not-found" || code === "no-match");
   assert.ok(unmatched.length === 0, `the mesh does not match: ${described(unmatched)}`);
-  return { protocol, config, diagnostics, changed: !isDeepStrictEqual(config, before.config) };
+  return { protocol, config: { ...config, secrets }, diagnostics, changed: !isDeepStrictEqual(config, before.config) };
 }
 
 /** Returns why the policy changes nothing, if that is so. */
@@ -38,6 +48,8 @@ async function checkRendering(document, policy, validate): Promise<string | unde
   const renderings = (meshFields?) =>
     Promise.all(PROTOCOLS.map((each) => rendered(document, policy, each, meshFields)));
   const results = await renderings();
+  // These kinds act only on a proxy that has an identity.
+  if (pluginFor(policy.kind).definition.guardsTraffic) results.push(...(await renderings({ mtls: MTLS })));
   // It may say just what the defaults do.
   if (!results.some(({ changed }) => changed))
     results.push(...(await renderings({ skipCreatingInitialPolicies: ["*"] })));
@@ -59,6 +71,38 @@ async function checkRendering(document, policy, validate): Promise<string | unde
   return described(reasons);
 }
 
+/** A Mesh, identity or external service that asks for TLS gets it in a form that Envoy accepts, or is closed with a reason. */
+async function checkSecurity(document, resource, validate) {
+  const { kind, spec, mesh, name } = resource;
+  if (!(kind === "MeshIdentity" || spec.mtls?.enabledBackend || (spec.tls ?? spec.networking?.tls)?.enabled)) return;
+  const outbound =
+    kind === "MeshExternalService"
+      ? { backendRef: { kind, name } }
+      : { tags: { [LABELS.service]: spec.tags?.[LABELS.service] ?? "subject" } };
+  const inbound = [{ port: 80, servicePort: 8080, tags: { [LABELS.service]: "subject" } }];
+  const subject = {
+    type: "Dataplane",
+    mesh,
+    name: "subject",
+    labels: spec.selector?.dataplane?.matchLabels,
+    networking: { address: "127.0.0.1", inbound, outbound: [{ port: 1, ...outbound }] },
+  };
+  const engine = new Engine();
+  await engine.publish(
+    engine.store.apply([...(kind === "Mesh" ? [] : [{ type: "Mesh", name: mesh }]), subject, document]),
+  );
+  const { config, secrets, diagnostics } = await served(engine, `${mesh}.subject`);
+  await engine.close();
+  const closed = diagnostics.some((each) => each.resource === resourceKey(resource));
+  assert.ok(
+    closed ||
+      config.clusters.some(({ transportSocket, transportSocketMatches }) => transportSocket ?? transportSocketMatches),
+    "gives no TLS, and nothing says why",
+  );
+  const complaint = await validate({ ...config, secrets });
+  assert.ok(complaint === undefined, `Envoy rejects it: ${complaint}`);
+}
+
 async function judge(document, validate) {
   const { resource, findings } = parsed(document);
   const errors = findings.filter(({ severity, code }) => severity === "error" && code !== "unsupported");
@@ -72,6 +116,7 @@ async function judge(document, validate) {
   assert.ok(!unsupported.some(({ field }) => field === ""), "is unsupported, with no field named");
   assert.ok(resource ?? unsupported.length > 0, "was skipped");
   const idle = resource && pluginFor(resource.kind) && (await checkRendering(document, resource, validate));
+  if (resource && unsupported.length === 0) await checkSecurity(document, resource, validate);
   if (unsupported.length > 0) return described(unsupported);
   return idle ? { note: `changes nothing: ${idle}` } : undefined;
 }
