@@ -24,6 +24,7 @@ export class Serving {
       logger,
       codec: generator.workshop.codec,
       revision: () => generator.revision,
+      changedAt: () => generator.changedAt,
       open: (node) => {
         const proxy = generator.open(node.id ?? "", clientOf(node, engine.store.registry));
         const lease: Lease = { feed: proxy.feed, release: () => generator.close(proxy) };

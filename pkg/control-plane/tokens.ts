@@ -153,7 +153,9 @@ export class Tokens {
   /** A signal that aborts when the token is revoked. It is watched until `until` aborts. */
   revocation(claims: Claims, until: AbortSignal): AbortSignal {
     const controller = new AbortController();
-    const check = () => void (this.#isRevoked(claims) && controller.abort());
+    const check = () => {
+      if (this.#isRevoked(claims)) controller.abort();
+    };
     check();
     if (!until.aborted) this.#watchers.add(check);
     until.addEventListener("abort", () => this.#watchers.delete(check));

@@ -35,6 +35,8 @@ export class Generator implements Schedule {
   readonly touched = new Set<Proxy>();
   /** The newest revision that every feed reflects. */
   revision = 0;
+  /** When the oldest change of the current round was made, by `performance.now()`. */
+  changedAt = 0;
   readonly #events: GeneratorEvents;
   readonly #findings = new Map<string, { finding: Finding; count: number; reported: boolean }>();
   readonly #starting = new Set<Proxy>();
@@ -45,7 +47,7 @@ export class Generator implements Schedule {
   readonly #expired = new Set<string>();
   #findingsChanged = false;
   #snapshot: Snapshot = EMPTY_SNAPSHOT;
-  #next: { snapshot: Snapshot; changed: Set<string>[]; revision: number } | undefined;
+  #next: { snapshot: Snapshot; changed: Set<string>[]; revision: number; since: number } | undefined;
   #afterRound: (() => void)[] = [];
   #running: Promise<void> | undefined;
 
@@ -75,7 +77,12 @@ export class Generator implements Schedule {
 
   /** Resolves when every feed reflects the step. */
   advance({ snapshot, changed }: Step, revision: number): Promise<void> {
-    this.#next = { snapshot, revision, changed: this.#next?.changed ?? [] };
+    this.#next = {
+      snapshot,
+      revision,
+      changed: this.#next?.changed ?? [],
+      since: this.#next?.since ?? performance.now(),
+    };
     this.#next.changed.push(changed);
     return this.nextRound();
   }
@@ -174,6 +181,7 @@ export class Generator implements Schedule {
   *#round(): globalThis.Generator<void> {
     const next = this.#next;
     this.#next = undefined;
+    this.changedAt = next?.since ?? performance.now();
     const first = next ? this.revision + 1 : this.revision;
     this.#snapshot = next?.snapshot ?? this.#snapshot;
     for (const changed of next?.changed ?? []) for (const key of changed) yield this.workshop.memo.invalidate(key);

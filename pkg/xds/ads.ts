@@ -4,6 +4,7 @@ import { status, type Server } from "@grpc/grpc-js";
 import type { Codec } from "../envoy/codec.ts";
 import { encodedResource } from "../envoy/resource.ts";
 import type { Node, ResourceType } from "../envoy/types.ts";
+import { Activity } from "./activity.ts";
 import { csdsMethods } from "./csds.ts";
 import { listening, rawMethod, type Listening } from "./grpc.ts";
 import type { XdsLimits } from "./limits.ts";
@@ -21,6 +22,8 @@ export interface AdsOptions {
   open(node: Node): Lease;
   /** The newest revision that the feeds reflect. */
   revision(): number;
+  /** When the change that feeds are being given was made, by `performance.now()`. By default, now. */
+  changedAt?(): number;
   onConnect?(stream: Stream): void;
   onDisconnect?(stream: Stream): void;
   onAnswer?(stream: Stream, type: ResourceType, rejection: Rejection | undefined): void;
@@ -40,6 +43,7 @@ export class AdsServer implements StreamHost {
   readonly limits: XdsLimits;
   readonly logger: Logger;
   readonly streams = new Set<Stream>();
+  readonly activity = new Activity();
   readonly #options: AdsOptions;
   readonly #waiters = new Waiters();
   readonly #due = new Set<Stream>();
@@ -122,10 +126,15 @@ export class AdsServer implements StreamHost {
       previous?.session,
     );
     this.#latest.set(key, { session });
+    this.activity.streamsOpened++;
     if (lease.feed.state === "loading") this.#loading.add(stream);
     this.logger.info({ proxy: stream.id, mode: stream.mode }, "proxy connected");
     this.#options.onConnect?.(stream);
     return { lease, session };
+  }
+
+  changedAt(): number {
+    return this.#options.changedAt?.() ?? performance.now();
   }
 
   schedule(stream: Stream): void {
@@ -138,6 +147,7 @@ export class AdsServer implements StreamHost {
   }
 
   answered(stream: Stream, type: ResourceType, rejection: Rejection | undefined): void {
+    this.activity[rejection ? "nacks" : "acks"][type]++;
     this.#options.onAnswer?.(stream, type, rejection);
   }
 

@@ -1,6 +1,7 @@
 import { status, type ServerDuplexStream } from "@grpc/grpc-js";
 import type { Codec } from "../envoy/codec.ts";
 import { RESOURCE_TYPES, type Node, type ResourceType } from "../envoy/types.ts";
+import type { Activity } from "./activity.ts";
 import type { Change, Feed, FeedWatcher } from "./feed.ts";
 import type { XdsLimits } from "./limits.ts";
 import type { Logger } from "./logger.ts";
@@ -23,6 +24,9 @@ export interface StreamHost {
   readonly codec: Codec;
   readonly limits: XdsLimits;
   readonly logger: Logger;
+  readonly activity: Activity;
+  /** When the change that feeds are being given was made, by `performance.now()`. */
+  changedAt(): number;
   admit(stream: Stream, node: Node): { lease: Lease; session: Session } | undefined;
   schedule(stream: Stream): void;
   answered(stream: Stream, type: ResourceType, rejection: Rejection | undefined): void;
@@ -55,6 +59,8 @@ export class Stream implements FeedWatcher {
   #writingSince = Infinity;
   #notBefore = 0;
   #served = false;
+  /** The change that is being timed. Those that arrive meanwhile fold into it. */
+  #timed: { revision: number; since: number } | undefined;
   #timer: NodeJS.Timeout | undefined;
   #timerAt = Infinity;
 
@@ -76,7 +82,10 @@ export class Stream implements FeedWatcher {
   }
 
   feedChanged(changes: readonly Change[], revision: number): void {
-    for (const { type, name } of changes) this.session?.changed(type, name, revision);
+    for (const { type, name } of changes) {
+      if (this.session?.changed(type, name, revision) && this.#served)
+        this.#timed ??= { revision, since: this.#host.changedAt() };
+    }
     this.#host.schedule(this);
   }
 
@@ -102,13 +111,14 @@ export class Stream implements FeedWatcher {
         const responses = this.session.flush();
         if (responses.length > 0) this.#writingSince = now;
         for (const response of responses) {
-          this.call.write(
-            responseBytes(this.mode, response),
-            response === responses.at(-1) ? this.#written : undefined,
-          );
+          const bytes = responseBytes(this.mode, response);
+          this.#host.activity.pushes[response.type]++;
+          this.#host.activity.pushedBytes[response.type] += bytes.length;
+          this.call.write(bytes, response === responses.at(-1) ? this.#written : undefined);
         }
       }
       this.#arm(now);
+      this.#finishTiming(now);
       this.#host.progressed(this);
     });
   }
@@ -139,6 +149,13 @@ export class Stream implements FeedWatcher {
 
   get #patienceDeadline(): number {
     return !this.#served && isProxyless(this.node) ? this.#openedAt + PROXYLESS_PATIENCE_MS : Infinity;
+  }
+
+  #finishTiming(now: number): void {
+    const progress = this.#timed && this.session?.progress(this.#timed.revision);
+    if (!this.#timed || !progress) return;
+    if (progress === true) this.#host.activity.onAccepted?.(now - this.#timed.since);
+    this.#timed = undefined;
   }
 
   #arm(now: number): void {
