@@ -55,7 +55,7 @@ export class Engine {
   constructor({ logger = silentLogger, records = memoryStore(), hostAccess, ...options }: EngineOptions = {}) {
     this.logger = logger;
     this.store = new MeshStore(options);
-    this.records = new Records(records, this.store, (commit) => void this.publish(commit));
+    this.records = new Records(records, this.store, (commit) => this.publish(commit));
     this.addAllocator(this.records);
     this.security = new Security(this.store, this.records, (error) =>
       logger.error({ err: error }, "cannot record a CA or TLS readiness; trying again"),

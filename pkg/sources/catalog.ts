@@ -26,7 +26,7 @@ interface Entry {
   served: Resource | undefined;
 }
 
-const placeOf = ({ document, owner }: Definition) =>
+export const placeOf = ({ document, owner }: Definition) =>
   document.file === undefined ? owner : `${document.file}:${document.line?.([]) ?? 1}`;
 
 export function traced(finding: Finding, definition: Definition | undefined): Diagnostic {
@@ -63,13 +63,13 @@ export class Catalog {
 
   /** Adds or updates some of an owner's resources. */
   put(owner: string, documents: readonly Document[]): Outcome {
-    return this.#write(owner, this.#definitions(owner, documents));
+    return this.#write(owner, this.read(owner, documents));
   }
 
   /** Like `put`, but refuses a resource that another owner defines, for a caller who is there to be told. */
   claim(owner: string, documents: readonly Document[]): Outcome {
     const refusals: Diagnostic[] = [];
-    const free = this.#definitions(owner, documents).filter(({ parsed: { key } }) => {
+    const free = this.read(owner, documents).filter(({ parsed: { key } }) => {
       const rival = this.#entries.get(key ?? "")?.definitions.find((other) => other.owner !== owner);
       const message = rival && `is already defined in ${placeOf(rival)}; change it there, or rename this one`;
       if (message) refusals.push(traced({ severity: "error", code: "not-owner", resource: key, message }, undefined));
@@ -91,7 +91,7 @@ export class Catalog {
 
   /** Sets all of an owner's resources. While any is in error none is removed, since the fault may be why it seems gone. */
   replace(owner: string, documents: readonly Document[]): Outcome {
-    const definitions = this.#definitions(owner, documents);
+    const definitions = this.read(owner, documents);
     const outcome = this.#write(owner, definitions);
     const unnamed = definitions.filter(({ parsed }) => parsed.key === undefined);
     this.#strays.set(owner, unnamed.flatMap(ownDiagnostics));
@@ -120,12 +120,22 @@ export class Catalog {
 
   /** Whether replacing the owner's resources with these would remove any. */
   wouldRemove(owner: string, documents: readonly Document[]): boolean {
-    const kept = new Set(this.#definitions(owner, documents).map(({ parsed }) => parsed.key));
+    const kept = new Set(this.read(owner, documents).map(({ parsed }) => parsed.key));
     return [...(this.#keysByOwner.get(owner) ?? [])].some((key) => !kept.has(key));
   }
 
   definition(key: string | undefined): Definition | undefined {
     return this.#entries.get(key ?? "")?.definitions[0];
+  }
+
+  /** More than one, if owners compete for it. */
+  definitions(key: string): readonly Definition[] {
+    return this.#entries.get(key)?.definitions ?? [];
+  }
+
+  /** The resources whose keys start with this, valid or not, in order. */
+  keys(prefix: string): string[] {
+    return [...this.#entries.keys()].filter((key) => key.startsWith(prefix)).toSorted();
   }
 
   diagnostics(): Diagnostic[] {
@@ -135,7 +145,8 @@ export class Catalog {
     ];
   }
 
-  #definitions(owner: string, documents: readonly Document[]): Definition[] {
+  /** What these documents would define. It changes nothing. */
+  read(owner: string, documents: readonly Document[]): Definition[] {
     return documents.map((document) => {
       const parsed = this.#parsed.get(document) ?? parsedResource(document.value, this.#kinds);
       this.#parsed.set(document, parsed);
@@ -190,7 +201,7 @@ export class Catalog {
   }
 }
 
-const ownDiagnostics = (definition: Definition) =>
+export const ownDiagnostics = (definition: Definition) =>
   definition.parsed.findings.map((finding) => traced(finding, definition));
 
 function versionToServe(definitions: readonly Definition[], served: Resource | undefined): Resource | undefined {

@@ -1,0 +1,39 @@
+import { STATUS_CODES } from "node:http";
+
+export interface InvalidParameter {
+  field: string;
+  reason: string;
+}
+
+/** A refusal, answered in Kuma's form. */
+export class ApiError extends Error {
+  readonly status: number;
+  readonly parameters: readonly InvalidParameter[];
+  /** Further fields of the body. */
+  readonly extra: object;
+
+  constructor(status: number, detail: string, parameters: readonly InvalidParameter[] = [], extra: object = {}) {
+    super(detail);
+    this.status = status;
+    this.parameters = parameters;
+    this.extra = extra;
+  }
+
+  response(): Response {
+    const { status, message: detail, parameters } = this;
+    // kumactl prints `details` and `causes`, the older names of the same two fields.
+    const invalid = parameters.length > 0 && {
+      invalid_parameters: parameters,
+      causes: parameters.map(({ field, reason }) => ({ field, message: reason })),
+    };
+    const title = STATUS_CODES[status];
+    return Response.json(
+      { type: "/std-errors", status, title, detail, details: detail, ...invalid, ...this.extra },
+      // The second challenge makes a browser ask for the token.
+      { status, headers: status === 401 ? { "WWW-Authenticate": 'Basic realm="Meshloom", Bearer' } : {} },
+    );
+  }
+}
+
+export const invalidParameter = (field: string, reason: string): ApiError =>
+  new ApiError(400, `${field}: ${reason}`, [{ field, reason }]);

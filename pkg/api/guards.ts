@@ -1,0 +1,47 @@
+// Who may use the API.
+import { BlockList, isIP } from "node:net";
+import type { MiddlewareHandler } from "hono";
+import { quoted } from "../model/diagnostic.ts";
+import { ApiError } from "./errors.ts";
+
+const LOOPBACK = new BlockList();
+LOOPBACK.addSubnet("127.0.0.0", 8);
+LOOPBACK.addAddress("::1", "ipv6");
+
+export function isLoopback(host: string): boolean {
+  const bare = host.replace(/^\[(.*)\]$/, "$1");
+  return bare.toLowerCase() === "localhost" || LOOPBACK.check(bare, isIP(bare) === 6 ? "ipv6" : "ipv4");
+}
+
+/** Keeps out pages from other sites. One whose name was pointed at 127.0.0.1 is its own origin, and only its Host gives it away. */
+export const sameSite =
+  (onLoopback: boolean): MiddlewareHandler =>
+  ({ req }, next) => {
+    const [host = "", origin] = [req.header("host"), req.header("origin")];
+    if (onLoopback && !isLoopback(host.replace(/:\d+$/, "")))
+      throw new ApiError(403, `the Host ${quoted(host)} is not this machine; call the API as localhost or 127.0.0.1`);
+    if (origin !== undefined && origin.replace(/^https?:\/\//, "").toLowerCase() !== host.toLowerCase())
+      throw new ApiError(403, `a page from ${quoted(origin)} may not use this API; call it from a program instead`);
+    return next();
+  };
+
+/** Resolves to why the token is no operator's, or to nothing if it is one. */
+export type TokenCheck = (token: string) => Promise<string | undefined>;
+
+function presentedToken(authorization = ""): string | undefined {
+  const [, scheme, value] = /^(bearer|basic) +(\S+)$/i.exec(authorization) ?? [];
+  if (value === undefined || scheme?.toLowerCase() === "bearer") return value;
+  return Buffer.from(value, "base64")
+    .toString()
+    .replace(/^[^:]*:/, "");
+}
+
+export const operatorsOnly =
+  (check: TokenCheck): MiddlewareHandler =>
+  async ({ req }, next) => {
+    const token = presentedToken(req.header("authorization"));
+    if (!token) throw new ApiError(401, "an operator's token is needed; send it as `Authorization: Bearer TOKEN`");
+    const refusal = await check(token);
+    if (refusal !== undefined) throw new ApiError(401, refusal);
+    return next();
+  };

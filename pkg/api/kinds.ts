@@ -1,0 +1,68 @@
+// The kinds that the API serves, and their names in paths and KRIs.
+import type { Engine } from "../control-plane/engine.ts";
+import { quoted } from "../model/diagnostic.ts";
+import { CLUSTER_WIDE, ENDPOINT_SLICE, NODE, SERVICE } from "../model/kinds/kubernetes.ts";
+import { KUMA_GUARD_KINDS, KUMA_KINDS } from "../model/kinds/index.ts";
+import { suggestion } from "../model/nearest.ts";
+import { resourceKey } from "../model/resource.ts";
+import { customCollection } from "../sources/kubernetes/collections.ts";
+import { ApiError } from "./errors.ts";
+
+export interface ApiKind {
+  readonly name: string;
+  readonly path: string;
+  /** Without one it has no KRI. */
+  readonly shortName: string | undefined;
+  readonly scope: "Mesh" | "Global";
+  readonly isPolicy: boolean;
+}
+
+/** Kubernetes' own kinds, which have no Universal form. */
+export const NATIVE_KINDS: readonly string[] = [SERVICE.name, ENDPOINT_SLICE.name, NODE.name];
+
+const GLOBAL_KINDS = new Set(["Mesh", ENDPOINT_SLICE.name, NODE.name]);
+const PATHS = new Map([
+  ["ExternalService", "external-services"],
+  ["MeshTLS", "meshtlses"],
+]);
+const SHORT_NAMES = new Map([
+  ["Mesh", "m"],
+  ["Dataplane", "dp"],
+  ["MeshService", "msvc"],
+  ["MeshExternalService", "extsvc"],
+  ["MeshIdentity", "mid"],
+  ["MeshTrust", "mtrust"],
+]);
+
+export function apiKind({ store }: Engine, name: string): ApiKind {
+  const plugin = store.registry.plugins.find(({ kind }) => kind.name === name);
+  return {
+    name,
+    path: PATHS.get(name) ?? customCollection(name).plural,
+    shortName: plugin?.shortName ?? SHORT_NAMES.get(name),
+    scope: GLOBAL_KINDS.has(name) ? "Global" : "Mesh",
+    isPolicy: plugin !== undefined,
+  };
+}
+
+/** Also the stored kinds whose plugin is gone, so that their resources can be seen and deleted. */
+export function apiKinds(engine: Engine): ApiKind[] {
+  const names = new Set([...engine.store.registry.kinds.keys(), ...NATIVE_KINDS, ...engine.records.writtenKinds]);
+  return [...names].toSorted().map((name) => apiKind(engine, name));
+}
+
+export function kindAt(engine: Engine, path: string, scope?: ApiKind["scope"]): ApiKind {
+  const kinds = apiKinds(engine).filter((kind) => kind.scope === (scope ?? kind.scope));
+  const found = kinds.find((kind) => kind.path === path);
+  if (found) return found;
+  const foreign = [...KUMA_KINDS, ...KUMA_GUARD_KINDS].find(
+    (name) => !engine.store.registry.kinds.has(name) && apiKind(engine, name).path === path.replaceAll("-", ""),
+  );
+  if (foreign) throw new ApiError(404, `${foreign} is not supported`, [], { code: "unsupported" });
+  const paths = kinds.map((kind) => kind.path);
+  throw new ApiError(404, `${quoted(path)} is not served here; ${suggestion(path, paths, "see /_resources")}`);
+}
+
+/** A Mesh is in itself, and the other global kinds are in no mesh. */
+export const keyOf = (kind: ApiKind, mesh: string | undefined, name: string): string =>
+  resourceKey({ kind: kind.name, name, mesh: kind.name === "Mesh" ? name : (mesh ?? CLUSTER_WIDE) });

@@ -1,0 +1,128 @@
+// Kuma's routes for resources, and ours for several at once.
+import { Hono, type Context, type HonoRequest } from "hono";
+import type { Engine } from "../control-plane/engine.ts";
+import { API_OWNER } from "../control-plane/records.ts";
+import { quoted } from "../model/diagnostic.ts";
+import type { Labels } from "../model/fields.ts";
+import { DATAPLANE, inboundTags } from "../model/kinds/dataplane.ts";
+import { isKind } from "../model/kinds/index.ts";
+import { EXTERNAL_SERVICE } from "../model/kinds/services.ts";
+import { hasLabels, type Resource } from "../model/resource.ts";
+import { fileDocuments, FileError, type Document } from "../model/yaml.ts";
+import type { Definition } from "../sources/catalog.ts";
+import type { ApiContext } from "./context.ts";
+import { ApiError, invalidParameter } from "./errors.ts";
+import { keyOf, kindAt, type ApiKind } from "./kinds.ts";
+import { page } from "./pages.ts";
+import { asObject, definitionOf, shownMeta, shownResource } from "./views.ts";
+import { deleteResources, putResources, type WriteResult } from "./writes.ts";
+
+/** JSON or YAML, whatever the Content-Type says. */
+async function bodyDocuments(request: HonoRequest): Promise<Document[]> {
+  const bytes = new Uint8Array(await request.arrayBuffer());
+  try {
+    return fileDocuments(bytes, "").map(({ value }) => ({ value }));
+  } catch (error) {
+    if (!(error instanceof FileError)) throw error;
+    throw new ApiError(400, `the body ${error.message}${error.line === undefined ? "" : ` (line ${error.line})`}`);
+  }
+}
+
+function tagSets(resource: Resource | undefined): Labels[] {
+  if (isKind(EXTERNAL_SERVICE, resource)) return [resource.spec.tags];
+  if (!isKind(DATAPLANE, resource)) return [];
+  return [...resource.spec.inbounds.map((inbound) => inboundTags(resource, inbound)), resource.spec.gatewayTags ?? {}];
+}
+
+/** `name`, `tag=KEY:VALUE` and `filter[labels.KEY]=VALUE`. */
+export function listFilter(request: HonoRequest, route: string): (definition: Definition) => boolean {
+  const labels = Object.entries(request.query()).flatMap(([parameter, value]): [string, string][] => {
+    if (!parameter.startsWith("filter[")) return [];
+    const [, label] = /^filter\[labels\.([^\]]+)\]$/.exec(parameter) ?? [];
+    if (label !== undefined) return [[label, value]];
+    throw invalidParameter(`${route}.${parameter}`, "is not a filter that we have; write filter[labels.KEY]=VALUE");
+  });
+  const tags = (request.queries("tag") ?? []).map((tag): [string, string] => {
+    const [, key, value = ""] = /^([^:]+):(.*)$/.exec(tag) ?? [];
+    if (key === undefined) throw invalidParameter("tag", `${quoted(tag)} is not a tag; write KEY:VALUE`);
+    return [key, value];
+  });
+  const [wantedLabels, wantedTags, part] = [
+    Object.fromEntries(labels),
+    Object.fromEntries(tags),
+    request.query("name"),
+  ];
+  return (definition) => {
+    const meta = shownMeta(definition);
+    const isTagged = tags.length === 0 || tagSets(definition.parsed.resource).some((set) => hasLabels(set, wantedTags));
+    return isTagged && meta.name.includes(part ?? "") && hasLabels(meta.labels, wantedLabels);
+  };
+}
+
+export const definitionsOf = (engine: Engine, kind: string, mesh?: string): Definition[] =>
+  engine.store.catalog
+    .keys(mesh === undefined ? `${kind}/` : `${kind}/${mesh}/`)
+    .map((key) => definitionOf(engine, key));
+
+/** The body of a PUT, which must be the resource that the path names. It may leave its mesh to the path. */
+function namedDocument(engine: Engine, documents: readonly Document[], kind: ApiKind, key: string): Document {
+  if (documents.length !== 1) throw new ApiError(400, "the body must be one resource; POST several to /_apply");
+  const [wanted, written] = [key.split("/"), asObject(documents[0]?.value)];
+  const document = { value: kind.scope === "Mesh" && "type" in written ? { mesh: wanted[1], ...written } : written };
+  const { parsed } = engine.store.catalog.read(API_OWNER, [document])[0] ?? {};
+  if (parsed?.skipped) throw invalidParameter("apiVersion", `is not that of a ${kind.name}; correct it`);
+  const given = parsed?.key?.split("/") ?? wanted;
+  // One with no readable name is refused for that when it is checked.
+  const parameters = ["type", "mesh", "name"].flatMap((field, index) =>
+    given[index] === wanted[index] || (field === "mesh" && kind.scope === "Global")
+      ? []
+      : { field, reason: `differs from the path's, ${quoted(wanted[index])}; make them the same` },
+  );
+  if (parameters.length > 0) throw new ApiError(400, "the body is not the resource that the path names", parameters);
+  return document;
+}
+
+export function resourceRoutes({ engine }: ApiContext): Hono {
+  const list = (c: Context, kind: ApiKind, mesh?: string) => {
+    const wanted = listFilter(c.req, `${mesh === undefined ? "" : "/meshes/{mesh}"}/${kind.path}`);
+    return c.json(
+      page(c.req, definitionsOf(engine, kind.name, mesh).filter(wanted), (each) => shownResource(engine, each)),
+    );
+  };
+  const named = (c: Context) => {
+    const { mesh, kind: path = "", name = "" } = c.req.param();
+    const kind = kindAt(engine, path, mesh === undefined ? "Global" : "Mesh");
+    return { kind, key: keyOf(kind, mesh, name) };
+  };
+  const written = (c: Context, { revision, resources: [first], diagnostics }: WriteResult) => {
+    const own = diagnostics.filter(({ resource }) => resource === first?.resource);
+    const warnings = own.map(({ field, message }) => (field === null ? message : `${field}: ${message}`));
+    return c.json(warnings.length > 0 ? { warnings } : {}, first?.result === "created" ? 201 : 200, {
+      "Meshloom-Revision": String(revision),
+    });
+  };
+
+  const app = new Hono();
+  app.post("/_apply", async (c) => c.json(await putResources(engine, await bodyDocuments(c.req))));
+  app.post("/_delete", async (c) => {
+    const definitions = engine.store.catalog.read(API_OWNER, await bodyDocuments(c.req));
+    const keys = definitions.flatMap(({ parsed }, index) => {
+      if (parsed.key === undefined && !parsed.skipped)
+        throw invalidParameter(`[${index}]`, "names no resource; give its type and name");
+      return parsed.key ?? [];
+    });
+    return c.json(await deleteResources(engine, keys));
+  });
+  // A kind that is in meshes is listed across all of them here.
+  app.get("/:kind", (c) => list(c, kindAt(engine, c.req.param("kind"))));
+  app.get("/meshes/:mesh/:kind", (c) => list(c, kindAt(engine, c.req.param("kind"), "Mesh"), c.req.param("mesh")));
+  for (const path of ["/:kind/:name", "/meshes/:mesh/:kind/:name"]) {
+    app.get(path, (c) => Response.json(shownResource(engine, definitionOf(engine, named(c).key))));
+    app.delete(path, async (c) => written(c, await deleteResources(engine, [named(c).key])));
+    app.put(path, async (c) => {
+      const { kind, key } = named(c);
+      return written(c, await putResources(engine, [namedDocument(engine, await bodyDocuments(c.req), kind, key)]));
+    });
+  }
+  return app;
+}

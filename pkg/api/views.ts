@@ -1,0 +1,103 @@
+// A resource as the API shows it: in Universal form, with the fields that Kuma's server adds.
+import type { Engine } from "../control-plane/engine.ts";
+import { API_OWNER } from "../control-plane/records.ts";
+import { isObject } from "../envoy/check.ts";
+import { labels as labelsSchema, type Labels } from "../model/fields.ts";
+import { isKind } from "../model/kinds/index.ts";
+import { MESH_SERVICE } from "../model/kinds/services.ts";
+import { displayName, kri, LABELS, type Meta } from "../model/resource.ts";
+import type { Definition } from "../sources/catalog.ts";
+import { ApiError } from "./errors.ts";
+import { apiKind, NATIVE_KINDS } from "./kinds.ts";
+import { REDACTED, withoutKeys } from "./redact.ts";
+
+type Json = Record<string, unknown>;
+
+/** To Kuma's clients we are a Universal zone of this name. */
+export const ZONE = "default";
+
+/** Go's zero time, which Kuma's clients take for none. */
+const NO_TIME = "0001-01-01T00:00:00Z";
+
+export const asObject = (value: unknown): Json => (isObject(value) ? value : {});
+
+/**
+ * The labels that Kuma gives a resource that is put. They are shown but not stored, since in a mesh they would
+ * change a policy's rank and reach, and a resource must mean the same whether it comes from here or from a file.
+ */
+export function computedLabels({ kind, mesh, labels }: Meta, document: Json): Labels {
+  if (kind === "Mesh" || NATIVE_KINDS.includes(kind) || "metadata" in document) return {};
+  const isLocal = labels[LABELS.origin] !== "global";
+  return {
+    [LABELS.mesh]: mesh,
+    ...(isLocal && { "kuma.io/env": "universal", [LABELS.origin]: "zone", [LABELS.kumaZone]: ZONE }),
+    ...(kind === "Dataplane" && {
+      "kuma.io/proxy-type": asObject(document.networking).gateway ? "gateway" : "sidecar",
+    }),
+  };
+}
+
+/** Its identity and labels as shown. An invalid resource has them too. */
+export function shownMeta({ owner, document, parsed }: Definition): Meta {
+  const [kind = "", mesh = "", name = ""] = parsed.key?.split("/") ?? [];
+  const json = asObject(document.value);
+  const labels = parsed.resource?.labels ?? labelsSchema.safeParse(asObject(json.metadata ?? json).labels).data ?? {};
+  const meta = { kind, mesh, name, labels };
+  return owner === API_OWNER ? { ...meta, labels: { ...computedLabels(meta, json), ...labels } } : meta;
+}
+
+export function definitionOf(engine: Engine, key: string): Definition {
+  const definition = engine.store.catalog.definition(key);
+  if (!definition) throw new ApiError(404, `${key} does not exist; check its kind, mesh and name`);
+  return definition;
+}
+
+/** The fields that every resource starts with. */
+export function shownEnvelope(engine: Engine, definition: Definition): Json {
+  const meta = shownMeta(definition);
+  const { shortName, scope } = apiKind(engine, meta.kind);
+  const written = definition.owner === API_OWNER ? engine.records.written(definition.parsed.key ?? "") : undefined;
+  return {
+    type: meta.kind,
+    ...(scope === "Mesh" && { mesh: meta.mesh }),
+    name: meta.name,
+    creationTime: written?.creationTime || NO_TIME,
+    modificationTime: written?.modificationTime || NO_TIME,
+    ...(Object.keys(meta.labels).length > 0 && { labels: meta.labels }),
+    ...(shortName !== undefined && { kri: kri(shortName, scope === "Mesh" ? meta : { ...meta, mesh: "" }) }),
+  };
+}
+
+export function kumaSnis(definition: Definition): { port: number; sni: string }[] | undefined {
+  const { resource } = definition.parsed;
+  if (!isKind(MESH_SERVICE, resource)) return undefined;
+  const meta = shownMeta(definition);
+  const place = [meta.mesh, meta.labels[LABELS.kumaZone], meta.labels[LABELS.namespace]].filter(Boolean);
+  return resource.spec.ports.map(({ port, name }) => ({
+    port,
+    sni: ["sni", "msvc", ...place, displayName(meta), name ?? port].join("."),
+  }));
+}
+
+function shownContent(engine: Engine, kind: string, document: Json): Json {
+  if (kind === "Secret") return { data: REDACTED };
+  if (!("metadata" in document)) return document;
+  const { spec, status } = document;
+  return engine.store.registry.kinds.get(kind)?.flat ? asObject(spec) : { spec, status };
+}
+
+export function shownResource(engine: Engine, definition: Definition): unknown {
+  const document = asObject(definition.document.value);
+  const { kind } = shownMeta(definition);
+  if (NATIVE_KINDS.includes(kind)) return withoutKeys(document);
+  const envelope = shownEnvelope(engine, definition);
+  const { annotations = {} } = definition.parsed.resource ?? {};
+  // Twice, so that its fields come first and are not overridden by those of an exported resource.
+  return withoutKeys({
+    ...envelope,
+    ...(Object.keys(annotations).length > 0 && { annotations }),
+    ...shownContent(engine, kind, document),
+    ...envelope,
+    snis: kumaSnis(definition),
+  });
+}

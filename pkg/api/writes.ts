@@ -1,0 +1,143 @@
+// What may be stored, and storing it. A request is checked as a whole before anything is written.
+import { isDeepStrictEqual } from "node:util";
+import type { ApplyResult } from "../control-plane/builder.ts";
+import type { Engine } from "../control-plane/engine.ts";
+import { API_OWNER, type Written } from "../control-plane/records.ts";
+import { formatDiagnostic, hasErrors, quoted, type Diagnostic, type Finding } from "../model/diagnostic.ts";
+import { displayName, LABELS } from "../model/resource.ts";
+import type { Document } from "../model/yaml.ts";
+import { ownDiagnostics, placeOf, traced, type Definition } from "../sources/catalog.ts";
+import { ApiError, invalidParameter } from "./errors.ts";
+import { REDACTED } from "./redact.ts";
+import { asObject, computedLabels, definitionOf, kumaSnis, shownMeta } from "./views.ts";
+
+export interface WriteResult extends ApplyResult {
+  resources: { resource: string; result: "created" | "updated" | "unchanged" | "deleted" }[];
+}
+
+const SERVER_SET = new Set(["creationTime", "modificationTime", "kri", "snis", "status"]);
+const IMMUTABLE_LABELS = [LABELS.displayName, LABELS.origin, LABELS.kumaZone];
+const DNS_LABEL = /^[a-z]([a-z\d-]{0,61}[a-z\d])?$/;
+const DNS_ADVICE = 'up to 63 lower-case letters, digits and "-", starting with a letter';
+
+/** Without what a GET adds, so that putting back what was got changes nothing. */
+function storedDocument(definition: Definition): Written["document"] {
+  const document = asObject(definition.document.value);
+  if ("metadata" in document) return document;
+  const computed = computedLabels(shownMeta(definition), document);
+  const own = Object.entries(asObject(document.labels)).filter(([label, value]) => computed[label] !== value);
+  const fields = Object.entries(document).filter(([field]) => !SERVER_SET.has(field) && field !== "labels");
+  return { ...Object.fromEntries(fields), ...(own.length > 0 && { labels: Object.fromEntries(own) }) };
+}
+
+const fault = (path: Finding["path"], message: string, code = "invalid"): Finding => ({
+  severity: "error",
+  code,
+  path,
+  inDocument: true,
+  message,
+});
+
+function labelFaults(definition: Definition, earlier: Definition | undefined): Finding[] {
+  const [{ labels }, before] = [shownMeta(definition), earlier?.parsed.resource && shownMeta(earlier).labels];
+  // A KRI is made of these, so a change would make it another resource.
+  return IMMUTABLE_LABELS.filter((label) => before?.[label] !== undefined && before[label] !== labels[label]).map(
+    (label) => fault(["labels", label], `cannot change from ${quoted(before?.[label])}; delete the resource first`),
+  );
+}
+
+/** What is wrong with storing it, beyond what is wrong with it in a file. */
+function storageFaults({ store: { catalog } }: Engine, definition: Definition): Finding[] {
+  const { key, findings } = definition.parsed;
+  if (key === undefined) return [];
+  const owners = catalog.definitions(key);
+  const rival = owners.find(({ owner }) => owner !== API_OWNER);
+  if (rival) return [fault(undefined, `comes from ${placeOf(rival)}; change it there`, "not-owner")];
+  // In a file, a kind that we do not support is only a warning.
+  if (!definition.parsed.resource)
+    return hasErrors(findings) ? [] : findings.map((each) => ({ ...each, severity: "error" }));
+  if (JSON.stringify(definition.document.value).includes(`"${REDACTED}"`))
+    return [fault(undefined, `holds ${REDACTED}, which the API shows in place of a key; write the key itself`)];
+  return labelFaults(definition, owners[0]);
+}
+
+/** What works here, but that Kuma is about to refuse. */
+function deprecations(definition: Definition): Finding[] {
+  const meta = shownMeta(definition);
+  const name = displayName(meta);
+  const warning = (path: Finding["path"], message: string): Finding => ({
+    ...fault(path, message, "deprecated"),
+    severity: "warning",
+  });
+  if (meta.kind === "MeshTrust" && asObject(definition.parsed.resource?.spec).origin)
+    return [warning(["spec", "origin"], "is deprecated, and has no effect; remove it")];
+  if (meta.kind !== "MeshService" || DNS_LABEL.test(name)) return [];
+  return [
+    warning(["name"], `is deprecated in Kuma; use ${DNS_ADVICE}`),
+    ...(name.includes(".") ? (kumaSnis(definition) ?? []) : []).map(({ sni }, index) =>
+      warning(
+        ["spec", "ports", index],
+        `has the SNI ${sni}, which the dot in the name makes ambiguous; remove the dot`,
+      ),
+    ),
+  ];
+}
+
+function refusal(diagnostics: readonly Diagnostic[]): ApiError {
+  const errors = diagnostics.filter(({ severity }) => severity === "error");
+  const conflict = errors.find(({ code }) => code === "not-owner");
+  if (conflict) return new ApiError(409, `${conflict.resource} ${conflict.message}`, [], { diagnostics });
+  const parameters = errors.map(({ field, message }) => ({ field: field ?? "", reason: message }));
+  return new ApiError(400, errors.slice(0, 1).map(formatDiagnostic).join(), parameters, { diagnostics });
+}
+
+/** Stores all of them as one revision, or refuses them all. Kubernetes kinds that are none of our business are left out. */
+export async function putResources(engine: Engine, documents: readonly Document[]): Promise<WriteResult> {
+  const definitions = engine.store.catalog.read(API_OWNER, documents).filter(({ parsed }) => !parsed.skipped);
+  const byKey = new Map(definitions.map((definition) => [definition.parsed.key ?? "", definition]));
+  const found = definitions.flatMap((definition) => {
+    const { key } = definition.parsed;
+    const isRepeated = key !== undefined && byKey.get(key) !== definition;
+    const findings = isRepeated
+      ? [fault(undefined, "is given twice; remove or rename one", "duplicate")]
+      : [...storageFaults(engine, definition), ...deprecations(definition)];
+    return [...ownDiagnostics(definition), ...findings.map((finding) => traced(finding, definition))];
+  });
+  if (hasErrors(found)) throw refusal(found);
+  for (const definition of definitions) {
+    const { kind, labels } = shownMeta(definition);
+    const workload = labels["kuma.io/workload"];
+    if (kind === "Dataplane" && workload !== undefined && !DNS_LABEL.test(workload))
+      throw new ApiError(400, `${definition.parsed.key}: its kuma.io/workload label is not valid; use ${DNS_ADVICE}`);
+  }
+
+  const now = new Date().toISOString();
+  const resources: WriteResult["resources"] = [];
+  const records = new Map<string, Written>();
+  for (const [key, definition] of byKey) {
+    const [earlier, document] = [engine.records.written(key), storedDocument(definition)];
+    const same = isDeepStrictEqual(earlier?.document, document) ? earlier : undefined;
+    resources.push({ resource: key, result: same ? "unchanged" : earlier ? "updated" : "created" });
+    // Even an unchanged one is written, since this replica may be behind the store.
+    records.set(key, same ?? { document, creationTime: earlier?.creationTime || now, modificationTime: now });
+  }
+  const { revision, diagnostics } = await engine.records.write(records);
+  return { revision, resources, diagnostics: [...diagnostics, ...found.filter(({ code }) => code === "deprecated")] };
+}
+
+export async function deleteResources(engine: Engine, keys: readonly string[]): Promise<WriteResult> {
+  const { catalog } = engine.store;
+  const doomed = new Map(keys.map((key) => [key, undefined]));
+  for (const key of keys) {
+    // If a file defines it too, deleting the stored one settles the conflict.
+    if (!engine.records.written(key))
+      throw new ApiError(409, `${key} comes from ${placeOf(definitionOf(engine, key))}; remove it there`);
+    const [kind, mesh] = key.split("/");
+    // Without its Mesh, `default` would be implied again, and so lose its mutual TLS.
+    const isLast = kind === "Mesh" && catalog.definitions(key).length === 1;
+    const member = isLast && catalog.keys(`Dataplane/${mesh}/`).find((each) => !doomed.has(each));
+    if (member) throw invalidParameter("mesh", `still has Dataplanes, such as ${member}; delete them first`);
+  }
+  const result = await engine.records.write(doomed);
+  return { ...result, resources: [...doomed.keys()].map((resource) => ({ resource, result: "deleted" })) };
+}
