@@ -10,6 +10,7 @@ import type { Store, StoreChange } from "../sources/stores/store.ts";
 import type { AllocationChange, Recorder } from "./allocator.ts";
 import type { ApplyResult } from "./builder.ts";
 import type { Commit, MeshStore } from "./mesh-store.ts";
+import { Tokens } from "./tokens.ts";
 
 const OWNER = "the store";
 
@@ -39,6 +40,7 @@ export const ownResource = <Spec>(kind: Kind<Spec>, mesh: string, name: string, 
 /** Brings the store's records into the snapshot, so that generation only ever reads. */
 export class Records implements Recorder {
   readonly store: Store;
+  readonly tokens: Tokens;
   /** Every kind that users have stored, even if its plugin is not loaded. */
   readonly writtenKinds = new Set<string>();
   readonly #meshes: MeshStore;
@@ -50,6 +52,7 @@ export class Records implements Recorder {
 
   constructor(store: Store, meshes: MeshStore, publish: (commit: Commit) => Promise<ApplyResult>) {
     this.store = store;
+    this.tokens = new Tokens(store);
     this.#meshes = meshes;
     this.#publish = publish;
   }
@@ -106,6 +109,7 @@ export class Records implements Recorder {
   }
 
   #take(changes: readonly StoreChange[]): void {
+    this.tokens.take(changes);
     const written = new Map<string, unknown>();
     const [resources, removed]: [Resource[], string[]] = [[], []];
     for (const { key, value } of changes) {
