@@ -5,12 +5,13 @@ import { Engine, type EngineOptions } from "../control-plane/engine.ts";
 import { errorText } from "../model/diagnostic.ts";
 import { checkedDefinition, type PolicyPlugin } from "../policy/define.ts";
 import { streamContent } from "../sources/files.ts";
-import { folderRecords, folderStore } from "../sources/stores/folder.ts";
-import { memoryStore } from "../sources/stores/store.ts";
+import { folderRecords } from "../sources/stores/folder.ts";
+import { storeAt, type StoreLocation } from "../sources/stores/location.ts";
+import { memoryStore, type Store } from "../sources/stores/store.ts";
+import type { Logger } from "../xds/logger.ts";
 import { counted, note, UsageError } from "./output.ts";
 
-export interface InputOptions extends ContextOptions {
-  state?: string;
+export interface InputOptions extends ContextOptions, StoreLocation {
   allowFile?: string[];
   allowEnv?: string[];
   file?: string[];
@@ -43,16 +44,27 @@ export async function loadedPlugins(specifiers: readonly string[] = []): Promise
   return plugins;
 }
 
+/** The store that `--store` names, or else `--state`. The caller opens and closes it. */
+export function storeFromFlags(flags: StoreLocation, logger?: Logger): Store {
+  try {
+    return storeAt(flags, logger);
+  } catch (error) {
+    throw new UsageError(errorText(error));
+  }
+}
+
 /** An engine that holds what `-f` and `--plugin` name. */
 export async function loadedEngine(
-  { file = [], plugin, kubernetes, state, backendProtocol, zonalAffinity, allowFile, allowEnv }: InputOptions,
+  input: InputOptions,
   { watch = false, ...options }: Omit<EngineOptions, "plugins"> & { watch?: boolean } = {},
 ): Promise<Engine> {
+  const { file = [], plugin, kubernetes, state, backendProtocol, zonalAffinity, allowFile, allowEnv } = input;
   if (file.length === 0 && !kubernetes)
     throw new UsageError("no resources were given; add -f with a file, a folder, or - for standard input");
   // Only a command that goes on running writes its state.
-  const records =
-    state === undefined ? undefined : watch ? folderStore(state) : memoryStore(await folderRecords(state));
+  const records = watch
+    ? storeFromFlags(input, options.logger)
+    : memoryStore(state === undefined ? [] : await folderRecords(state));
   const engine = new Engine({
     ...options,
     records,

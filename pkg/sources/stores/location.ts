@@ -1,0 +1,17 @@
+import type { Logger } from "../../xds/logger.ts";
+import { folderStore } from "./folder.ts";
+import { memoryStore, type Store } from "./store.ts";
+
+export interface StoreLocation {
+  /** A folder. */
+  state?: string | undefined;
+  /** A PostgreSQL URL. With one, the folder is not used. */
+  store?: string | undefined;
+}
+
+/** A store that is yet to be opened. With no location, it is memory. */
+export function storeAt({ state }: StoreLocation, logger?: Logger): Store {
+  // It would become a folder with a password in its name.
+  if (state?.includes("://")) throw new Error("--state takes a folder; give a database's URL with --store");
+  return state === undefined ? memoryStore() : folderStore(state, logger);
+}

@@ -1,0 +1,85 @@
+import { copyFileSync, existsSync, readdirSync, renameSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { folderStore } from "../../pkg/sources/stores/folder.ts";
+import { memoryStore } from "../../pkg/sources/stores/store.ts";
+import { silentLogger } from "../../pkg/xds/logger.ts";
+import { folderWith } from "../support/folder.ts";
+import { opened, storeContract } from "../support/store-contract.ts";
+import { until } from "../support/wait.ts";
+
+describe("memory", () => {
+  storeContract(
+    async () => {
+      const store = memoryStore();
+      return () => store;
+    },
+    { shared: false },
+  );
+});
+
+describe("a folder", () => {
+  storeContract(
+    async () => {
+      const state = folderWith().path("not/yet/made");
+      return () => folderStore(state);
+    },
+    { shared: true },
+  );
+
+  async function withOneRecord() {
+    const state = folderWith().path("state");
+    const errors: any[] = [];
+    const reader = await opened(folderStore(state, { ...silentLogger, error: (fields) => void errors.push(fields) }));
+    await reader.put("a", 1);
+    const folder = join(state, "records");
+    return { ...reader, state, errors, folder, file: join(folder, readdirSync(folder)[0]) };
+  }
+
+  test("is made only when something is stored, for its owner alone, and no key leads out of it", async () => {
+    const { dir, path } = folderWith();
+    const { put } = await opened(folderStore(path("state")));
+    await put("deleted");
+    expect(existsSync(path("state"))).toBe(false);
+    await put("../../x", 1);
+    const names = readdirSync(dir, { recursive: true, encoding: "utf8" }).toSorted();
+    expect(names).toEqual(["state", "state/records", expect.stringMatching(/^state\/records\/_x-\w+\.json$/)]);
+    expect(names.map((name) => statSync(path(name)).mode & 0o777)).toEqual([0o700, 0o700, 0o600]);
+  });
+
+  test("is followed when another is moved into its place", async () => {
+    const { state, all } = await withOneRecord();
+    await (await opened(folderStore(`${state}.new`))).put("b", 2);
+    renameSync(state, `${state}.old`);
+    renameSync(`${state}.new`, state);
+    await until(() => expect(all()).toEqual({ b: 2 }));
+    await (await opened(folderStore(state))).put("c", 3);
+    await until(() => expect(all()).toEqual({ b: 2, c: 3 }));
+  });
+
+  test("loses what a crash left half written, and nothing else", async () => {
+    const { state, folder } = await withOneRecord();
+    for (const name of [".0123456789abcdef.tmp", "notes.txt"]) writeFileSync(join(folder, name), '{"format": 1, "k');
+    expect((await opened(folderStore(state))).all()).toEqual({ a: 1 });
+    expect(readdirSync(folder).toSorted()).toEqual([expect.stringMatching(/^a-/), "notes.txt"]);
+  });
+
+  test.for([
+    ['{"format": 2, "entries": []}', "has format 2, and this release reads up to 1; upgrade Meshloom"],
+    ['{"format": 1, "key": "a", "value": secret', "is not a Meshloom record; restore it"],
+    ['{"format": 1, "key": "a"}', "is not a Meshloom record; restore it"],
+  ])("with the record %s is refused at the start, and keeps its last good value meanwhile", async ([text, message]) => {
+    const { state, file, errors, all } = await withOneRecord();
+    writeFileSync(file, text);
+    await until(() => expect(errors.at(-1).reason).toContain(`${file} ${message}`));
+    expect(JSON.stringify(errors)).not.toContain("secret");
+    expect(all()).toEqual({ a: 1 });
+    await expect(opened(folderStore(state))).rejects.toThrow(`${file} ${message}`);
+  });
+
+  test("with a stray copy of a record is refused", async () => {
+    const { state, folder, file } = await withOneRecord();
+    copyFileSync(file, join(folder, "copy.json"));
+    await expect(opened(folderStore(state))).rejects.toThrow("copy.json holds the record that belongs in a-");
+  });
+});
