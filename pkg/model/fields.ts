@@ -90,7 +90,6 @@ export const ipAddress = z
   .string()
   .refine(isIpAddress, {
     error: ({ input }) => `${quoted(input)} is not an IP address; write one such as 10.0.0.1 or ::1`,
-    abort: true,
   })
   .transform(canonicalIp);
 
@@ -105,7 +104,6 @@ export const host = z
   .string()
   .refine((value) => isIpAddress(value) || isHostname(value), {
     error: ({ input }) => `${quoted(input)} is not an IP address or host name; write one with no scheme or port`,
-    abort: true,
   })
   .transform(canonicalIp);
 

@@ -94,11 +94,7 @@ async function checkSecurity(document, resource, validate) {
   const { config, secrets, diagnostics } = await served(engine, `${mesh}.subject`);
   await engine.close();
   const closed = diagnostics.some((each) => each.resource === resourceKey(resource));
-  assert.ok(
-    closed ||
-      config.clusters.some(({ transportSocket, transportSocketMatches }) => transportSocket ?? transportSocketMatches),
-    "gives no TLS, and nothing says why",
-  );
+  assert.ok(closed || JSON.stringify(config).includes("TlsContext"), "gives no TLS, and nothing says why");
   const complaint = await validate({ ...config, secrets });
   assert.ok(complaint === undefined, `Envoy rejects it: ${complaint}`);
 }

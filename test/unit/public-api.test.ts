@@ -1,0 +1,80 @@
+// What we promise to keep. After a deliberate addition, update the report with `vitest -u`.
+import { readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { expect, test } from "vitest";
+
+const ROOT = join(import.meta.dirname, "../..");
+
+/** A declaration file's top-level statements, without comments. The compiler starts each at the margin. */
+const statements = (file: string) =>
+  readFileSync(file, "utf8")
+    .replaceAll(/^ *\/\*\*[^]*?\*\/\n/gm, "")
+    .trim()
+    .split(/\n(?=[a-z])/);
+
+/** The names that a statement brings in from one of our own files. */
+function links(file: string, statement: string) {
+  const [, names, from] =
+    /^(?:import|export)(?: type)? (?:\{(.*)\}|\* as \w+) from "(\..*)\.ts";$/.exec(statement) ?? [];
+  if (!from || from.includes("generated")) return undefined;
+  return {
+    file: join(dirname(file), `${from}.d.ts`),
+    names: names?.split(",").map((name) => name.replace(/^\s*(type )?/, "").trim()),
+  };
+}
+
+/** Adds the name's declaration, and those of the types that it mentions. */
+function collect(file: string, name: string, found: Map<string, string>) {
+  for (const statement of statements(file)) {
+    const link = links(file, statement);
+    if (link?.names?.includes(name)) return collect(link.file, name, found);
+    if (
+      /^(?:export )?(?:declare )?(?:const|function|class|interface|type) (\w+)/.exec(statement)?.[1] !== name ||
+      found.has(`${name} ${file}`)
+    )
+      continue;
+    found.set(`${name} ${file}`, statement.replace(/^(export )?(declare )?/, ""));
+    for (const word of new Set(statement.match(/\b[A-Z]\w+/g))) collect(file, word, found);
+  }
+}
+
+function exportsOf(file: string, found: Map<string, string>): string[] {
+  return statements(file).flatMap((statement) => {
+    const namespace = /^export \* as (\w+)/.exec(statement)?.[1];
+    if (namespace) return exportsOf(links(file, statement)!.file, found).map((name) => `${namespace}.${name}`);
+    const [, list, declared] = /^export (?:(?:type )?\{(.*)\}|(?:declare )?\w+ (\w+))/.exec(statement) ?? [];
+    const names = (list ?? declared ?? "")
+      .split(",")
+      .map((name) => name.replace(/^\s*(type )?/, "").trim())
+      .filter(Boolean);
+    for (const name of names) collect(file, name, found);
+    return names;
+  });
+}
+
+test("the report of the public API is up to date", async () => {
+  const { exports } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
+  const found = new Map<string, string>();
+  const sections = Object.entries<any>(exports).flatMap(([path, { types }]) =>
+    types ? `# ${join("meshloom", path)}\n${exportsOf(join(ROOT, types), found).toSorted().join("\n")}` : [],
+  );
+  for (const file of readdirSync(join(ROOT, "pkg/cli/commands"))
+    .filter((name) => name.endsWith(".flags.ts"))
+    .toSorted()) {
+    const { default: usage } = await import(join(ROOT, "pkg/cli/commands", file));
+    sections.push(
+      `# command: meshloom ${usage.name}\n${usage.flags
+        .map(({ flags }) => flags)
+        .toSorted()
+        .join("\n")}`,
+    );
+  }
+  sections.push(
+    `# Declarations, with the types that they mention\n${[...found.keys()]
+      .toSorted()
+      .map((key) => found.get(key))
+      .join("\n")}`,
+  );
+  expect(found.size).toBeGreaterThan(50);
+  await expect(`${sections.join("\n\n")}\n`).toMatchFileSnapshot(join(ROOT, "docs/public-api.txt"));
+});
