@@ -41,7 +41,7 @@ function bounds(bytes: Buffer, at: number): { body: number; end: number } {
 export function children(parent: Buffer | undefined): Buffer[] {
   const found: Buffer[] = [];
   if (!parent) return found;
-  for (let { body: at, end } = bounds(parent, 0); at < end; at += found.at(-1)?.length ?? 1)
+  for (let at = bounds(parent, 0).body; at < parent.length; at = bounds(parent, at).end)
     found.push(parent.subarray(at, bounds(parent, at).end));
   return found;
 }

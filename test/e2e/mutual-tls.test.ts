@@ -88,7 +88,7 @@ function load({ api, db }: { api: number; db: number }) {
     agent.destroy();
     return failures;
   };
-  onTestFinished(async () => void (await stop()));
+  onTestFinished(() => stop().then(() => {}));
   const more = (count: number, from = done) => until(() => done >= from + count);
   return { stop, more };
 }
