@@ -13,8 +13,10 @@ export interface Usage {
 
 export const flag = (syntax: string, description: string): Option => new Option(syntax, description);
 
+export class ListOption extends Option {}
+
 export const listFlag = (syntax: string, description: string): Option =>
-  flag(syntax, `${description}; repeatable`).argParser((value, earlier: string[] | undefined) => [
+  new ListOption(syntax, `${description}; repeatable`).argParser((value, earlier: string[] | undefined) => [
     ...(earlier ?? []),
     value,
   ]);
@@ -53,5 +55,20 @@ export const SETTINGS = [
 export const FILES = listFlag("-f, --file <path...>", "a file, a folder, or - for standard input");
 
 export const STATE = flag("--state <dir>", "a folder that `run` stored its state in; it is only read");
+
+export const LOG_LEVEL = flag("--log-level <level>", "the least that is logged")
+  .choices(["debug", "info", "warn", "error", "silent"])
+  .default("info");
+
+export const SHUTDOWN_DELAY = flag(
+  "--shutdown-delay <seconds>",
+  "how long to go on serving after SIGTERM, while not ready",
+)
+  .default(0)
+  .argParser((value) => {
+    if (!/^\d+(\.\d+)?s?$/.test(value) || Number.parseFloat(value) > 3600)
+      throw new InvalidArgumentError("Write a number of seconds from 0 to 3600, such as 5.");
+    return Number.parseFloat(value);
+  });
 
 export const INPUT = [FILES, ...SETTINGS, STATE];

@@ -11,6 +11,7 @@ import run from "./commands/run.flags.ts";
 import schema from "./commands/schema.flags.ts";
 import services from "./commands/services.flags.ts";
 import validate from "./commands/validate.flags.ts";
+import { addFlag } from "./environment.ts";
 import type { Usage } from "./flags.ts";
 import { UsageError } from "./output.ts";
 
@@ -25,7 +26,7 @@ const program = new Command("meshloom")
 
 for (const usage of COMMANDS) {
   const command = program.command(usage.name).description(usage.description);
-  for (const flag of usage.flags) command.addOption(flag);
+  for (const flag of usage.flags) addFlag(command, flag);
   command.action(async (options: object) => {
     process.exitCode = await (await usage.load()).default(options);
   });
