@@ -1,24 +1,15 @@
 // Who may use the API.
-import { BlockList, isIP } from "node:net";
 import type { MiddlewareHandler } from "hono";
 import { quoted } from "../model/diagnostic.ts";
+import { isLoopback } from "../xds/loopback.ts";
 import { ApiError } from "./errors.ts";
-
-const LOOPBACK = new BlockList();
-LOOPBACK.addSubnet("127.0.0.0", 8);
-LOOPBACK.addAddress("::1", "ipv6");
-
-export function isLoopback(host: string): boolean {
-  const bare = host.replace(/^\[(.*)\]$/, "$1");
-  return bare.toLowerCase() === "localhost" || LOOPBACK.check(bare, isIP(bare) === 6 ? "ipv6" : "ipv4");
-}
 
 /** Keeps out pages from other sites. One whose name was pointed at 127.0.0.1 is its own origin, and only its Host gives it away. */
 export const sameSite =
   (onLoopback: boolean): MiddlewareHandler =>
   ({ req }, next) => {
     const [host = "", origin] = [req.header("host"), req.header("origin")];
-    if (onLoopback && !isLoopback(host.replace(/:\d+$/, "")))
+    if (onLoopback && !isLoopback(/:\d+$/.test(host) ? host : `${host}:80`))
       throw new ApiError(403, `the Host ${quoted(host)} is not this machine; call the API as localhost or 127.0.0.1`);
     if (origin !== undefined && origin.replace(/^https?:\/\//, "").toLowerCase() !== host.toLowerCase())
       throw new ApiError(403, `a page from ${quoted(origin)} may not use this API; call it from a program instead`);

@@ -14,7 +14,6 @@ export interface ApiKind {
   /** Without one it has no KRI. */
   readonly shortName: string | undefined;
   readonly scope: "Mesh" | "Global";
-  readonly isPolicy: boolean;
 }
 
 /** Kubernetes' own kinds, which have no Universal form. */
@@ -41,7 +40,6 @@ export function apiKind({ store }: Engine, name: string): ApiKind {
     path: PATHS.get(name) ?? customCollection(name).plural,
     shortName: plugin?.shortName ?? SHORT_NAMES.get(name),
     scope: GLOBAL_KINDS.has(name) ? "Global" : "Mesh",
-    isPolicy: plugin !== undefined,
   };
 }
 

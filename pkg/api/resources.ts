@@ -12,9 +12,10 @@ import { fileDocuments, FileError, type Document } from "../model/yaml.ts";
 import type { Definition } from "../sources/catalog.ts";
 import type { ApiContext } from "./context.ts";
 import { ApiError, invalidParameter } from "./errors.ts";
-import { keyOf, kindAt, type ApiKind } from "./kinds.ts";
+import { apiKinds, keyOf, kindAt, type ApiKind } from "./kinds.ts";
+import { isNamedBy, parsedKri } from "./kri.ts";
 import { page } from "./pages.ts";
-import { asObject, definitionOf, shownMeta, shownResource } from "./views.ts";
+import { asObject, definitionOf, ownMeta, shownMeta, shownResource } from "./views.ts";
 import { deleteResources, putResources, type WriteResult } from "./writes.ts";
 
 /** JSON or YAML, whatever the Content-Type says. */
@@ -35,7 +36,7 @@ function tagSets(resource: Resource | undefined): Labels[] {
 }
 
 /** `name`, `tag=KEY:VALUE` and `filter[labels.KEY]=VALUE`. */
-export function listFilter(request: HonoRequest, route: string): (definition: Definition) => boolean {
+function listFilter(engine: Engine, request: HonoRequest, route: string): (definition: Definition) => boolean {
   const labels = Object.entries(request.query()).flatMap(([parameter, value]): [string, string][] => {
     if (!parameter.startsWith("filter[")) return [];
     const [, label] = /^filter\[labels\.([^\]]+)\]$/.exec(parameter) ?? [];
@@ -53,13 +54,13 @@ export function listFilter(request: HonoRequest, route: string): (definition: De
     request.query("name"),
   ];
   return (definition) => {
-    const meta = shownMeta(definition);
+    const meta = shownMeta(engine, ownMeta(definition));
     const isTagged = tags.length === 0 || tagSets(definition.parsed.resource).some((set) => hasLabels(set, wantedTags));
     return isTagged && meta.name.includes(part ?? "") && hasLabels(meta.labels, wantedLabels);
   };
 }
 
-export const definitionsOf = (engine: Engine, kind: string, mesh?: string): Definition[] =>
+const definitionsOf = (engine: Engine, kind: string, mesh?: string): Definition[] =>
   engine.store.catalog
     .keys(mesh === undefined ? `${kind}/` : `${kind}/${mesh}/`)
     .map((key) => definitionOf(engine, key));
@@ -84,7 +85,7 @@ function namedDocument(engine: Engine, documents: readonly Document[], kind: Api
 
 export function resourceRoutes({ engine }: ApiContext): Hono {
   const list = (c: Context, kind: ApiKind, mesh?: string) => {
-    const wanted = listFilter(c.req, `${mesh === undefined ? "" : "/meshes/{mesh}"}/${kind.path}`);
+    const wanted = listFilter(engine, c.req, `${mesh === undefined ? "" : "/meshes/{mesh}"}/${kind.path}`);
     return c.json(
       page(c.req, definitionsOf(engine, kind.name, mesh).filter(wanted), (each) => shownResource(engine, each)),
     );
@@ -112,6 +113,13 @@ export function resourceRoutes({ engine }: ApiContext): Hono {
       return parsed.key ?? [];
     });
     return c.json(await deleteResources(engine, keys));
+  });
+  app.get("/_kri/:kri", (c) => {
+    const wanted = parsedKri(c.req.param("kri"));
+    const kind = apiKinds(engine).find(({ shortName }) => shortName === wanted.shortName);
+    const found = (kind ? definitionsOf(engine, kind.name) : []).find((each) => isNamedBy(wanted, ownMeta(each)));
+    if (!found) throw new ApiError(404, `nothing has the KRI ${quoted(c.req.param("kri"))}; check its parts`);
+    return Response.json(shownResource(engine, found));
   });
   // A kind that is in meshes is listed across all of them here.
   app.get("/:kind", (c) => list(c, kindAt(engine, c.req.param("kind"))));

@@ -8,10 +8,13 @@ import { bodyLimit } from "hono/body-limit";
 import { joinedAddress, requiredHostAndPort } from "../envoy/bootstrap.ts";
 import { errorText, quoted } from "../model/diagnostic.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
+import { isLoopback } from "../xds/loopback.ts";
 import type { ApiContext, Phase } from "./context.ts";
 import { ApiError } from "./errors.ts";
-import { isLoopback, operatorsOnly, sameSite, type TokenCheck } from "./guards.ts";
+import { operatorsOnly, sameSite, type TokenCheck } from "./guards.ts";
+import { inspectRoutes } from "./inspect.ts";
 import { MAX_BODY_BYTES } from "./limits.ts";
+import { operationRoutes } from "./operations.ts";
 import { resourceRoutes } from "./resources.ts";
 
 export interface ApiOptions {
@@ -36,6 +39,8 @@ export interface ApiServer {
 
 /** In order: the resources' paths match nearly anything, so they come last. */
 const routes = [
+  operationRoutes,
+  inspectRoutes,
   resourceRoutes, // Last.
 ];
 

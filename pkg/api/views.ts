@@ -1,11 +1,10 @@
 // A resource as the API shows it: in Universal form, with the fields that Kuma's server adds.
 import type { Engine } from "../control-plane/engine.ts";
-import { API_OWNER } from "../control-plane/records.ts";
 import { isObject } from "../envoy/check.ts";
 import { labels as labelsSchema, type Labels } from "../model/fields.ts";
 import { isKind } from "../model/kinds/index.ts";
 import { MESH_SERVICE } from "../model/kinds/services.ts";
-import { displayName, kri, LABELS, type Meta } from "../model/resource.ts";
+import { displayName, kri, LABELS, resourceKey, type Meta } from "../model/resource.ts";
 import type { Definition } from "../sources/catalog.ts";
 import { ApiError } from "./errors.ts";
 import { apiKind, NATIVE_KINDS } from "./kinds.ts";
@@ -22,29 +21,39 @@ const NO_TIME = "0001-01-01T00:00:00Z";
 export const asObject = (value: unknown): Json => (isObject(value) ? value : {});
 
 /**
- * The labels that Kuma gives a resource that is put. They are shown but not stored, since in a mesh they would
+ * The labels that Kuma gives a resource that is put. They are only shown, since in a mesh they would
  * change a policy's rank and reach, and a resource must mean the same whether it comes from here or from a file.
  */
-export function computedLabels({ kind, mesh, labels }: Meta, document: Json): Labels {
+export function addedLabels(definition: Definition): Labels {
+  const [{ kind, mesh, labels }, document] = [ownMeta(definition), asObject(definition.document.value)];
   if (kind === "Mesh" || NATIVE_KINDS.includes(kind) || "metadata" in document) return {};
   const isLocal = labels[LABELS.origin] !== "global";
-  return {
+  const computed = {
     [LABELS.mesh]: mesh,
     ...(isLocal && { "kuma.io/env": "universal", [LABELS.origin]: "zone", [LABELS.kumaZone]: ZONE }),
     ...(kind === "Dataplane" && {
       "kuma.io/proxy-type": asObject(document.networking).gateway ? "gateway" : "sidecar",
     }),
   };
+  return Object.fromEntries(Object.entries(computed).filter(([label]) => !Object.hasOwn(labels, label)));
 }
 
-/** Its identity and labels as shown. An invalid resource has them too. */
-export function shownMeta({ owner, document, parsed }: Definition): Meta {
+/** An invalid resource has these too. */
+export function ownMeta({ document, parsed }: Definition): Meta {
   const [kind = "", mesh = "", name = ""] = parsed.key?.split("/") ?? [];
   const json = asObject(document.value);
   const labels = parsed.resource?.labels ?? labelsSchema.safeParse(asObject(json.metadata ?? json).labels).data ?? {};
-  const meta = { kind, mesh, name, labels };
-  return owner === API_OWNER ? { ...meta, labels: { ...computedLabels(meta, json), ...labels } } : meta;
+  return { kind, mesh, name, labels };
 }
+
+export const withLabels = (meta: Meta, added: Labels | undefined): Meta => ({
+  ...meta,
+  labels: { ...added, ...meta.labels },
+});
+
+/** Its labels are those that a GET shows. */
+export const shownMeta = (engine: Engine, meta: Meta): Meta =>
+  withLabels(meta, engine.records.written(resourceKey(meta))?.addedLabels);
 
 export function definitionOf(engine: Engine, key: string): Definition {
   const definition = engine.store.catalog.definition(key);
@@ -53,10 +62,10 @@ export function definitionOf(engine: Engine, key: string): Definition {
 }
 
 /** The fields that every resource starts with. */
-export function shownEnvelope(engine: Engine, definition: Definition): Json {
-  const meta = shownMeta(definition);
+export function shownEnvelope(engine: Engine, own: Meta): Json {
+  const meta = shownMeta(engine, own);
   const { shortName, scope } = apiKind(engine, meta.kind);
-  const written = definition.owner === API_OWNER ? engine.records.written(definition.parsed.key ?? "") : undefined;
+  const written = engine.records.written(resourceKey(meta));
   return {
     type: meta.kind,
     ...(scope === "Mesh" && { mesh: meta.mesh }),
@@ -68,10 +77,9 @@ export function shownEnvelope(engine: Engine, definition: Definition): Json {
   };
 }
 
-export function kumaSnis(definition: Definition): { port: number; sni: string }[] | undefined {
+export function kumaSnis(definition: Definition, meta: Meta): { port: number; sni: string }[] | undefined {
   const { resource } = definition.parsed;
   if (!isKind(MESH_SERVICE, resource)) return undefined;
-  const meta = shownMeta(definition);
   const place = [meta.mesh, meta.labels[LABELS.kumaZone], meta.labels[LABELS.namespace]].filter(Boolean);
   return resource.spec.ports.map(({ port, name }) => ({
     port,
@@ -88,9 +96,10 @@ function shownContent(engine: Engine, kind: string, document: Json): Json {
 
 export function shownResource(engine: Engine, definition: Definition): unknown {
   const document = asObject(definition.document.value);
-  const { kind } = shownMeta(definition);
+  const meta = ownMeta(definition);
+  const { kind } = meta;
   if (NATIVE_KINDS.includes(kind)) return withoutKeys(document);
-  const envelope = shownEnvelope(engine, definition);
+  const envelope = shownEnvelope(engine, meta);
   const { annotations = {} } = definition.parsed.resource ?? {};
   // Twice, so that its fields come first and are not overridden by those of an exported resource.
   return withoutKeys({
@@ -98,6 +107,6 @@ export function shownResource(engine: Engine, definition: Definition): unknown {
     ...(Object.keys(annotations).length > 0 && { annotations }),
     ...shownContent(engine, kind, document),
     ...envelope,
-    snis: kumaSnis(definition),
+    snis: kumaSnis(definition, shownMeta(engine, meta)),
   });
 }

@@ -1,6 +1,5 @@
 // What may be stored, and storing it. A request is checked as a whole before anything is written.
 import { isDeepStrictEqual } from "node:util";
-import type { ApplyResult } from "../control-plane/builder.ts";
 import type { Engine } from "../control-plane/engine.ts";
 import { API_OWNER, type Written } from "../control-plane/records.ts";
 import { formatDiagnostic, hasErrors, quoted, type Diagnostic, type Finding } from "../model/diagnostic.ts";
@@ -9,9 +8,16 @@ import type { Document } from "../model/yaml.ts";
 import { ownDiagnostics, placeOf, traced, type Definition } from "../sources/catalog.ts";
 import { ApiError, invalidParameter } from "./errors.ts";
 import { REDACTED } from "./redact.ts";
-import { asObject, computedLabels, definitionOf, kumaSnis, shownMeta } from "./views.ts";
+import { addedLabels, asObject, definitionOf, kumaSnis, ownMeta, shownMeta, withLabels } from "./views.ts";
 
-export interface WriteResult extends ApplyResult {
+export interface ItemDiagnostic extends Diagnostic {
+  /** Which of the request's resources it is about, from 0. */
+  item?: number | undefined;
+}
+
+export interface WriteResult {
+  revision: number;
+  diagnostics: ItemDiagnostic[];
   resources: { resource: string; result: "created" | "updated" | "unchanged" | "deleted" }[];
 }
 
@@ -21,13 +27,19 @@ const DNS_LABEL = /^[a-z]([a-z\d-]{0,61}[a-z\d])?$/;
 const DNS_ADVICE = 'up to 63 lower-case letters, digits and "-", starting with a letter';
 
 /** Without what a GET adds, so that putting back what was got changes nothing. */
-function storedDocument(definition: Definition): Written["document"] {
-  const document = asObject(definition.document.value);
-  if ("metadata" in document) return document;
-  const computed = computedLabels(shownMeta(definition), document);
-  const own = Object.entries(asObject(document.labels)).filter(([label, value]) => computed[label] !== value);
-  const fields = Object.entries(document).filter(([field]) => !SERVER_SET.has(field) && field !== "labels");
-  return { ...Object.fromEntries(fields), ...(own.length > 0 && { labels: Object.fromEntries(own) }) };
+function storedDocument(engine: Engine, { document, parsed: { key = "" } }: Definition): Document {
+  const json = asObject(document.value);
+  if ("metadata" in json || key === "") return document;
+  const added = engine.records.written(key)?.addedLabels ?? {};
+  const stored = Object.fromEntries(Object.entries(json).filter(([field]) => !SERVER_SET.has(field)));
+  const labels = asObject(json.labels);
+  if (Object.keys(added).length > 0 && Object.entries(added).every(([label, value]) => labels[label] === value)) {
+    const own = Object.entries(labels).filter(([label]) => !Object.hasOwn(added, label));
+    if (own.length > 0) stored.labels = Object.fromEntries(own);
+    else delete stored.labels;
+  }
+  // So that one written with its mesh equals one that leaves it out.
+  return { value: stored.type === "Mesh" ? stored : { mesh: key.split("/")[1], ...stored } };
 }
 
 const fault = (path: Finding["path"], message: string, code = "invalid"): Finding => ({
@@ -38,8 +50,9 @@ const fault = (path: Finding["path"], message: string, code = "invalid"): Findin
   message,
 });
 
-function labelFaults(definition: Definition, earlier: Definition | undefined): Finding[] {
-  const [{ labels }, before] = [shownMeta(definition), earlier?.parsed.resource && shownMeta(earlier).labels];
+function labelFaults(engine: Engine, definition: Definition, earlier: Definition | undefined): Finding[] {
+  const { labels } = withLabels(ownMeta(definition), addedLabels(definition));
+  const before = earlier?.parsed.resource && shownMeta(engine, earlier.parsed.resource).labels;
   // A KRI is made of these, so a change would make it another resource.
   return IMMUTABLE_LABELS.filter((label) => before?.[label] !== undefined && before[label] !== labels[label]).map(
     (label) => fault(["labels", label], `cannot change from ${quoted(before?.[label])}; delete the resource first`),
@@ -47,10 +60,10 @@ function labelFaults(definition: Definition, earlier: Definition | undefined): F
 }
 
 /** What is wrong with storing it, beyond what is wrong with it in a file. */
-function storageFaults({ store: { catalog } }: Engine, definition: Definition): Finding[] {
+function storageFaults(engine: Engine, definition: Definition): Finding[] {
   const { key, findings } = definition.parsed;
   if (key === undefined) return [];
-  const owners = catalog.definitions(key);
+  const owners = engine.store.catalog.definitions(key);
   const rival = owners.find(({ owner }) => owner !== API_OWNER);
   if (rival) return [fault(undefined, `comes from ${placeOf(rival)}; change it there`, "not-owner")];
   // In a file, a kind that we do not support is only a warning.
@@ -58,12 +71,12 @@ function storageFaults({ store: { catalog } }: Engine, definition: Definition): 
     return hasErrors(findings) ? [] : findings.map((each) => ({ ...each, severity: "error" }));
   if (JSON.stringify(definition.document.value).includes(`"${REDACTED}"`))
     return [fault(undefined, `holds ${REDACTED}, which the API shows in place of a key; write the key itself`)];
-  return labelFaults(definition, owners[0]);
+  return labelFaults(engine, definition, owners[0]);
 }
 
 /** What works here, but that Kuma is about to refuse. */
 function deprecations(definition: Definition): Finding[] {
-  const meta = shownMeta(definition);
+  const meta = ownMeta(definition);
   const name = displayName(meta);
   const warning = (path: Finding["path"], message: string): Finding => ({
     ...fault(path, message, "deprecated"),
@@ -74,7 +87,7 @@ function deprecations(definition: Definition): Finding[] {
   if (meta.kind !== "MeshService" || DNS_LABEL.test(name)) return [];
   return [
     warning(["name"], `is deprecated in Kuma; use ${DNS_ADVICE}`),
-    ...(name.includes(".") ? (kumaSnis(definition) ?? []) : []).map(({ sni }, index) =>
+    ...(name.includes(".") ? (kumaSnis(definition, meta) ?? []) : []).map(({ sni }, index) =>
       warning(
         ["spec", "ports", index],
         `has the SNI ${sni}, which the dot in the name makes ambiguous; remove the dot`,
@@ -93,7 +106,11 @@ function refusal(diagnostics: readonly Diagnostic[]): ApiError {
 
 /** Stores all of them as one revision, or refuses them all. Kubernetes kinds that are none of our business are left out. */
 export async function putResources(engine: Engine, documents: readonly Document[]): Promise<WriteResult> {
-  const definitions = engine.store.catalog.read(API_OWNER, documents).filter(({ parsed }) => !parsed.skipped);
+  const { catalog } = engine.store;
+  const stored = catalog.read(API_OWNER, documents).map((definition) => storedDocument(engine, definition));
+  const all = catalog.read(API_OWNER, stored);
+  const items = new Map(all.map((definition, index) => [definition, index]));
+  const definitions = all.filter(({ parsed }) => !parsed.skipped);
   const byKey = new Map(definitions.map((definition) => [definition.parsed.key ?? "", definition]));
   const found = definitions.flatMap((definition) => {
     const { key } = definition.parsed;
@@ -101,11 +118,12 @@ export async function putResources(engine: Engine, documents: readonly Document[
     const findings = isRepeated
       ? [fault(undefined, "is given twice; remove or rename one", "duplicate")]
       : [...storageFaults(engine, definition), ...deprecations(definition)];
-    return [...ownDiagnostics(definition), ...findings.map((finding) => traced(finding, definition))];
+    const diagnostics = [...ownDiagnostics(definition), ...findings.map((finding) => traced(finding, definition))];
+    return diagnostics.map((each) => ({ ...each, item: items.get(definition) }));
   });
   if (hasErrors(found)) throw refusal(found);
   for (const definition of definitions) {
-    const { kind, labels } = shownMeta(definition);
+    const { kind, labels } = ownMeta(definition);
     const workload = labels["kuma.io/workload"];
     if (kind === "Dataplane" && workload !== undefined && !DNS_LABEL.test(workload))
       throw new ApiError(400, `${definition.parsed.key}: its kuma.io/workload label is not valid; use ${DNS_ADVICE}`);
@@ -115,14 +133,26 @@ export async function putResources(engine: Engine, documents: readonly Document[
   const resources: WriteResult["resources"] = [];
   const records = new Map<string, Written>();
   for (const [key, definition] of byKey) {
-    const [earlier, document] = [engine.records.written(key), storedDocument(definition)];
+    const [earlier, document] = [engine.records.written(key), asObject(definition.document.value)];
     const same = isDeepStrictEqual(earlier?.document, document) ? earlier : undefined;
     resources.push({ resource: key, result: same ? "unchanged" : earlier ? "updated" : "created" });
     // Even an unchanged one is written, since this replica may be behind the store.
-    records.set(key, same ?? { document, creationTime: earlier?.creationTime || now, modificationTime: now });
+    records.set(
+      key,
+      same ?? {
+        document,
+        addedLabels: addedLabels(definition),
+        creationTime: earlier?.creationTime || now,
+        modificationTime: now,
+      },
+    );
   }
   const { revision, diagnostics } = await engine.records.write(records);
-  return { revision, resources, diagnostics: [...diagnostics, ...found.filter(({ code }) => code === "deprecated")] };
+  const placed = diagnostics.map((each) => {
+    const definition = byKey.get(each.resource ?? "");
+    return { ...each, item: definition && items.get(definition) };
+  });
+  return { revision, resources, diagnostics: [...placed, ...found.filter(({ code }) => code === "deprecated")] };
 }
 
 export async function deleteResources(engine: Engine, keys: readonly string[]): Promise<WriteResult> {

@@ -65,6 +65,11 @@ export class NoOutboundError extends Error {
   readonly code = "no-outbound";
 }
 
+export class NotDataplaneError extends Error {
+  override readonly name = "NotDataplaneError";
+  readonly code = "not-dataplane";
+}
+
 /** A need's piece, and all below it. */
 function piecesUnder(scope: Scope, need: Need): Piece[] {
   const found = new Set<Piece>();
@@ -109,7 +114,8 @@ export async function explanation(
   const state = (of: string) => meshState(store.snapshot, of);
   const scope = new Scope({ ...engine.generator.workshop, memo: new Memo(), builds: perType(() => 0), state }, mesh);
   const dataplane = resourceOf(scope, DATAPLANE, name);
-  if (!dataplane) throw new Error(`${quoted(id)} is not a Dataplane, so no policy applies to it; use render to see it`);
+  if (!dataplane)
+    throw new NotDataplaneError(`${quoted(id)} is not a Dataplane, so no policy applies to it; use render to see it`);
 
   const root = rootPiece(scope, name, client);
   const trees = root.needs.map((need) => piecesUnder(scope, need));

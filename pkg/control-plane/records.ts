@@ -24,6 +24,8 @@ const WRITTEN = "resources/";
 
 const writtenRecord = z.object({
   document: z.record(z.string(), z.unknown()),
+  /** Shown with it, but no part of it. */
+  addedLabels: z.record(z.string(), z.string()).optional(),
   creationTime: z.string(),
   modificationTime: z.string(),
 });

@@ -56,7 +56,9 @@ export function selectionMiss(policy: Selector, dataplane: Dataplane, inbound?: 
   const { inbounds, gatewayTags } = dataplane.spec;
   const { namespace, zone } = reach(policy);
   if (isShadow(policy)) return "it is labelled as a shadow policy";
-  if (zone !== undefined && zone !== (dataplane.labels[LABELS.kumaZone] ?? zone)) return "it reaches only its own zone";
+  // As in Kuma, only a Dataplane that says it comes from a zone is in one.
+  const ownZone = dataplane.labels[LABELS.origin] === "zone" ? dataplane.labels[LABELS.kumaZone] : undefined;
+  if (zone !== undefined && zone !== (ownZone ?? zone)) return "it reaches only its own zone";
   if (namespace !== undefined && namespace !== dataplane.labels[LABELS.namespace])
     return "it reaches only its own namespace";
   if (ref.proxyTypes?.length && !ref.proxyTypes.includes("Sidecar")) return "its proxyTypes leave out sidecars";

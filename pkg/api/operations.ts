@@ -1,0 +1,106 @@
+// What the control plane is and how it stands. Only `/` and `/_resources` are Kuma's routes.
+import { randomUUID } from "node:crypto";
+import { createRequire } from "node:module";
+import { hostname } from "node:os";
+import { Hono } from "hono";
+import { NoProxyError } from "../control-plane/engine.ts";
+import { explanation, NoOutboundError, NotDataplaneError } from "../control-plane/explain.ts";
+import { serviceRows } from "../control-plane/service-rows.ts";
+import { quoted } from "../model/diagnostic.ts";
+import { NackError } from "../xds/waiters.ts";
+import type { ApiContext } from "./context.ts";
+import { ApiError, invalidParameter } from "./errors.ts";
+import { apiKinds } from "./kinds.ts";
+import { DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS } from "./limits.ts";
+import { page } from "./pages.ts";
+import { connectedStreams, proxyStatus } from "./proxies.ts";
+import { withoutKeys } from "./redact.ts";
+
+/** Kuma's clients refuse any other product, and go by the version whose API this is. */
+const SPOKEN = { product: "Kuma", version: "2.14.0" };
+
+const { version }: { version: string } = createRequire(import.meta.url)("../../package.json");
+
+const NAMED_AT_MOST = 10;
+
+async function aboutProxy(answer: Promise<unknown>): Promise<Response> {
+  try {
+    return Response.json(withoutKeys(await answer));
+  } catch (error) {
+    if (error instanceof NoProxyError || error instanceof NoOutboundError || error instanceof NotDataplaneError)
+      throw new ApiError(404, error.message, [], { code: error.code });
+    throw error;
+  }
+}
+
+async function acknowledged(
+  { plane, serving, closing }: ApiContext,
+  revision: number,
+  seconds: number,
+  left: AbortSignal,
+) {
+  const stop = new AbortController();
+  const abort = () => stop.abort();
+  const timer = setTimeout(abort, seconds * 1000);
+  for (const signal of [closing, left]) signal.addEventListener("abort", abort);
+  try {
+    await plane.acknowledged(revision, { signal: stop.signal });
+  } catch (error) {
+    if (error instanceof NackError) {
+      const { proxy, type, resources, sources, message } = error;
+      throw new ApiError(409, message, [], { code: "nack", nack: { proxy, type, resources, sources } });
+    }
+    if (!stop.signal.aborted || closing.aborted) throw new ApiError(503, "the control plane is shutting down");
+    const behind = connectedStreams(serving).flatMap((stream) => (stream.progress(revision) === true ? [] : stream.id));
+    const more = behind.length > NAMED_AT_MOST ? ` and ${behind.length - NAMED_AT_MOST} more` : "";
+    const names = behind.slice(0, NAMED_AT_MOST).join(", ") + more;
+    throw new ApiError(
+      504,
+      `after ${seconds} s, revision ${revision} is not yet acknowledged by ${names || "every proxy"}`,
+      [],
+      { code: "timeout" },
+    );
+  } finally {
+    clearTimeout(timer);
+    closing.removeEventListener("abort", abort);
+  }
+}
+
+export function operationRoutes(context: ApiContext): Hono {
+  const { engine, plane, serving } = context;
+  const instanceId = randomUUID();
+  const app = new Hono();
+  app.get("/", (c) =>
+    c.json({
+      ...SPOKEN,
+      hostname: hostname(),
+      instanceId,
+      clusterId: "",
+      gui: "/gui",
+      meshloom: { version, revision: plane.revision },
+    }),
+  );
+  app.get("/_resources", (c) => c.json({ resources: apiKinds(engine).map((kind) => ({ ...kind, readOnly: false })) }));
+  app.get("/_services", (c) => c.json({ services: engine.store.meshes().flatMap(serviceRows) }));
+  app.get("/_diagnostics", () => Response.json(withoutKeys({ diagnostics: plane.diagnostics() })));
+  app.get("/_proxies", ({ req }) => Response.json(withoutKeys(page(req, connectedStreams(serving), proxyStatus))));
+  app.get("/_proxies/:id/render", ({ req }) => {
+    const listeners = req.queries("grpc")?.toSorted();
+    return aboutProxy(
+      engine.render(req.param("id"), { kind: listeners ? "grpc" : "envoy", zone: req.query("zone"), listeners }),
+    );
+  });
+  app.get("/_proxies/:id/explain", ({ req }) =>
+    aboutProxy(explanation(engine, req.param("id"), { to: req.query("to"), zone: req.query("zone") })),
+  );
+  app.get("/_revisions/:revision/acknowledged", async (c) => {
+    const [revision, timeout] = [c.req.param("revision"), c.req.query("timeout") ?? String(DEFAULT_WAIT_SECONDS)];
+    if (!(Number(timeout) > 0 && Number(timeout) <= MAX_WAIT_SECONDS))
+      throw invalidParameter("timeout", `${quoted(timeout)} is out of range; write seconds, up to ${MAX_WAIT_SECONDS}`);
+    if (!/^\d+$/.test(revision) || Number(revision) > plane.revision)
+      throw new ApiError(404, `revision ${quoted(revision)} does not exist; the newest is ${plane.revision}`);
+    await acknowledged(context, Number(revision), Number(timeout), c.req.raw.signal);
+    return c.json({ revision: Number(revision) });
+  });
+  return app;
+}
