@@ -53,26 +53,7 @@ export function storeFromFlags(flags: StoreLocation, logger?: Logger): Store {
   }
 }
 
-/** An engine that holds what `-f` and `--plugin` name. */
-export async function loadedEngine(
-  input: InputOptions,
-  { watch = false, ...options }: Omit<EngineOptions, "plugins"> & { watch?: boolean } = {},
-): Promise<Engine> {
-  const { file = [], plugin, kubernetes, state, backendProtocol, zonalAffinity, allowFile, allowEnv } = input;
-  if (file.length === 0 && !kubernetes)
-    throw new UsageError("no resources were given; add -f with a file, a folder, or - for standard input");
-  // Only a command that goes on running writes its state.
-  const records = watch
-    ? storeFromFlags(input, options.logger)
-    : memoryStore(state === undefined ? [] : await folderRecords(state));
-  const engine = new Engine({
-    ...options,
-    records,
-    hostAccess: { files: allowFile, variables: allowEnv },
-    backendProtocol,
-    zonalAffinity,
-    plugins: await loadedPlugins(plugin),
-  });
+async function load(engine: Engine, file: readonly string[], watch: boolean): Promise<void> {
   await engine.records.open();
   const { store } = engine;
   await engine.load(
@@ -87,7 +68,37 @@ export async function loadedEngine(
       ]),
     );
   }
-  const { skipped } = store.catalog;
+}
+
+/** An engine that holds what `-f` and `--plugin` name. */
+export async function loadedEngine(
+  input: InputOptions,
+  { watch = false, ...options }: Omit<EngineOptions, "plugins"> & { watch?: boolean } = {},
+): Promise<Engine> {
+  const { file = [], plugin, kubernetes, state, backendProtocol, zonalAffinity, allowFile, allowEnv } = input;
+  // A control plane that goes on running can be given its resources through the API.
+  if (file.length === 0 && !kubernetes && !watch)
+    throw new UsageError("no resources were given; add -f with a file, a folder, or - for standard input");
+  // Only a command that goes on running writes its state.
+  const records = watch
+    ? storeFromFlags(input, options.logger)
+    : memoryStore(state === undefined ? [] : await folderRecords(state));
+  const engine = new Engine({
+    ...options,
+    records,
+    hostAccess: { files: allowFile, variables: allowEnv },
+    backendProtocol,
+    zonalAffinity,
+    plugins: await loadedPlugins(plugin),
+  });
+  try {
+    await load(engine, file, watch);
+  } catch (error) {
+    // An open database would keep the process alive.
+    await engine.close();
+    throw error;
+  }
+  const { skipped } = engine.store.catalog;
   if (skipped > 0 && options.logger) options.logger.info({ skipped }, "skipped resources of other Kubernetes kinds");
   else if (skipped > 0) note(`skipped ${counted(skipped, "resource")} of other Kubernetes kinds`);
   return engine;

@@ -7,6 +7,7 @@ import { isKind } from "../model/kinds/index.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
 import { ALLOCATION, LOAD_BALANCER, type Allocation } from "../model/kinds/load-balancer.ts";
 import { resourceKey, type ResourceChange } from "../model/resource.ts";
+import { StaleWriteError } from "../sources/stores/store.ts";
 import type { MeshStore } from "./mesh-store.ts";
 
 export interface AllocationChange {
@@ -22,20 +23,37 @@ export interface AllocationChange {
 export interface Recorder {
   /** Whether this is where the Services of a catalog's owner, and their records, are kept. */
   keeps(owner: string): boolean;
-  /** Resolves once the records have come back in the snapshot. */
+  /** Whether other replicas record here too, with no leader among them. */
+  readonly isShared?: boolean;
+  /** Resolves once the records have come back in the snapshot. Rejects with `StaleWriteError` if newer ones came instead. */
   record(changes: readonly AllocationChange[]): Promise<void>;
   balancersChanged?(): void;
 }
 
+/** What there is to do in a mesh. */
+interface Work {
+  /** The Services to look at, and those that were seen to go. */
+  names: Set<string>;
+  gone: Set<string>;
+  all: boolean;
+  /** A shared record lost an address, which a Service that lacks one may now have. */
+  vacancy: boolean;
+}
+
 const RETRY_MS = 2000;
+
+const recordOf = (reader: Reader, name: string) => resourceOf(reader, ALLOCATION, name)?.spec;
+const losesAddress = (before: Allocation | undefined, after: Allocation | undefined) =>
+  before?.addresses.some((address) => !after?.addresses.includes(address)) ?? false;
 
 /** Gives load-balanced Services their addresses. An address is served only once it is recorded, so none is ever taken back. */
 export class Allocator {
   readonly #store: MeshStore;
   readonly #recorder: Recorder;
   readonly #failed: (error: unknown) => void;
-  /** By mesh: the Services to look at, and those that were seen to go. */
-  #pending = new Map<string, { all: boolean; names: Set<string>; gone: Set<string> }>();
+  #pending = new Map<string, Work>();
+  /** The keys of the records that some other recorder keeps. */
+  readonly #foreign = new Set<string>();
   #running: Promise<void> = Promise.resolve();
   #retry: NodeJS.Timeout | undefined;
   #fault: Finding | undefined;
@@ -56,14 +74,19 @@ export class Allocator {
     let concerned = false;
     for (const { before, after } of changes) {
       const { kind, mesh = "", name = "" } = after ?? before ?? {};
-      // In a cluster a record goes with its Service, or is edited by others, and an address may have come free.
       if (isKind(ALLOCATION, before)) {
-        const kept = isKind(ALLOCATION, after) ? after.spec.addresses : [];
+        const isFreed = losesAddress(before.spec, isKind(ALLOCATION, after) ? after.spec : undefined);
         const work = this.#work(mesh);
-        work.names.add(name);
-        work.all ||= before.spec.addresses.some((address) => !kept.includes(address));
+        // A replica's record is not corrected: with different files, the two would undo each other for ever.
+        if (!this.#foreign.delete(resourceKey(before)) && this.#recorder.isShared) work.vacancy ||= isFreed || !after;
+        else {
+          // In a cluster a record goes with its Service, or is edited by others, and an address may have come free.
+          work.names.add(name);
+          work.all ||= isFreed;
+        }
         concerned = true;
       }
+      if (isKind(ALLOCATION, after) && !this.#keeps(ALLOCATION.name, mesh, name)) this.#foreign.add(resourceKey(after));
       if (kind === LOAD_BALANCER.name) this.#recorder.balancersChanged?.();
       if (kind !== SERVICE.name && kind !== LOAD_BALANCER.name) continue;
       const state = meshState(this.#store.snapshot, mesh);
@@ -93,8 +116,8 @@ export class Allocator {
     return this.#running;
   }
 
-  #work(mesh: string) {
-    const work = this.#pending.get(mesh) ?? { all: false, names: new Set<string>(), gone: new Set<string>() };
+  #work(mesh: string): Work {
+    const work = this.#pending.get(mesh) ?? { names: new Set(), gone: new Set(), all: false, vacancy: false };
     this.#pending.set(mesh, work);
     return work;
   }
@@ -107,18 +130,19 @@ export class Allocator {
     const batch = this.#pending;
     this.#pending = new Map();
     for (const [mesh, work] of batch) {
-      const state = () => meshState(this.#store.snapshot, mesh);
       try {
-        const gone = [...work.gone].filter(
-          (name) => !state().get("balanced", name) && this.#keeps(ALLOCATION.name, mesh, name),
+        const forgotten = await this.#record(mesh, (reader) =>
+          [...work.gone]
+            .filter((name) => !reader.get("balanced", name) && this.#keeps(ALLOCATION.name, mesh, name))
+            .map((name) => ({ mesh, name, allocation: undefined })),
         );
-        if (gone.length > 0) await this.#recorder.record(gone.map((name) => ({ mesh, name, allocation: undefined })));
-        const freed = await this.#allocate(
-          state(),
-          work.all || gone.length > 0 ? state().keys("balanced") : work.names,
+        let freed = await this.#record(mesh, (reader) =>
+          this.#changes(reader, work.all || forgotten ? reader.keys("balanced") : work.names),
         );
         // An address that was given up may be what another Service is waiting for.
-        if (freed) await this.#allocate(state(), state().keys("balanced"));
+        while (freed) freed = await this.#record(mesh, (reader) => this.#changes(reader, reader.keys("balanced")));
+        if (work.vacancy)
+          await this.#record(mesh, (reader) => this.#changes(reader, reader.keys("balanced"), { onlyAdding: true }));
         this.#fault = undefined;
       } catch (error) {
         this.#fault = {
@@ -139,26 +163,34 @@ export class Allocator {
     return owner !== undefined && this.#recorder.keeps(owner);
   }
 
-  /** Returns whether an address was given up. */
-  async #allocate(reader: Reader, names: Iterable<string>): Promise<boolean> {
-    const { mesh } = reader;
-    const changes: AllocationChange[] = [];
-    let freed = false;
-    for (const [name, { allocation, problems, reclaimed }] of plannedAllocations(
-      reader,
-      [...names].filter((each) => this.#keeps(SERVICE.name, mesh, each)),
-    )) {
-      const recorded = resourceOf(reader, ALLOCATION, name)?.spec;
-      if (isDeepStrictEqual(recorded, allocation)) continue;
-      freed ||= recorded?.addresses.some((address) => !allocation.addresses.includes(address)) ?? false;
-      changes.push(...reclaimed.map((other) => ({ mesh, name: other, allocation: undefined })), {
-        mesh,
-        name,
-        allocation,
-        problems,
-      });
+  /** Plans again for as long as another replica gets in first. Returns whether a Service gave an address up. */
+  async #record(mesh: string, plan: (reader: Reader) => AllocationChange[]): Promise<boolean> {
+    for (;;) {
+      const reader = meshState(this.#store.snapshot, mesh);
+      const changes = plan(reader);
+      if (changes.length === 0) return false;
+      try {
+        await this.#recorder.record(changes);
+        const now = meshState(this.#store.snapshot, mesh);
+        return changes.some(({ name }) => losesAddress(recordOf(reader, name), recordOf(now, name)));
+      } catch (error) {
+        if (!(error instanceof StaleWriteError)) throw error;
+      }
     }
-    if (changes.length > 0) await this.#recorder.record(changes);
-    return freed;
+  }
+
+  #changes(reader: Reader, names: Iterable<string>, { onlyAdding = false } = {}): AllocationChange[] {
+    const { mesh } = reader;
+    const kept = [...names].filter((name) => this.#keeps(SERVICE.name, mesh, name));
+    return [...plannedAllocations(reader, kept)].flatMap(([name, { allocation, problems, reclaimed }]) => {
+      const recorded = recordOf(reader, name);
+      if (isDeepStrictEqual(recorded, allocation)) return [];
+      const adds = !recorded || (losesAddress(allocation, recorded) && !losesAddress(recorded, allocation));
+      if (onlyAdding && (!adds || reclaimed.length > 0)) return [];
+      return [
+        ...reclaimed.map((other) => ({ mesh, name: other, allocation: undefined })),
+        { mesh, name, allocation, problems },
+      ];
+    });
   }
 }

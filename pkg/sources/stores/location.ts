@@ -1,5 +1,6 @@
 import type { Logger } from "../../xds/logger.ts";
 import { folderStore } from "./folder.ts";
+import { PostgresStore } from "./postgres.ts";
 import { memoryStore, type Store } from "./store.ts";
 
 export interface StoreLocation {
@@ -10,7 +11,8 @@ export interface StoreLocation {
 }
 
 /** A store that is yet to be opened. With no location, it is memory. */
-export function storeAt({ state }: StoreLocation, logger?: Logger): Store {
+export function storeAt({ state, store }: StoreLocation, logger?: Logger): Store {
+  if (store !== undefined) return new PostgresStore(store, { logger });
   // It would become a folder with a password in its name.
   if (state?.includes("://")) throw new Error("--state takes a folder; give a database's URL with --store");
   return state === undefined ? memoryStore() : folderStore(state, logger);
