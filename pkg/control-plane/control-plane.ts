@@ -1,26 +1,33 @@
 import type { Server } from "@grpc/grpc-js";
 import type { MeshContext } from "../context/mesh-context.ts";
+import { hostAndPort } from "../envoy/bootstrap.ts";
 import type { HostAccess } from "../identity/host-access.ts";
 import { formatDiagnostic, hasErrors, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { DEFAULT_MESH } from "../model/resource.ts";
 import { folderStore } from "../sources/stores/folder.ts";
+import type { Authenticator } from "../xds/gate.ts";
 import { limitsWith, type XdsLimits } from "../xds/limits.ts";
 import type { Logger } from "../xds/logger.ts";
+import { checkExposure, isLoopback } from "../xds/loopback.ts";
+import { needsTokens, tokenAuthenticator, type AccessOptions } from "./access.ts";
 import type { ApplyResult } from "./builder.ts";
 import { Engine, type RenderedConfig } from "./engine.ts";
 import { attachCluster, type KubernetesOptions } from "./kubernetes.ts";
 import type { MeshOptions, ResourceRef } from "./mesh-store.ts";
 import { Serving } from "./serving.ts";
+import type { TokenHolder } from "./tokens.ts";
 
 export interface XdsOptions {
   /** `host:port`. Port 0 takes a free one; see `xdsAddress`. */
   listen?: string;
   /** A gRPC server of your own to serve on. */
   server?: Pick<Server, "addService">;
+  /** Decides who may connect, in place of tokens. */
+  authenticate?: Authenticator;
   limits?: Partial<XdsLimits>;
 }
 
-export interface ControlPlaneOptions extends MeshOptions {
+export interface ControlPlaneOptions extends MeshOptions, AccessOptions {
   /** A folder for what must outlive the process, made when first needed. Without this, it is kept in memory. */
   state?: string;
   /** The files and environment variables that resources may take keys and certificates from. By default, none. */
@@ -51,6 +58,10 @@ export interface ControlPlane {
   diagnostics(): Diagnostic[];
   /** Resolves once every affected, connected proxy has accepted the revision. Rejects with `NackError` if one refuses it. */
   acknowledged(revision: number, options?: { signal?: AbortSignal }): Promise<void>;
+  /** A token for the proxy `<mesh>.<name>`, or for an operator. It is valid for 30 days unless told otherwise. */
+  issueToken(holder: TokenHolder, options?: { validForSeconds?: number }): Promise<string>;
+  /** Revokes one token, or all that a holder has been issued so far, and ends their streams. */
+  revokeToken(tokenOrHolder: string | TokenHolder): Promise<void>;
   /** Afterwards nothing keeps the process alive. Proxies keep the configuration that they have. */
   close(): Promise<void>;
 }
@@ -77,19 +88,30 @@ export async function startedPlane(
   engine: Engine,
   xds: XdsOptions = {},
   kubernetes?: KubernetesOptions,
+  access: AccessOptions = {},
 ): Promise<ControlPlane> {
   const { store, generator } = engine;
+  const { tokens } = engine.records;
   let serving: Serving;
   let xdsAddress: string | undefined;
   try {
+    const { tls, insecure } = access;
+    const usesTokens = !xds.authenticate && needsTokens(access);
+    const authenticate = usesTokens ? tokenAuthenticator(tokens) : xds.authenticate;
+    // Listening checks this too, but a cluster can keep us from it for long.
+    if (xds.listen !== undefined && hostAndPort(xds.listen))
+      checkExposure(xds.listen, { tls: tls !== undefined, authenticated: authenticate !== undefined, insecure });
     const atStart = store.diagnostics();
     if (hasErrors(atStart)) throw new InvalidResourcesError(atStart);
     engine.log(atStart);
+    if (usesTokens) await tokens.prepare();
     // After that check, since one tenant's mistake in a cluster must not stop a restart.
     if (kubernetes) await attachCluster(engine, kubernetes);
-    serving = new Serving(engine, limitsWith(xds.limits));
+    serving = new Serving(engine, limitsWith(xds.limits), { tls, authenticate, insecure });
     if (xds.server) serving.ads.attach(xds.server);
     if (xds.listen !== undefined) xdsAddress = await serving.ads.listen(xds.listen);
+    if (xdsAddress !== undefined && !(tls && authenticate) && !isLoopback(xdsAddress))
+      engine.logger.warn({ xds: xdsAddress }, "xDS is insecure: others on the network can take proxies' private keys");
   } catch (error) {
     await engine.close();
     throw error;
@@ -123,6 +145,8 @@ export async function startedPlane(
         while (generator.uncertified.size > 0) await generator.nextRound();
         await serving.ads.acknowledged(revision, signal);
       }),
+    issueToken: (holder, { validForSeconds } = {}) => whileOpen(() => tokens.issue(holder, validForSeconds)),
+    revokeToken: (target) => whileOpen(() => tokens.revoke(target)),
     close: () => (closing ??= serving.ads.close().then(() => engine.close())),
   };
 }
@@ -140,10 +164,13 @@ export async function createControlPlane({
   xds,
   state,
   kubernetes,
+  tls,
+  requireTokens,
+  insecure,
   ...options
 }: ControlPlaneOptions = {}): Promise<ControlPlane> {
   const engine = new Engine({ ...options, records: state === undefined ? undefined : folderStore(state) });
   await engine.records.open();
   if (files.length > 0) await engine.load(files, true);
-  return startedPlane(engine, xds, kubernetes);
+  return startedPlane(engine, xds, kubernetes, { tls, requireTokens, insecure });
 }

@@ -4,7 +4,7 @@ import { parsedProxyId, type Proxy } from "../generate/proxy.ts";
 import { IDENTITY_SECRET } from "../generate/secrets.ts";
 import { sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { resourceKey } from "../model/resource.ts";
-import { AdsServer } from "../xds/ads.ts";
+import { AdsServer, type AdsAccess } from "../xds/ads.ts";
 import type { XdsLimits } from "../xds/limits.ts";
 import type { Rejection } from "../xds/protocol.ts";
 import { isProxyless, type Lease, type Stream } from "../xds/stream.ts";
@@ -16,10 +16,11 @@ export class Serving {
   readonly #engine: Engine;
   readonly #proxies = new WeakMap<Lease, Proxy>();
 
-  constructor(engine: Engine, limits: XdsLimits) {
+  constructor(engine: Engine, limits: XdsLimits, access: AdsAccess = {}) {
     const { generator, logger } = engine;
     this.#engine = engine;
     this.ads = new AdsServer({
+      ...access,
       limits,
       logger,
       codec: generator.workshop.codec,

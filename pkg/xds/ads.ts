@@ -1,20 +1,33 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { status, type Server } from "@grpc/grpc-js";
+import { requiredHostAndPort } from "../envoy/bootstrap.ts";
 import type { Codec } from "../envoy/codec.ts";
 import { encodedResource } from "../envoy/resource.ts";
 import type { Node, ResourceType } from "../envoy/types.ts";
 import { Activity } from "./activity.ts";
 import { csdsMethods } from "./csds.ts";
+import { allowsNode, Gate, type Authenticator, type GateHost, type Grant } from "./gate.ts";
 import { listening, rawMethod, type Listening } from "./grpc.ts";
 import type { XdsLimits } from "./limits.ts";
 import type { Logger } from "./logger.ts";
+import { checkExposure } from "./loopback.ts";
 import type { Mode, Rejection } from "./protocol.ts";
 import { Session } from "./session.ts";
 import { Stream, type Call, type Lease, type StreamHost } from "./stream.ts";
+import { watchedTls, type TlsFiles } from "./tls-files.ts";
 import { Waiters } from "./waiters.ts";
 
-export interface AdsOptions {
+export interface AdsAccess {
+  /** Makes `listen` serve TLS. */
+  tls?: TlsFiles | undefined;
+  /** Without this, anyone who connects may be any node, and may read CSDS. */
+  authenticate?: Authenticator | undefined;
+  /** Allows `listen` beyond loopback without `tls` and `authenticate`. */
+  insecure?: boolean | undefined;
+}
+
+export interface AdsOptions extends AdsAccess {
   codec: Codec;
   limits: XdsLimits;
   logger: Logger;
@@ -38,13 +51,14 @@ const REMEMBER_AT_MOST = 5000;
 const clientKey = ({ node, mode }: Stream) => JSON.stringify([mode, node.id, node.cluster, node.locality?.zone]);
 
 /** The aggregated discovery service. It knows feeds and streams, and nothing of where resources come from. */
-export class AdsServer implements StreamHost {
+export class AdsServer implements StreamHost, GateHost {
   readonly codec: Codec;
   readonly limits: XdsLimits;
   readonly logger: Logger;
   readonly streams = new Set<Stream>();
   readonly activity = new Activity();
   readonly #options: AdsOptions;
+  readonly #gate: Gate;
   readonly #waiters = new Waiters();
   readonly #due = new Set<Stream>();
   /** Streams that may be behind, so that waiting for a revision costs nothing for the others. */
@@ -61,29 +75,37 @@ export class AdsServer implements StreamHost {
     this.codec = options.codec;
     this.limits = options.limits;
     this.logger = options.logger;
+    this.#gate = new Gate(options.authenticate, this);
   }
 
   /** Adds ADS and CSDS to a gRPC server. */
   attach(server: Pick<Server, "addService">): void {
-    const accept = (mode: Mode) => (call: Call) => {
-      const stream = new Stream(call, mode, this);
-      if (this.#closing) stream.end(status.UNAVAILABLE, "the server is shutting down");
-      else this.streams.add(stream);
-    };
+    const accept = (mode: Mode) =>
+      this.#gate.guarding("proxy", (call: Call, grant: Grant) => {
+        const stream = new Stream(call, mode, grant, this);
+        if (this.#closing) stream.end(status.UNAVAILABLE, "the server is shutting down");
+        else this.streams.add(stream);
+        return stream;
+      });
     server.addService(
       {
-        sotw: rawMethod(`${SERVICE}/StreamAggregatedResources`, true),
-        delta: rawMethod(`${SERVICE}/DeltaAggregatedResources`, true),
+        sotw: rawMethod(`${SERVICE}/StreamAggregatedResources`),
+        delta: rawMethod(`${SERVICE}/DeltaAggregatedResources`),
       },
       { sotw: accept("sotw"), delta: accept("delta") },
     );
-    server.addService(...csdsMethods(this.codec, this.streams));
+    server.addService(...csdsMethods(this.codec, this.streams, this.#gate));
   }
 
   /** Returns the address that it bound, as `host:port`. */
   async listen(address: string): Promise<string> {
     if (this.#closing) throw new Error("the xDS server is closed");
-    const listener = await listening(address, this.limits, (server) => this.attach(server));
+    const { tls: files, authenticate, insecure } = this.#options;
+    const guarded = authenticate !== undefined;
+    requiredHostAndPort(address);
+    checkExposure(address, { tls: files !== undefined, authenticated: guarded, insecure });
+    const tls = files && (await watchedTls(files, this.logger));
+    const listener = await listening(address, { limits: this.limits, tls, guarded }, (server) => this.attach(server));
     if (this.#closing) {
       listener.refuseNew();
       await listener.close(0);
@@ -102,7 +124,23 @@ export class AdsServer implements StreamHost {
     return (this.#closing ??= this.#shutDown());
   }
 
+  knocked(peer: string): void {
+    for (const { connections } of this.#listeners) connections.knocked(peer);
+  }
+
+  vouch(peer: string, until: AbortSignal): void {
+    for (const { connections } of this.#listeners) connections.vouch(peer, until);
+  }
+
   admit(stream: Stream, node: Node): { lease: Lease; session: Session } | undefined {
+    // First, so that nothing is built for a node that the caller may not be, and no session of that node is touched.
+    if (!allowsNode(stream.grant, node)) {
+      const { proxy } = stream.grant;
+      const reason = `the credential is ${typeof proxy === "string" ? `for ${proxy}, ` : ""}not for the node ${JSON.stringify(stream.id.slice(0, 200))}`;
+      this.#gate.refused(stream.call.getPeer(), reason);
+      stream.end(status.PERMISSION_DENIED, reason);
+      return undefined;
+    }
     if (this.#loading.size >= this.limits.maxWaitingStreams) {
       stream.end(status.UNAVAILABLE, "too many streams are waiting for their configuration; try again");
       return undefined;
@@ -172,7 +210,7 @@ export class AdsServer implements StreamHost {
     const peer = stream.call.getPeer();
     stream.end(status.UNAVAILABLE, "the client stopped reading");
     // The status waits behind the blocked write, so only closing the socket frees the memory.
-    for (const listener of this.#listeners) listener.disconnect(peer);
+    for (const { connections } of this.#listeners) connections.drop(peer);
   }
 
   closed(stream: Stream): void {
@@ -205,6 +243,7 @@ export class AdsServer implements StreamHost {
     const deadline = performance.now() + this.limits.shutdownMs;
     this.#waiters.abortAll(new Error("the xDS server is closed"));
     for (const listener of this.#listeners) listener.refuseNew();
+    this.#gate.close();
     // Spread out, so that the clients do not all reach another replica at once.
     const streams = [...this.streams];
     const steps = Math.min(streams.length, 50);

@@ -1,13 +1,14 @@
-import { status, type handleUnaryCall, type ServiceDefinition, type UntypedServiceImplementation } from "@grpc/grpc-js";
+import { status, type ServiceDefinition, type UntypedServiceImplementation } from "@grpc/grpc-js";
 import protojson from "protobufjs/ext/protojson.js";
 import type { Codec } from "../envoy/codec.ts";
 import { redacted } from "../envoy/redact.ts";
 import { decodedResource } from "../envoy/resource.ts";
 import { MESSAGE_NAMES, typeUrl, type Message } from "../envoy/types.ts";
+import { endCall, type Gate } from "./gate.ts";
 import { rawMethod } from "./grpc.ts";
 import { matchesNode } from "./matchers.ts";
 import { resourceStatuses } from "./status.ts";
-import type { Call, Stream } from "./stream.ts";
+import type { Stream } from "./stream.ts";
 
 const SERVICE = "/envoy.service.status.v3.ClientStatusDiscoveryService";
 
@@ -57,37 +58,32 @@ async function report(codec: Codec, streams: Iterable<Stream>, bytes: Buffer): P
   return Buffer.concat(parts);
 }
 
-const invalid = (error: unknown) => ({
-  code: status.INVALID_ARGUMENT,
-  details: `bad status request: ${String(error)}`,
-});
-
 /** The client status service (CSDS), as arguments for `Server.addService`. */
 export function csdsMethods(
   codec: Codec,
   streams: Iterable<Stream>,
+  gate: Gate,
 ): [ServiceDefinition, UntypedServiceImplementation] {
-  const fetch: handleUnaryCall<Buffer, Buffer> = (call, respond) => {
-    report(codec, streams, call.request).then(
-      (bytes) => respond(null, bytes),
-      (error: unknown) => respond(invalid(error)),
-    );
-  };
-  const answerAll = async (call: Call) => {
-    for await (const request of call.iterator({ destroyOnReturn: false })) {
-      const bytes = await report(codec, streams, request);
-      await new Promise((resolve) => call.write(bytes, resolve));
-    }
-    call.end();
-  };
+  const answering = (onlyOnce: boolean) =>
+    gate.guarding("operator", (call) => {
+      const end = (code: status, details: string) => {
+        if (!call.writableEnded) endCall(call, code, details);
+      };
+      const answer = async () => {
+        for await (const request of call.iterator({ destroyOnReturn: false })) {
+          const bytes = await report(codec, streams, request);
+          if (call.writableEnded) return;
+          await new Promise((resolve) => call.write(bytes, resolve));
+          if (onlyOnce) break;
+        }
+        call.end();
+      };
+      answer().catch((error: unknown) => end(status.INVALID_ARGUMENT, `bad status request: ${String(error)}`));
+      return { end };
+    });
   return [
-    {
-      fetch: rawMethod(`${SERVICE}/FetchClientStatus`, false),
-      stream: rawMethod(`${SERVICE}/StreamClientStatus`, true),
-    },
-    {
-      fetch,
-      stream: (call: Call) => void answerAll(call).catch((error: unknown) => call.emit("error", invalid(error))),
-    },
+    // The first is unary, which is the same on the wire. As such, gRPC would read its request before we could refuse it.
+    { fetch: rawMethod(`${SERVICE}/FetchClientStatus`), stream: rawMethod(`${SERVICE}/StreamClientStatus`) },
+    { fetch: answering(true), stream: answering(false) },
   ];
 }

@@ -1,17 +1,22 @@
 import { once } from "node:events";
-import { createServer, type Socket } from "node:net";
+import { createServer } from "node:net";
+import { createServer as createTlsServer } from "node:tls";
 import { Server, ServerCredentials, type MethodDefinition } from "@grpc/grpc-js";
 import { joinedAddress, requiredHostAndPort } from "../envoy/bootstrap.ts";
+import { Connections } from "./connections.ts";
 import type { XdsLimits } from "./limits.ts";
+import type { TlsPair, WatchedTls } from "./tls-files.ts";
+
+const STREAMS_ON_A_GUARDED_CONNECTION = 100;
 
 const same = (bytes: Buffer) => bytes;
 
-/** A method whose messages stay bytes, so that what is encoded once can be sent to many. */
-export function rawMethod(path: string, streaming: boolean): MethodDefinition<Buffer, Buffer> {
+/** A streaming method whose messages stay bytes, so that what is encoded once can be sent to many. */
+export function rawMethod(path: string): MethodDefinition<Buffer, Buffer> {
   return {
     path,
-    requestStream: streaming,
-    responseStream: streaming,
+    requestStream: true,
+    responseStream: true,
     requestSerialize: same,
     requestDeserialize: same,
     responseSerialize: same,
@@ -21,8 +26,7 @@ export function rawMethod(path: string, streaming: boolean): MethodDefinition<Bu
 
 export interface Listening {
   address: string;
-  /** Closes the connection of a peer, named as `call.getPeer()` names it. */
-  disconnect(peer: string): void;
+  connections: Connections;
   refuseNew(): void;
   close(graceMs: number): Promise<void>;
 }
@@ -30,7 +34,7 @@ export interface Listening {
 /** A gRPC server on sockets that we accept ourselves, which is the only way to drop a peer that reads nothing. */
 export async function listening(
   address: string,
-  limits: XdsLimits,
+  { limits, tls, guarded }: { limits: XdsLimits; tls: WatchedTls | undefined; guarded: boolean },
   register: (server: Server) => void,
 ): Promise<Listening> {
   const { host, port } = requiredHostAndPort(address);
@@ -39,20 +43,26 @@ export async function listening(
     "grpc.keepalive_time_ms": limits.keepaliveMs,
     "grpc.keepalive_timeout_ms": limits.keepaliveMs,
     "grpc.enable_channelz": 0,
+    ...(guarded && { "grpc.max_concurrent_streams": STREAMS_ON_A_GUARDED_CONNECTION }),
   });
   register(grpc);
   const injector = grpc.createConnectionInjector(ServerCredentials.createInsecure());
-  const sockets = new Map<string, Socket>();
-  const server = createServer({ noDelay: true }, (socket) => {
-    const peer = `${socket.remoteAddress}:${socket.remotePort}`;
-    sockets.set(peer, socket);
-    socket.on("close", () => sockets.delete(peer));
-    injector.injectConnection(socket);
-  });
+  const connections = new Connections(guarded ? limits : undefined);
+  const context = (pair: TlsPair) => ({ ...pair, minVersion: "TLSv1.2" as const });
+  const secure =
+    tls &&
+    createTlsServer({ ...context(tls.current), ALPNProtocols: ["h2"], noDelay: true }, (socket) => {
+      connections.secured(socket);
+      injector.injectConnection(socket);
+    });
+  tls?.onChange((pair) => secure?.setSecureContext(context(pair)));
+  const server = secure ?? createServer({ noDelay: true }, (socket) => injector.injectConnection(socket));
+  server.prependListener("connection", (socket) => connections.add(socket));
   try {
     await once(server.listen({ host, port, backlog: 4096 }), "listening");
   } catch (error) {
     grpc.forceShutdown();
+    tls?.close();
     throw new Error(`cannot listen on ${address}: ${error instanceof Error ? error.message : String(error)}`, {
       cause: error,
     });
@@ -64,12 +74,13 @@ export async function listening(
 
   return {
     address: joinedAddress(host, typeof bound === "object" && bound ? bound.port : port),
-    disconnect: (peer) => sockets.get(peer)?.destroy(),
+    connections,
     refuseNew: () => server.close(),
     async close(graceMs) {
+      tls?.close();
       const force = () => {
         grpc.forceShutdown();
-        for (const socket of sockets.values()) socket.destroy();
+        connections.dropAll();
       };
       const timer = setTimeout(force, Math.max(graceMs, 0));
       grpc.tryShutdown(() => {});

@@ -15,6 +15,10 @@ export interface XdsLimits {
   maxWaitingStreams: number;
   /** How many names a stream may subscribe to, per type. Default 100,000. */
   maxNames: number;
+  /** How long an authenticator may take, and a connection may stay with no authenticated stream. Default 10 s. */
+  authTimeoutMs: number;
+  /** How many connections and streams, together, may be unauthenticated; the oldest are dropped. Default 5,000. */
+  maxUnauthenticated: number;
 }
 
 export const DEFAULT_LIMITS: XdsLimits = {
@@ -26,6 +30,8 @@ export const DEFAULT_LIMITS: XdsLimits = {
   maxResponseBytes: 3 * 2 ** 20,
   maxWaitingStreams: 5000,
   maxNames: 100_000,
+  authTimeoutMs: 10_000,
+  maxUnauthenticated: 5000,
 };
 
 export function limitsWith(overrides: Partial<XdsLimits> = {}): XdsLimits {

@@ -4,7 +4,7 @@ import { EnvoyConfigError, isObject } from "../envoy/check.ts";
 import { codecFor, type Codec } from "../envoy/codec.ts";
 import { encodedResource, resourceName, type EncodedResource } from "../envoy/resource.ts";
 import { perType, RESOURCE_TYPES, type Node, type ResourceType, type ResourceTypes } from "../envoy/types.ts";
-import { AdsServer } from "./ads.ts";
+import { AdsServer, type AdsAccess } from "./ads.ts";
 import { Feed, type Change } from "./feed.ts";
 import { limitsWith, type XdsLimits } from "./limits.ts";
 import { silentLogger, type Logger } from "./logger.ts";
@@ -12,7 +12,7 @@ import { silentLogger, type Logger } from "./logger.ts";
 /** Envoy resources as proto3 JSON, by type. */
 export type XdsResources = { readonly [Type in ResourceType]?: readonly ResourceTypes[Type][] };
 
-export interface XdsServerOptions {
+export interface XdsServerOptions extends AdsAccess {
   /** Names the group that a node belongs to. By default each node id is its own group. */
   group?: (node: Node) => string;
   /** `.proto` sources for message types that Envoy's API, as we ship it, lacks. */
@@ -111,6 +111,9 @@ export function createXdsServer({
   protos,
   limits,
   logger = silentLogger,
+  tls,
+  authenticate,
+  insecure,
 }: XdsServerOptions = {}): XdsServer {
   const codec = codecFor(protos);
   const encode = sharingEncoder(codec);
@@ -136,6 +139,9 @@ export function createXdsServer({
   const ads = new AdsServer({
     codec,
     logger,
+    tls,
+    authenticate,
+    insecure,
     limits: limitsWith(limits),
     revision: () => revision,
     open(node) {

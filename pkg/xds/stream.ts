@@ -3,6 +3,7 @@ import type { Codec } from "../envoy/codec.ts";
 import { RESOURCE_TYPES, type Node, type ResourceType } from "../envoy/types.ts";
 import type { Activity } from "./activity.ts";
 import type { Change, Feed, FeedWatcher } from "./feed.ts";
+import { endCall, type Grant } from "./gate.ts";
 import type { XdsLimits } from "./limits.ts";
 import type { Logger } from "./logger.ts";
 import type { Mode, Rejection } from "./protocol.ts";
@@ -47,6 +48,7 @@ export const isProxyless = (node: Node): boolean => /grpc/i.test(node.userAgentN
 export class Stream implements FeedWatcher {
   readonly mode: Mode;
   readonly call: Call;
+  readonly grant: Grant;
   /** Without its list of extensions, which is large. */
   node: Node = {};
   session: Session | undefined;
@@ -64,7 +66,8 @@ export class Stream implements FeedWatcher {
   #timer: NodeJS.Timeout | undefined;
   #timerAt = Infinity;
 
-  constructor(call: Call, mode: Mode, host: StreamHost) {
+  constructor(call: Call, mode: Mode, grant: Grant, host: StreamHost) {
+    this.grant = grant;
     this.call = call;
     this.mode = mode;
     this.#host = host;
@@ -126,8 +129,7 @@ export class Stream implements FeedWatcher {
   end(code: status, details: string): void {
     if (this.closed) return;
     this.#close();
-    // `destroy` would send no status, and leave the client waiting.
-    this.call.emit("error", { code, details });
+    endCall(this.call, code, details);
   }
 
   readonly #written = () => {

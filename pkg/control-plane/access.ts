@@ -1,0 +1,30 @@
+import type { Authenticator } from "../xds/gate.ts";
+import type { TlsFiles } from "../xds/tls-files.ts";
+import { TokenError, type Tokens } from "./tokens.ts";
+
+/** Who may reach the control plane's ports. */
+export interface AccessOptions {
+  /** Serves TLS, and requires tokens unless `insecure` is set. */
+  tls?: TlsFiles | undefined;
+  /** Requires tokens even without TLS: on loopback, or on a gRPC server of your own. */
+  requireTokens?: boolean | undefined;
+  /** Allows listening beyond loopback without TLS and tokens. Whoever connects can then have any proxy's private keys. */
+  insecure?: boolean | undefined;
+}
+
+export const needsTokens = ({ tls, requireTokens, insecure }: AccessOptions): boolean =>
+  Boolean(requireTokens) || (tls !== undefined && !insecure);
+
+export const tokenAuthenticator =
+  (tokens: Tokens): Authenticator =>
+  async ({ token, signal }) => {
+    if (token === undefined) return { refused: "no token was sent; get one with `meshloom token`" };
+    try {
+      const claims = await tokens.verify(token);
+      const { proxy, operator, expires } = claims;
+      return { proxy, operator: operator !== undefined, expires, revoked: tokens.revocation(claims, signal) };
+    } catch (error) {
+      if (error instanceof TokenError) return { refused: error.message };
+      throw error;
+    }
+  };
