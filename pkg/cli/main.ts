@@ -10,12 +10,13 @@ import render from "./commands/render.flags.ts";
 import run from "./commands/run.flags.ts";
 import schema from "./commands/schema.flags.ts";
 import services from "./commands/services.flags.ts";
+import token from "./commands/token.flags.ts";
 import validate from "./commands/validate.flags.ts";
 import { addFlag } from "./environment.ts";
 import type { Usage } from "./flags.ts";
 import { UsageError } from "./output.ts";
 
-const COMMANDS: Usage[] = [run, validate, services, render, bootstrap, explain, diff, schema, kubernetes];
+const COMMANDS: Usage[] = [run, validate, services, render, bootstrap, token, explain, diff, schema, kubernetes];
 
 const { version }: { version: string } = createRequire(import.meta.url)("../../package.json");
 

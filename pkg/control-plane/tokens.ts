@@ -129,6 +129,9 @@ export class Tokens {
 
   /** Revokes one token, or every token that a holder has been issued so far. One that no longer works is left alone. */
   async revoke(target: string | TokenHolder): Promise<void> {
+    // Otherwise naming the wrong store would seem to work.
+    if (this.#keyRecord === undefined)
+      throw new Error("no token was ever issued from this store; give the --state or --store that `run` uses");
     if (typeof target !== "string") {
       // Counted, so that no two machines' clocks need agree; and a record for each, so that a slow writer undoes nothing.
       const subject = subjectOf(target);

@@ -1,6 +1,6 @@
-import { isIP } from "node:net";
+import { isIP, SocketAddress } from "node:net";
 import { adsSource, HTTP_OPTIONS, socketAddress, typed } from "./builders.ts";
-import type { Bootstrap } from "./types.ts";
+import type { Bootstrap, Cluster } from "./types.ts";
 
 export interface BootstrapOptions {
   /** The xDS node id. */
@@ -12,6 +12,10 @@ export interface BootstrapOptions {
   zone?: string | undefined;
   /** Delta unless given. */
   mode?: "delta" | "sotw" | undefined;
+  /** Connects over TLS. The server's certificate must come from the CA, given as PEM, and be for `serverName`, by default the host in `xds`. */
+  tls?: { caCert: string; serverName?: string | undefined } | undefined;
+  /** Sent as a bearer token. It is written into the bootstrap, which is then a secret. */
+  token?: string | undefined;
 }
 
 /** Splits `host:port` or `[ipv6]:port`. */
@@ -33,8 +37,41 @@ export function requiredHostAndPort(text: string): { host: string; port: number 
 export const joinedAddress = (host: string, port: number): string =>
   host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
 
+function tlsSocket(caCert: string, name: string): Cluster["transportSocket"] {
+  // Envoy takes an empty CA to mean that nothing need be verified.
+  if (!caCert.includes("-----BEGIN CERTIFICATE-----"))
+    throw new TypeError("the CA certificate is not PEM; give the text that starts with BEGIN CERTIFICATE");
+  const family = isIP(name);
+  if (!family && !/^[\w.-]+$/.test(name))
+    throw new TypeError(
+      `${JSON.stringify(name)} is not a server name; write a host name or an IP address, with no port`,
+    );
+  // Envoy compares addresses as text.
+  const exact = family === 6 ? new SocketAddress({ address: name, family: "ipv6" }).address : name;
+  return {
+    name: "envoy.transport_sockets.tls",
+    typedConfig: typed("envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext", {
+      ...(!family && { sni: name }),
+      commonTlsContext: {
+        alpnProtocols: ["h2"],
+        tlsParams: { tlsMaximumProtocolVersion: "TLSv1_3" },
+        validationContext: {
+          trustedCa: { inlineString: caCert },
+          matchTypedSubjectAltNames: [{ sanType: family ? "IP_ADDRESS" : "DNS", matcher: { exact } }],
+        },
+      },
+    }),
+  };
+}
+
+/** The token, if it can be sent as one. The error does not quote it. */
+export function checkedToken(token: string): string {
+  if (/^[\w.~+/-]+=*$/.test(token)) return token;
+  throw new TypeError("the token is empty, or has characters that a bearer token cannot; give the token alone");
+}
+
 /** A bootstrap that makes stock Envoy take all its configuration from an ADS server. */
-export function envoyBootstrap({ id, xds, admin, zone, mode = "delta" }: BootstrapOptions): Bootstrap {
+export function envoyBootstrap({ id, xds, admin, zone, mode = "delta", tls, token }: BootstrapOptions): Bootstrap {
   const server = requiredHostAndPort(xds);
   const adminAddress = admin === undefined ? undefined : requiredHostAndPort(admin);
   // Without a zero timeout, an Envoy that cannot reach us starts with no listeners after 15 s.
@@ -46,7 +83,14 @@ export function envoyBootstrap({ id, xds, admin, zone, mode = "delta" }: Bootstr
       adsConfig: {
         apiType: mode === "delta" ? "DELTA_GRPC" : "GRPC",
         transportApiVersion: "V3",
-        grpcServices: [{ envoyGrpc: { clusterName: "ads_cluster" } }],
+        grpcServices: [
+          {
+            envoyGrpc: { clusterName: "ads_cluster" },
+            ...(token !== undefined && {
+              initialMetadata: [{ key: "authorization", value: `Bearer ${checkedToken(token)}` }],
+            }),
+          },
+        ],
         setNodeOnFirstMessageOnly: true,
       },
       cdsConfig: source(),
@@ -60,6 +104,7 @@ export function envoyBootstrap({ id, xds, admin, zone, mode = "delta" }: Bootstr
           name: "ads_cluster",
           ...(isIP(server.host) ? { type: "STATIC" } : { type: "STRICT_DNS", dnsLookupFamily: "V4_PREFERRED" }),
           connectTimeout: "5s",
+          ...(tls && { transportSocket: tlsSocket(tls.caCert, tls.serverName ?? server.host) }),
           loadAssignment: {
             clusterName: "ads_cluster",
             endpoints: [{ lbEndpoints: [{ endpoint: { address: socketAddress(server.host, server.port) } }] }],
