@@ -13,8 +13,11 @@ import type { ApiContext, Phase } from "./context.ts";
 import { ApiError } from "./errors.ts";
 import { operatorsOnly, sameSite, type TokenCheck } from "./guards.ts";
 import { inspectRoutes } from "./inspect.ts";
+import { guiRoutes } from "./gui.ts";
+import { healthRoutes } from "./health.ts";
 import { MAX_BODY_BYTES } from "./limits.ts";
 import { operationRoutes } from "./operations.ts";
+import { metricsRoutes } from "./metrics.ts";
 import { resourceRoutes } from "./resources.ts";
 
 export interface ApiOptions {
@@ -39,6 +42,8 @@ export interface ApiServer {
 
 /** In order: the resources' paths match nearly anything, so they come last. */
 const routes = [
+  metricsRoutes,
+  guiRoutes,
   operationRoutes,
   inspectRoutes,
   resourceRoutes, // Last.
@@ -71,6 +76,10 @@ export async function startedApi(options: ApiOptions): Promise<ApiServer> {
       ).response(),
     );
     app.use(sameSite(isLoopback(host)));
+    app.route(
+      "/",
+      healthRoutes(() => phase),
+    );
     if (!context) return app;
     if (checkToken) app.use(operatorsOnly(checkToken));
     const tooLarge = new ApiError(413, `the body is larger than ${MAX_BODY_BYTES / 2 ** 20} MiB; send it in parts`);

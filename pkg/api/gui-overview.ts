@@ -1,0 +1,126 @@
+// The page's data for one mesh. It is made only when asked for, and every viewer shares it.
+import { meshState } from "../context/build.ts";
+import { contentHash } from "../envoy/resource.ts";
+import { parsedProxyId } from "../generate/proxy.ts";
+import { compareText, type Diagnostic } from "../model/diagnostic.ts";
+import type { Stream } from "../xds/stream.ts";
+import type { ApiContext } from "./context.ts";
+import { Calls } from "./gui-calls.ts";
+import { topologyOf, type Topology } from "./gui-topology.ts";
+import type { NackView, Overview, ProxyView } from "./gui/view.ts";
+
+export interface Tagged {
+  readonly json: string;
+  readonly tag: string;
+}
+
+export function tagged(value: unknown): Tagged {
+  const json = JSON.stringify(value);
+  return { json, tag: `"${contentHash(json)}"` };
+}
+
+const FRESH_MS = 1000;
+/** On a mesh so large that the work takes long, it is done less often. */
+const REST_FACTOR = 10;
+const DIAGNOSTICS_AT_MOST = 1000;
+const MESSAGE_AT_MOST = 2000;
+const WORST_FIRST: ProxyView["state"][] = ["rejecting", "waiting", "syncing", "synced", "offline"];
+
+/** A proxy may quote what it rejects, and a diagnostic what is invalid. */
+function shownText(message: string, isAboutSecret: boolean): string {
+  if (isAboutSecret || /PRIVATE KEY|LS0tLS1CRUdJTi/.test(message))
+    return "The message may quote a secret, so it is not shown here; see the control plane's log.";
+  return message.trim().slice(0, MESSAGE_AT_MOST);
+}
+
+function nacksOf({ session }: Stream): NackView[] {
+  if (!session?.hasRejections) return [];
+  const rejected = Object.values(session.subscriptions).flatMap((subscription) => [...subscription.rejected]);
+  return Array.from(
+    new Set(rejected.flatMap(({ rejection }) => rejection ?? [])),
+    ({ type, message, sources = [] }) => ({
+      type,
+      message: shownText(message, type === "secrets"),
+      sources,
+    }),
+  );
+}
+
+function connectedView(stream: Stream, { proxies }: Topology): ProxyView {
+  const { id, node, mode, lease } = stream;
+  const nacks = nacksOf(stream);
+  const progress = stream.progress(Infinity) === true ? "synced" : "syncing";
+  return {
+    id,
+    state: nacks.length > 0 ? "rejecting" : lease?.feed.state === "withheld" ? "waiting" : progress,
+    client: `${node.userAgentName || "unknown"}, ${mode}`,
+    zone: node.locality?.zone || (proxies.get(id)?.zone ?? ""),
+    services: proxies.get(id)?.services ?? [],
+    nacks,
+  };
+}
+
+export class MeshOverview {
+  readonly #context: ApiContext;
+  readonly #mesh: string;
+  readonly #calls: Calls;
+  #topology: Topology | undefined;
+  #latest: Promise<Tagged & { topology: Topology }> | undefined;
+  #freshUntil = 0;
+
+  constructor(context: ApiContext, mesh: string) {
+    this.#context = context;
+    this.#mesh = mesh;
+    this.#calls = new Calls(context.engine.generator.workshop);
+  }
+
+  read(): Promise<Tagged & { topology: Topology }> {
+    const start = performance.now();
+    if (this.#latest && start < this.#freshUntil) return this.#latest;
+    this.#freshUntil = Infinity;
+    return (this.#latest = this.#made().finally(() => {
+      this.#freshUntil = start + Math.max(FRESH_MS, (performance.now() - start) * REST_FACTOR);
+    }));
+  }
+
+  async #made(): Promise<Tagged & { topology: Topology }> {
+    const { engine, plane, serving } = this.#context;
+    const { revision, snapshot } = engine.store;
+    const mesh = this.#mesh;
+    const state = meshState(snapshot, mesh);
+    const topology = this.#topology?.state === state ? this.#topology : await topologyOf(state, this.#calls);
+    this.#topology = topology;
+
+    const meshes = [...new Set([mesh, ...engine.store.meshes().map((each) => each.mesh)])].toSorted();
+    // What belongs to no known mesh is shown in all, or it would be seen in none.
+    const isHere = (owner = "") => owner === mesh || !meshes.includes(owner);
+    const connected = [...serving.ads.streams]
+      .filter(({ session, id }) => session && isHere(parsedProxyId(id).mesh))
+      .map((stream) => connectedView(stream, topology));
+    const online = new Set(connected.map(({ id }) => id));
+    const offline = [...topology.proxies].flatMap(([id, known]): ProxyView[] =>
+      online.has(id) ? [] : [{ id, state: "offline", client: "", nacks: [], ...known }],
+    );
+    const diagnostics = plane.diagnostics().filter(({ resource }) => isHere(resource?.split("/")[1]));
+
+    const overview: Overview = {
+      revision,
+      mesh,
+      meshes,
+      services: topology.services,
+      calls: topology.calls,
+      proxies: [...connected, ...offline].toSorted(
+        (a, b) => WORST_FIRST.indexOf(a.state) - WORST_FIRST.indexOf(b.state) || compareText(a.id, b.id),
+      ),
+      diagnostics: diagnostics
+        .toSorted((a, b) => compareText(a.severity, b.severity))
+        .slice(0, DIAGNOSTICS_AT_MOST)
+        .map((each) => ({ ...each, message: shownText(each.message, isAboutSecret(each)) })),
+      diagnosticCount: diagnostics.length,
+    };
+    return { ...tagged(overview), topology };
+  }
+}
+
+const isAboutSecret = ({ resource, code, message }: Diagnostic) =>
+  /^\w*Secret\//.test(resource ?? "") || (code === "nack" && message.includes(" rejected secrets "));

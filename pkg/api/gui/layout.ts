@@ -1,0 +1,124 @@
+// A layered layout: calls run from left to right, and a call that skips a column has a lane of its own through it.
+export const NODE = { width: 148, height: 46 };
+const COLUMN = NODE.width + 60;
+const LANE = 4;
+const GAP = 16;
+const SWEEPS = 8;
+
+export interface Point {
+  x: number;
+  y: number;
+}
+
+export interface Link {
+  from: string;
+  to: string;
+}
+
+export interface Layout<L> {
+  /** The middle of each node's left side. */
+  nodes: Map<string, Point>;
+  /** From left to right, without the ends. A `backward` link closes a cycle, and so points left. */
+  links: { link: L; backward: boolean; lanes: Point[] }[];
+  width: number;
+  height: number;
+}
+
+interface Slot extends Point {
+  height: number;
+  left: Slot[];
+  right: Slot[];
+}
+
+/** An order in which every link but those that close a cycle points forward. */
+function callOrder(ids: readonly string[], links: readonly Link[]): string[] {
+  const [seen, order] = [new Set<string>(), [] as string[]];
+  const visit = (id: string) => {
+    if (seen.has(id)) return;
+    seen.add(id);
+    for (const { from, to } of links) if (from === id) visit(to);
+    order.unshift(id);
+  };
+  const called = new Set(links.map(({ to }) => to));
+  for (const id of [...ids.filter((each) => !called.has(each)), ...ids]) visit(id);
+  return order;
+}
+
+const mean = (values: number[]) => values.reduce((sum, value) => sum + value, 0) / values.length;
+
+/** Puts each slot as near the middle of its neighbours as it can be without overlapping another. */
+function settle(column: Slot[], neighbours: (slot: Slot) => Slot[]): void {
+  for (const slot of column) if (neighbours(slot).length > 0) slot.y = mean(neighbours(slot).map(({ y }) => y));
+  column.sort((a, b) => a.y - b.y);
+  // Slots that would overlap are pooled, and a pool moves as one.
+  const pools: { slot: Slot; offset: number }[][] = [];
+  const shift = (pool: (typeof pools)[number]) => mean(pool.map(({ slot, offset }) => slot.y - offset));
+  let top = 0;
+  for (const slot of column) {
+    let pool = [{ slot, offset: top + slot.height / 2 }];
+    top += slot.height + GAP;
+    for (let last = pools.at(-1); last && shift(last) > shift(pool); last = pools.at(-1)) {
+      pool = [...last, ...pool];
+      pools.pop();
+    }
+    pools.push(pool);
+  }
+  for (const pool of pools) {
+    const by = shift(pool);
+    for (const { slot, offset } of pool) slot.y = by + offset;
+  }
+}
+
+/** Links must join two different nodes among `ids`. Nodes that have none go in a grid below the rest. */
+export function layered<L extends Link>(ids: readonly string[], links: readonly L[]): Layout<L> {
+  const linked = new Set(links.flatMap(({ from, to }) => [from, to]));
+  const order = callOrder(
+    ids.filter((id) => linked.has(id)),
+    links,
+  );
+  const spans = links.map((link) => {
+    const backward = order.indexOf(link.from) > order.indexOf(link.to);
+    return { link, backward, left: backward ? link.to : link.from, right: backward ? link.from : link.to };
+  });
+  const depths = new Map<string, number>();
+  const depth = (id: string) => depths.get(id) ?? 0;
+  for (const id of order)
+    depths.set(id, Math.max(0, ...spans.filter(({ right }) => right === id).map(({ left }) => depth(left) + 1)));
+  for (const id of order.filter((each) => depth(each) === 0))
+    depths.set(id, Math.min(...spans.filter(({ left }) => left === id).map(({ right }) => depth(right) - 1)));
+
+  const columns: Slot[][] = [];
+  const slotAt = (column: number, height: number): Slot => {
+    const slot = { x: column * COLUMN, y: 0, height, left: [], right: [] };
+    (columns[column] ??= []).push(slot);
+    return slot;
+  };
+  const nodes = new Map(ids.filter((id) => linked.has(id)).map((id) => [id, slotAt(depth(id), NODE.height)]));
+  const routed = spans.map(({ link, backward, left, right }) => {
+    const lanes = Array.from({ length: depth(right) - depth(left) - 1 }, (_, at) => slotAt(depth(left) + 1 + at, LANE));
+    const chain = [nodes.get(left) ?? [], lanes, nodes.get(right) ?? []].flat();
+    for (const [at, slot] of chain.entries()) {
+      slot.left.push(...chain.slice(Math.max(at - 1, 0), at));
+      slot.right.push(...chain.slice(at + 1, at + 2));
+    }
+    return { link, backward, lanes };
+  });
+  for (let sweep = 0; sweep < SWEEPS; sweep++) {
+    for (const column of columns.toReversed()) settle(column, ({ right }) => right);
+    for (const column of columns) settle(column, ({ left }) => left);
+  }
+  for (const column of [...columns, ...columns.toReversed()]) settle(column, ({ left, right }) => [...left, ...right]);
+
+  const slots = columns.flat();
+  const top = slots.reduce((least, { y, height }) => Math.min(least, y - height / 2), Infinity);
+  for (const slot of slots) slot.y -= top;
+  const bottom = (all: Slot[]) => all.reduce((most, { y, height }) => Math.max(most, y + height / 2), 0);
+  const below = slots.length > 0 ? bottom(slots) + 2 * GAP : 0;
+  const across = Math.max(columns.length, 4);
+  for (const [at, id] of ids.filter((each) => !linked.has(each)).entries()) {
+    const y = below + Math.floor(at / across) * (NODE.height + GAP) + NODE.height / 2;
+    nodes.set(id, Object.assign(slotAt(at % across, NODE.height), { y }));
+  }
+  const width = Math.max(columns.length - 1, 0) * COLUMN + NODE.width;
+  return { nodes, links: routed, width, height: bottom(columns.flat()) };
+}

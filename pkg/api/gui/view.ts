@@ -1,0 +1,81 @@
+// What the page is told. It is all that leaves the server for it: no spec, key or Secret has a place here.
+
+export interface PortView {
+  port: number | null;
+  transport: string;
+  protocol: string;
+  reason: string;
+  /** `pending`: some endpoint's proxy has yet to take its certificate, so callers still use plaintext. */
+  tls: "off" | "pending" | "permissive" | "strict";
+  endpoints: number;
+  ready: number;
+}
+
+/** A node of the graph. A `client` calls others and serves nothing; what is `missing` is called but does not exist. */
+export interface ServiceView {
+  id: string;
+  name: string;
+  role: "service" | "external" | "client" | "balancer" | "missing";
+  protocol: string;
+  labels: Record<string, string>;
+  ports: PortView[];
+}
+
+export interface CallView {
+  from: string;
+  to: string;
+  protocol: string;
+  /** For a route's backend, the name of the service whose traffic the route sends there. */
+  via?: string;
+}
+
+export interface NackView {
+  type: string;
+  message: string;
+  /** The user's resources behind what was rejected. */
+  sources: string[];
+}
+
+export interface ProxyView {
+  id: string;
+  state: "rejecting" | "waiting" | "syncing" | "synced" | "offline";
+  /** Such as `envoy, delta`. */
+  client: string;
+  zone: string;
+  /** Ids of nodes. */
+  services: string[];
+  nacks: NackView[];
+}
+
+export interface DiagnosticView {
+  severity: "error" | "warning";
+  code: string;
+  resource: string | null;
+  file: string | null;
+  line: number | null;
+  field: string | null;
+  message: string;
+}
+
+export interface Overview {
+  revision: number;
+  mesh: string;
+  meshes: string[];
+  services: ServiceView[];
+  calls: CallView[];
+  proxies: ProxyView[];
+  /** Errors first, up to a limit. */
+  diagnostics: DiagnosticView[];
+  diagnosticCount: number;
+}
+
+export interface ZoneView {
+  zone: string | null;
+  total: number;
+  ready: number;
+  /** The unready first, up to a limit. */
+  endpoints: { address: string; name: string; ready: boolean }[];
+}
+
+/** One service's endpoints: for each of its ports, in order, by zone. */
+export type EndpointsView = ZoneView[][];
