@@ -6,6 +6,8 @@ import { hostAndPort } from "../envoy/bootstrap.ts";
 export interface Usage {
   readonly name: string;
   readonly description: string;
+  /** Such as `<kind> [name]`. The command gets them as `operands`, a list of strings. */
+  readonly operands?: string;
   readonly flags: readonly Option[];
   /** Loads the command itself, which takes the parsed flags and returns the exit code. */
   load(): Promise<{ default(options: object): Promise<number> | number }>;
@@ -70,5 +72,8 @@ export const SHUTDOWN_DELAY = flag(
       throw new InvalidArgumentError("Write a number of seconds from 0 to 3600, such as 5.");
     return Number.parseFloat(value);
   });
+
+// It has no parser, whose error would print the password.
+export const STORE = flag("--store <url>", "a PostgreSQL database to use in place of --state, for replicas to share");
 
 export const INPUT = [FILES, ...SETTINGS, STATE];

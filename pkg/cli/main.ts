@@ -23,13 +23,19 @@ const { version }: { version: string } = createRequire(import.meta.url)("../../p
 const program = new Command("meshloom")
   .description("A service-mesh control plane for Envoy")
   .version(version)
+  // A usage error repeats the argument, which may be a URL with a password.
+  .configureOutput({
+    outputError: (text, write) =>
+      write(text.replace(/:\/\/.*@/, "://***@").replace(/password=[^&']*/g, "password=***")),
+  })
   .exitOverride();
 
 for (const usage of COMMANDS) {
   const command = program.command(usage.name).description(usage.description);
   for (const flag of usage.flags) addFlag(command, flag);
-  command.action(async (options: object) => {
-    process.exitCode = await (await usage.load()).default(options);
+  if (usage.operands) command.arguments(usage.operands);
+  command.action(async () => {
+    process.exitCode = await (await usage.load()).default({ ...command.opts(), operands: command.args });
   });
 }
 

@@ -77,6 +77,11 @@ test.for(usages)("the help of $name shows each variable", async ({ name, flags }
   expect(stdout.match(/MESHLOOM_\w+(?=\))/g) ?? []).toEqual(flags.map(variableOf));
 });
 
+test("a usage error does not repeat a password", async () => {
+  const { code, stderr } = await project().meshloom("services --stoer=postgres://me:hunter2@db/x?password=hunter2");
+  expect([code, stderr]).toEqual([2, expect.stringContaining("--stoer=postgres://***@db/x?password=***")]);
+});
+
 test("the command reads variables, and names one that is wrong", () => {
   const { dir } = project({ "a,1.json": endpoint("a", "a", "http", 80), "b.json": endpoint("b", "b", "tcp", 81) });
   const meshloom = (command, env) =>
