@@ -76,9 +76,13 @@ export const count = z
   .min(0)
   .max(2 ** 32 - 1);
 
-export const port = z.int().refine((value) => value >= 1 && value <= 65535, {
-  error: ({ input }) => `${quoted(input)} is not a port; write a number from 1 to 65535`,
-});
+/** Templates often quote it. */
+export const port = z.preprocess(
+  (value) => (typeof value === "string" && /^\d{1,5}$/.test(value) ? Number(value) : value),
+  z.int().refine((value) => value >= 1 && value <= 65535, {
+    error: ({ input }) => `${quoted(input)} is not a port; write a number from 1 to 65535`,
+  }),
+);
 
 /** In one spelling, so that equal addresses are equal strings. */
 export const canonicalIp = (address: string): string =>

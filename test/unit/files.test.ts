@@ -47,6 +47,7 @@ describe("files as people save them", () => {
       "UTF-16BE": Buffer.from(`\uFEFF${API}`, "utf16le").swap16(),
       "UTF-16 with no BOM": Buffer.from(API, "utf16le"),
       "Latin-1 in a comment": Buffer.from(`# caf\xe9\n${API}`, "latin1"),
+      "a quoted port": API.replace("80", '"80"'),
       CRLF: API.replaceAll("\n", "\r\n"),
       "empty documents and comments": `---\n# nothing\n---\n\n---\n${API}# end\n---\n...\n`,
       "empty fields": `${API}labels:\nmesh:\n`,
