@@ -13,5 +13,5 @@ export async function fromFile<T>(flag: string, path: string, parse: (text: stri
   }
 }
 
-export const tokenIn = (path: string): Promise<string> =>
-  fromFile("--token-file", path, (text) => checkedToken(text.trim()));
+export const tokenIn = (path: string, flag = "--token-file"): Promise<string> =>
+  fromFile(flag, path, (text) => checkedToken(text.trim()));

@@ -1,5 +1,5 @@
 import { createHash, randomBytes } from "node:crypto";
-import { errors, jwtVerify, SignJWT } from "jose";
+import { decodeJwt, errors, jwtVerify, SignJWT } from "jose";
 import { z } from "zod";
 import type { Store, StoreChange } from "../sources/stores/store.ts";
 
@@ -59,6 +59,15 @@ function subjectOf({ proxy, operator }: TokenHolder): string {
   if (!/^[^\p{C}\s]{1,512}$/u.test(proxy ?? operator))
     throw new TypeError("the name in a token must be 1 to 512 characters, with no spaces");
   return proxy === undefined ? `operator:${operator}` : `proxy:${proxy}`;
+}
+
+/** Whom a token says it is for, as `proxy:<id>` or `operator:<name>`, unverified. Nothing, if it is not of our kind. */
+export function claimedSubject(token: string): string | undefined {
+  try {
+    return payload.safeParse(decodeJwt(token)).data?.sub;
+  } catch {
+    return undefined;
+  }
 }
 
 /** Issues, checks and revokes tokens. Whoever opens the store passes its changes to `take`. */

@@ -1,4 +1,5 @@
 import { resolve } from "node:path";
+import { claimedSubject } from "../../control-plane/tokens.ts";
 import { envoyBootstrap } from "../../envoy/bootstrap.ts";
 import { grpcBootstrap } from "../../generate/proxyless-bootstrap.ts";
 import { certificatesIn, pemOf } from "../../identity/certificates.ts";
@@ -51,6 +52,12 @@ async function forEnvoy({ proxy: id, xds, zone, admin, sotw, caCert, serverName,
       ? undefined
       : { caCert: await fromFile("--ca-cert", caCert, (text) => pemOf(certificatesIn(text))), serverName };
   const token = tokenFile === undefined ? undefined : await tokenIn(tokenFile);
+  // Above all, an operator's token must not be handed to a proxy's host.
+  const subject = token && claimedSubject(token);
+  if (subject && subject !== `proxy:${id}`)
+    throw new Error(
+      `the token in ${tokenFile} is for ${subject.replace(":", " ")}; get one with \`meshloom token --proxy ${id}\``,
+    );
   return envoyBootstrap({ id, xds, zone, admin, mode: sotw ? "sotw" : "delta", tls, token });
 }
 

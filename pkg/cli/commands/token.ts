@@ -8,8 +8,7 @@ interface Options {
   proxy?: string;
   operator?: string;
   validFor?: string;
-  revoke?: boolean;
-  tokenFile?: string;
+  revoke?: true | string;
   state?: string;
   store?: string;
 }
@@ -20,15 +19,14 @@ function secondsIn(text: string): number {
   return seconds(data);
 }
 
-async function targetOf({ proxy, operator, tokenFile, revoke }: Options): Promise<TokenHolder | string> {
-  if (tokenFile !== undefined && !revoke)
-    throw new UsageError("--token-file is only read, for --revoke; to save a new token, redirect the output");
-  if ([proxy, operator, tokenFile].filter((each) => each !== undefined).length === 1) {
+async function targetOf({ proxy, operator, revoke }: Options): Promise<TokenHolder | string> {
+  const file = typeof revoke === "string" ? revoke : undefined;
+  if ([proxy, operator, file].filter((each) => each !== undefined).length === 1) {
     if (proxy !== undefined) return { proxy };
     if (operator !== undefined) return { operator };
-    if (tokenFile !== undefined) return tokenIn(tokenFile);
+    if (file !== undefined) return tokenIn(file, "--revoke");
   }
-  throw new UsageError(`give exactly one of --proxy${revoke ? ", --token-file" : ""} and --operator`);
+  throw new UsageError(`give exactly one of ${revoke ? "a token's file, " : ""}--proxy and --operator`);
 }
 
 export default async function token(options: Options): Promise<number> {
