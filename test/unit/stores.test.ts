@@ -1,11 +1,14 @@
+import { spawnSync } from "node:child_process";
 import { copyFileSync, existsSync, readdirSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { folderStore } from "../../pkg/sources/stores/folder.ts";
+import { storeAt } from "../../pkg/sources/stores/location.ts";
 import { memoryStore } from "../../pkg/sources/stores/store.ts";
 import { silentLogger } from "../../pkg/xds/logger.ts";
 import { folderWith } from "../support/folder.ts";
 import { opened, storeContract } from "../support/store-contract.ts";
+import { killWriters, WRITER } from "../support/store-crashes.ts";
 import { until } from "../support/wait.ts";
 
 describe("memory", () => {
@@ -43,7 +46,7 @@ describe("a folder", () => {
     expect(existsSync(path("state"))).toBe(false);
     await put("../../x", 1);
     const names = readdirSync(dir, { recursive: true, encoding: "utf8" }).toSorted();
-    expect(names).toEqual(["state", "state/records", expect.stringMatching(/^state\/records\/_x-\w+\.json$/)]);
+    expect(names).toEqual(["state", "state/records", expect.stringMatching(/^state\/records\/_x-\w+\.record$/)]);
     expect(names.map((name) => statSync(path(name)).mode & 0o777)).toEqual([0o700, 0o700, 0o600]);
   });
 
@@ -79,7 +82,38 @@ describe("a folder", () => {
 
   test("with a stray copy of a record is refused", async () => {
     const { state, folder, file } = await withOneRecord();
-    copyFileSync(file, join(folder, "copy.json"));
-    await expect(opened(folderStore(state))).rejects.toThrow("copy.json holds the record that belongs in a-");
+    copyFileSync(file, join(folder, "copy.record"));
+    await expect(opened(folderStore(state))).rejects.toThrow("copy.record holds the record that belongs in a-");
   });
+
+  test("loses no acknowledged write to kill -9, and tears none", async () => {
+    const { dir, path } = folderWith();
+    await killWriters({ state: dir }, 4);
+    expect(readdirSync(path("records"))).toHaveLength(3);
+  });
+
+  test("keeps the old record, and no draft, when the new one cannot be written in full", async () => {
+    const { state, folder } = await withOneRecord();
+    const job = JSON.stringify({ location: { state }, from: 0, keys: ["a"], size: 100_000 });
+    const limited = ["-c", 'ulimit -f 16 && exec "$@"', "sh", process.execPath, WRITER, job];
+    expect(spawnSync("sh", limited, { encoding: "utf8", timeout: 60_000 })).toMatchObject({
+      status: 1,
+      stdout: "",
+      stderr: expect.stringContaining(`cannot write the state in ${state}: EFBIG`),
+    });
+    expect(readdirSync(folder)).toHaveLength(1);
+    expect((await opened(folderStore(state))).all()).toEqual({ a: 1 });
+  });
+});
+
+test.for([
+  { store: "mysql://user:hunter2@127.0.0.1/db" },
+  { store: "postgres://user:hunter2/x@127.0.0.1/db" },
+  { store: "postgres://user:1/hunter2@127.0.0.1/db" },
+  { store: "postgres://user:1#hunter2@127.0.0.1/db" },
+  { store: "postgres://user:hunter2%@127.0.0.1/db" },
+  { store: "host=127.0.0.1 password=hunter2" },
+  { state: "postgres://user:hunter2@127.0.0.1/db" },
+])("%j is refused without being quoted", (location) => {
+  expect(() => storeAt(location)).toThrow(/^(?!.*hunter2).*URL/);
 });

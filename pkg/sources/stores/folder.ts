@@ -12,16 +12,18 @@ import { deliver, lastChanges, turns, type Store, type StoreChange, type StoreLi
 /** Raise it, with a migration, when a record's meaning changes. */
 export const FOLDER_FORMAT = 1;
 
+/** Not `.json`, which would be read as resources if the state were inside a folder given to `-f`. */
+const EXTENSION = ".record";
 const FILES_AT_ONCE = 32;
 const DRAFT_ATTEMPTS = 5;
 const record = z.object({ format: z.int(), key: z.string(), value: z.unknown().nonoptional() });
 const codeOf = (error: unknown) => (error instanceof Error && "code" in error ? error.code : undefined);
-const isRecord = (name: string) => name.endsWith(".json") && !name.startsWith(".");
+const isRecord = (name: string) => name.endsWith(EXTENSION) && !name.startsWith(".");
 const isDraft = (name: string) => /^\.[\da-f]{16}\.tmp$/.test(name);
 const hashOf = (value: unknown) => contentHash(JSON.stringify(value));
 
 /** The hash keeps keys apart, even where file names ignore case. No part of a key can become a path. */
-const fileName = (key: string) => `${key.replaceAll(/[^\w-]+/g, "_").slice(0, 80)}-${hashOf(key)}.json`;
+const fileName = (key: string) => `${key.replaceAll(/[^\w-]+/g, "_").slice(0, 80)}-${hashOf(key)}${EXTENSION}`;
 
 async function settled<T, R>(items: readonly T[], action: (item: T) => Promise<R>) {
   const results: PromiseSettledResult<R>[] = [];

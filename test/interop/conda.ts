@@ -1,0 +1,40 @@
+// Programs from conda-forge, installed into the ignored .cache/.
+import { execFile, spawnSync } from "node:child_process";
+import { existsSync, rmSync, symlinkSync } from "node:fs";
+import { basename, join } from "node:path";
+import { promisify } from "node:util";
+import { test } from "vitest";
+
+export function condaPrograms(folder: string, packages: string[], programs: string[]) {
+  const prefix = join(import.meta.dirname, "../../.cache", folder);
+  const path = (program: string) => join(prefix, "bin", program);
+  const isInstalled = () => programs.every((program) => existsSync(path(program)));
+  const available = isInstalled() || spawnSync("micromamba", ["--version"]).status === 0;
+  return {
+    path,
+    available,
+    async install() {
+      if (isInstalled()) return;
+      const from = ["--override-channels", "--channel", "conda-forge"];
+      // Test files run side by side, so each installs apart, and the first to finish is linked into place.
+      const own = `${prefix}-${process.pid}`;
+      await promisify(execFile)("micromamba", ["create", "-qy", "--prefix", own, ...from, ...packages]);
+      if (isInstalled()) return rmSync(own, { recursive: true });
+      rmSync(prefix, { recursive: true, force: true });
+      symlinkSync(basename(own), prefix);
+    },
+    /** If they cannot be had, adds a test that says so loudly, and that fails in CI. */
+    announceIfMissing() {
+      if (available) return;
+      test(`${programs.join(" and ")} need micromamba`, (context) => {
+        const reason = "micromamba is not on the PATH; install it";
+        if (process.env.CI === "true") throw new Error(`${reason}\nUnder CI=true a skipped test is a failure.`);
+        const bar = "!".repeat(100);
+        process.stderr.write(
+          `\n${bar}\nSKIPPED: every test that needs ${packages.join(" and ")}.\n${reason}\n${bar}\n`,
+        );
+        context.skip(reason);
+      });
+    },
+  };
+}
