@@ -1,13 +1,8 @@
 import type { Miss } from "../../control-plane/explain-misses.ts";
 import type { Effective, Source } from "../../control-plane/explain-settings.ts";
-import {
-  explanation,
-  type DestinationExplanation,
-  type Explanation,
-  type Policies,
-} from "../../control-plane/explain.ts";
+import type { DestinationExplanation, Explanation, Policies } from "../../control-plane/explain.ts";
 import { printable, sortedDiagnostics } from "../../model/diagnostic.ts";
-import { loadedEngine, type InputOptions } from "../input.ts";
+import { subjectOf, type SubjectOptions } from "../subject.ts";
 import { print, printJson, reported } from "../output.ts";
 
 const indented = (lines: readonly string[]) => lines.map((line) => `  ${line}`);
@@ -67,16 +62,12 @@ function sections({ outbounds, inbounds, proxyWide, invalid }: Explanation): str
 }
 
 export default async function explain(
-  options: InputOptions & { proxy: string; to?: string; zone?: string; json?: boolean },
+  options: SubjectOptions & { proxy: string; to?: string; zone?: string; json?: boolean },
 ): Promise<number> {
-  const engine = await loadedEngine(options);
-  const result = await explanation(engine, options.proxy, options).catch((error: unknown) => {
-    // The proxy may be missing because its Dataplane is invalid.
-    reported(engine.store.diagnostics());
-    throw error;
-  });
+  const subject = await subjectOf(options);
+  const result = await subject.explain(options.proxy, options);
   const text = sections(result).map((lines) => lines.map(printable).join("\n"));
   if (options.json) printJson(result);
   else print(text.join("\n\n") || `${options.proxy} has no inbounds, outbounds or policies`);
-  return reported(sortedDiagnostics([...engine.store.diagnostics(), ...result.diagnostics]));
+  return reported(sortedDiagnostics([...(await subject.diagnostics()), ...result.diagnostics]));
 }

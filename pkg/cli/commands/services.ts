@@ -1,10 +1,9 @@
-import { serviceRows } from "../../control-plane/service-rows.ts";
-import { loadedEngine, type InputOptions } from "../input.ts";
+import { subjectOf, type SubjectOptions } from "../subject.ts";
 import { print, printJson, reported, table } from "../output.ts";
 
-export default async function services(options: InputOptions & { json?: boolean }): Promise<number> {
-  const { store } = await loadedEngine(options);
-  const rows = store.meshes().flatMap(serviceRows);
+export default async function services(options: SubjectOptions & { json?: boolean }): Promise<number> {
+  const subject = await subjectOf(options);
+  const rows = await subject.services();
   if (options.json) printJson({ services: rows });
   else {
     const ifBalanced = (...cells: string[]) => (rows.some((row) => row.backendProtocol) ? cells : []);
@@ -26,5 +25,5 @@ export default async function services(options: InputOptions & { json?: boolean 
       ]),
     );
   }
-  return reported(store.diagnostics());
+  return reported(await subject.diagnostics());
 }
