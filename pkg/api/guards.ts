@@ -1,5 +1,6 @@
 // Who may use the API.
 import type { MiddlewareHandler } from "hono";
+import { TokenError, type Tokens } from "../control-plane/tokens.ts";
 import { quoted } from "../model/diagnostic.ts";
 import { isLoopback } from "../xds/loopback.ts";
 import { ApiError } from "./errors.ts";
@@ -16,9 +17,6 @@ export const sameSite =
     return next();
   };
 
-/** Resolves to why the token is no operator's, or to nothing if it is one. */
-export type TokenCheck = (token: string) => Promise<string | undefined>;
-
 function presentedToken(authorization = ""): string | undefined {
   const [, scheme, value] = /^(bearer|basic) +(\S+)$/i.exec(authorization) ?? [];
   if (value === undefined || scheme?.toLowerCase() === "bearer") return value;
@@ -28,11 +26,14 @@ function presentedToken(authorization = ""): string | undefined {
 }
 
 export const operatorsOnly =
-  (check: TokenCheck): MiddlewareHandler =>
+  (tokens: Tokens): MiddlewareHandler =>
   async ({ req }, next) => {
     const token = presentedToken(req.header("authorization"));
     if (!token) throw new ApiError(401, "an operator's token is needed; send it as `Authorization: Bearer TOKEN`");
-    const refusal = await check(token);
-    if (refusal !== undefined) throw new ApiError(401, refusal);
+    const { operator } = await tokens.verify(token).catch((error: unknown) => {
+      throw error instanceof TokenError ? new ApiError(401, error.message) : error;
+    });
+    if (operator === undefined)
+      throw new ApiError(403, "that is a proxy's token; get an operator's with `meshloom token`");
     return next();
   };

@@ -10,6 +10,7 @@ import { refersTo } from "../model/references.ts";
 import type { Kind, Resource } from "../model/resource.ts";
 import type { Policy } from "../policy/kind.ts";
 import type { Registry } from "../policy/registry.ts";
+import { selectionMiss } from "../policy/select.ts";
 import { selectedDataplanes } from "../policy/selected.ts";
 import type { ApiContext } from "./context.ts";
 import { ApiError } from "./errors.ts";
@@ -30,11 +31,11 @@ function required<Spec>(reader: Reader, kind: Kind<Spec>, name: string): Resourc
 /** One aimed at a route applies wherever that route does. */
 function reachedBy(reader: Reader, { plugins }: Registry, policy: Policy): Dataplane[] {
   const ref = policy.spec.targetRef;
-  const own = new Set(selectedDataplanes(reader, policy));
   const route = plugins.find(({ kind }) => kind.name === ref?.kind);
-  if (!ref || !route) return [...own];
-  const routes = resourcesOf(reader, route.kind).filter((each) => refersTo(ref, policy, each));
-  return [...new Set(routes.flatMap((each) => [...selectedDataplanes(reader, each)]))].filter((each) => own.has(each));
+  const selectors =
+    ref && route ? resourcesOf(reader, route.kind).filter((each) => refersTo(ref, policy, each)) : [policy];
+  const selected = new Set(selectors.flatMap((each) => [...selectedDataplanes(reader, each)]));
+  return [...selected].filter((dataplane) => selectionMiss(policy, dataplane) === undefined);
 }
 
 export function inspectRoutes({ engine }: ApiContext): Hono {

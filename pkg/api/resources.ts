@@ -14,13 +14,26 @@ import type { ApiContext } from "./context.ts";
 import { ApiError, invalidParameter } from "./errors.ts";
 import { apiKinds, keyOf, kindAt, type ApiKind } from "./kinds.ts";
 import { isNamedBy, parsedKri } from "./kri.ts";
+import { MAX_BODY_BYTES } from "./limits.ts";
 import { page } from "./pages.ts";
 import { asObject, definitionOf, ownMeta, shownMeta, shownResource } from "./views.ts";
 import { deleteResources, putResources, type WriteResult } from "./writes.ts";
 
+async function bodyBytes(request: HonoRequest): Promise<Buffer> {
+  const tooLarge = () => new ApiError(413, `the body is larger than ${MAX_BODY_BYTES / 2 ** 20} MiB; send it in parts`);
+  if (Number(request.header("content-length")) > MAX_BODY_BYTES) throw tooLarge();
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of request.raw.body?.values({ preventCancel: true }) ?? []) {
+    if ((size += chunk.length) > MAX_BODY_BYTES) throw tooLarge();
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}
+
 /** JSON or YAML, whatever the Content-Type says. */
 async function bodyDocuments(request: HonoRequest): Promise<Document[]> {
-  const bytes = new Uint8Array(await request.arrayBuffer());
+  const bytes = await bodyBytes(request);
   try {
     return fileDocuments(bytes, "").map(({ value }) => ({ value }));
   } catch (error) {

@@ -1,33 +1,28 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { createServer as createTlsServer } from "node:https";
-import type { SecureContextOptions } from "node:tls";
+import type { Socket } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import { Hono } from "hono";
-import { bodyLimit } from "hono/body-limit";
+import { needsTokens, type AccessOptions } from "../control-plane/access.ts";
 import { joinedAddress, requiredHostAndPort } from "../envoy/bootstrap.ts";
 import { errorText, quoted } from "../model/diagnostic.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
-import { isLoopback } from "../xds/loopback.ts";
+import { checkExposure, isLoopback } from "../xds/loopback.ts";
+import { watchedTls } from "../xds/tls-files.ts";
 import type { ApiContext, Phase } from "./context.ts";
 import { ApiError } from "./errors.ts";
-import { operatorsOnly, sameSite, type TokenCheck } from "./guards.ts";
+import { operatorsOnly, sameSite } from "./guards.ts";
 import { inspectRoutes } from "./inspect.ts";
 import { guiRoutes } from "./gui.ts";
 import { healthRoutes } from "./health.ts";
-import { MAX_BODY_BYTES } from "./limits.ts";
 import { operationRoutes } from "./operations.ts";
 import { metricsRoutes } from "./metrics.ts";
 import { resourceRoutes } from "./resources.ts";
 
-export interface ApiOptions {
+export interface ApiOptions extends AccessOptions {
   /** `host:port`. Port 0 takes a free one. */
   listen: string;
-  tls?: SecureContextOptions | undefined;
-  /** With this, every route but the health checks needs an operator's token. */
-  checkToken?: TokenCheck | undefined;
-  /** Serves beyond loopback even without TLS and tokens. */
-  insecure?: boolean | undefined;
   logger?: Logger | undefined;
 }
 
@@ -41,24 +36,19 @@ export interface ApiServer {
 }
 
 /** In order: the resources' paths match nearly anything, so they come last. */
-const routes = [
-  metricsRoutes,
-  guiRoutes,
-  operationRoutes,
-  inspectRoutes,
-  resourceRoutes, // Last.
-];
+const routes = [metricsRoutes, guiRoutes, operationRoutes, inspectRoutes, resourceRoutes];
 
 const CLOSE_GRACE_MS = 2000;
 
+class ListenError extends Error {}
+
 /** Starts before the control plane does, so that a long load is not taken for a hang. */
 export async function startedApi(options: ApiOptions): Promise<ApiServer> {
-  const { listen, tls, checkToken, insecure, logger = silentLogger } = options;
+  const { listen, insecure, logger = silentLogger } = options;
   const { host, port } = requiredHostAndPort(listen);
-  if (!isLoopback(host) && !insecure && !(tls && checkToken))
-    throw new Error(
-      `the API at ${listen} would be open to the network; add --tls-cert and --tls-key so that it uses TLS and tokens, or pass --insecure`,
-    );
+  const authenticated = needsTokens(options);
+  checkExposure(listen, { tls: options.tls !== undefined, authenticated, insecure });
+  const tls = options.tls && (await watchedTls(options.tls, logger));
   const closing = new AbortController();
   let phase: Phase = "loading";
 
@@ -81,9 +71,7 @@ export async function startedApi(options: ApiOptions): Promise<ApiServer> {
       healthRoutes(() => phase),
     );
     if (!context) return app;
-    if (checkToken) app.use(operatorsOnly(checkToken));
-    const tooLarge = new ApiError(413, `the body is larger than ${MAX_BODY_BYTES / 2 ** 20} MiB; send it in parts`);
-    app.use(bodyLimit({ maxSize: MAX_BODY_BYTES, onError: () => tooLarge.response() }));
+    if (authenticated) app.use(operatorsOnly(context.engine.records.tokens));
     for (const routesOf of routes) app.route("/", routesOf(context));
     return app;
   }
@@ -92,13 +80,26 @@ export async function startedApi(options: ApiOptions): Promise<ApiServer> {
   const answer = getRequestListener((request, bindings) => app.fetch(request, bindings), {
     overrideGlobalObjects: false,
   });
-  const server = tls ? createTlsServer(tls) : createServer();
+  const secure = tls && createTlsServer(tls.current);
+  tls?.onChange((pair) => secure?.setSecureContext(pair));
+  const server = secure ?? createServer();
+  // Its own list leaves out a connection that never finishes the TLS handshake.
+  const sockets = new Set<Socket>();
+  server.on("connection", (socket: Socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
   server.on("request", (request, response) => void answer(request, response));
-  await once(server.listen(port, host), "listening");
+  await once(server.listen(port, host), "listening").catch((error: unknown) => {
+    tls?.close();
+    throw new ListenError(`cannot serve the API on ${listen}: ${errorText(error)}; choose another address with --api`);
+  });
+  server.on("error", (error) => logger.error({ err: error }, "cannot accept an API connection"));
   const bound = server.address();
+  const address = joinedAddress(host, typeof bound === "object" && bound ? bound.port : port);
+  logger.info({ api: address }, "the API is listening");
+  if (!isLoopback(host) && !(tls && authenticated))
+    logger.warn({ api: address }, "the API is insecure: others on the network can change the mesh");
 
   return {
-    address: joinedAddress(host, typeof bound === "object" && bound ? bound.port : port),
+    address,
     serve(context) {
       app = application({ ...context, closing: closing.signal });
       if (phase === "loading") phase = "ready";
@@ -109,9 +110,18 @@ export async function startedApi(options: ApiOptions): Promise<ApiServer> {
     async close() {
       phase = "draining";
       closing.abort();
-      const deadline = setTimeout(() => server.closeAllConnections(), CLOSE_GRACE_MS);
+      tls?.close();
+      const deadline = setTimeout(() => sockets.forEach((socket) => socket.destroy()), CLOSE_GRACE_MS);
       await new Promise((resolve) => server.close(resolve));
       clearTimeout(deadline);
     },
   };
 }
+
+/** For an address that the user did not choose, and that another control plane may have. */
+export const apiIfFree = (options: ApiOptions): Promise<ApiServer | undefined> =>
+  startedApi(options).catch((error: unknown) => {
+    if (!(error instanceof ListenError)) throw error;
+    options.logger?.warn({ reason: error.message }, "carrying on without the HTTP API");
+    return undefined;
+  });

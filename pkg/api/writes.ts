@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Engine } from "../control-plane/engine.ts";
 import { API_OWNER, type Written } from "../control-plane/records.ts";
-import { formatDiagnostic, hasErrors, quoted, type Diagnostic, type Finding } from "../model/diagnostic.ts";
+import { errorText, formatDiagnostic, hasErrors, quoted, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { displayName, LABELS } from "../model/resource.ts";
 import type { Document } from "../model/yaml.ts";
 import { ownDiagnostics, placeOf, traced, type Definition } from "../sources/catalog.ts";
@@ -104,6 +104,12 @@ function refusal(diagnostics: readonly Diagnostic[]): ApiError {
   return new ApiError(400, errors.slice(0, 1).map(formatDiagnostic).join(), parameters, { diagnostics });
 }
 
+const written = (engine: Engine, records: ReadonlyMap<string, Written | undefined>) =>
+  engine.records.write(records).catch((error: unknown) => {
+    engine.logger.error({ err: error }, "cannot store what the API was sent");
+    throw new ApiError(503, errorText(error));
+  });
+
 /** Stores all of them as one revision, or refuses them all. Kubernetes kinds that are none of our business are left out. */
 export async function putResources(engine: Engine, documents: readonly Document[]): Promise<WriteResult> {
   const { catalog } = engine.store;
@@ -147,7 +153,7 @@ export async function putResources(engine: Engine, documents: readonly Document[
       },
     );
   }
-  const { revision, diagnostics } = await engine.records.write(records);
+  const { revision, diagnostics } = await written(engine, records);
   const placed = diagnostics.map((each) => {
     const definition = byKey.get(each.resource ?? "");
     return { ...each, item: definition && items.get(definition) };
@@ -168,6 +174,6 @@ export async function deleteResources(engine: Engine, keys: readonly string[]): 
     const member = isLast && catalog.keys(`Dataplane/${mesh}/`).find((each) => !doomed.has(each));
     if (member) throw invalidParameter("mesh", `still has Dataplanes, such as ${member}; delete them first`);
   }
-  const result = await engine.records.write(doomed);
+  const result = await written(engine, doomed);
   return { ...result, resources: [...doomed.keys()].map((resource) => ({ resource, result: "deleted" })) };
 }

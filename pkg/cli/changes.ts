@@ -40,7 +40,7 @@ const placed = (diagnostics: readonly ItemDiagnostic[], documents: readonly Docu
     diagnostics.map(({ item, ...diagnostic }) => {
       const document = documents[item ?? -1];
       if (document?.file === undefined) return diagnostic;
- return { ...diagnostic, file: document.file, line: document.line?.(fieldPath(diagnostic.field ?? "")) ?? null };
+      return { ...diagnostic, file: document.file, line: document.line?.(fieldPath(diagnostic.field ?? "")) ?? null };
     }),
   );
 

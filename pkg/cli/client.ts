@@ -88,10 +88,14 @@ export class Client {
   async kind(written: string): Promise<ApiKind> {
     const { resources: kinds } = await this.get<{ resources: ApiKind[] }>("/_resources");
     const plain = (name = "") => name.toLowerCase().replaceAll("-", "");
-    const found = kinds.find(({ name, path, shortName = name }) => [name, path, shortName].map(plain).includes(plain(written)));
+    const found = kinds.find(({ name, path, shortName = name }) =>
+      [name, path, shortName].map(plain).includes(plain(written)),
+    );
     if (found) return found;
     const paths = kinds.map(({ path }) => path);
-    throw new UsageError(`${quoted(written)} is not a kind; ${suggestion(written, paths, `write one of ${paths.join(", ")}`)}`);
+    throw new UsageError(
+      `${quoted(written)} is not a kind; ${suggestion(written, paths, `write one of ${paths.join(", ")}`)}`,
+    );
   }
 
   async #call<Result>(method: string, path: string, query: Query, body?: string): Promise<Result> {

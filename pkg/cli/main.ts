@@ -20,7 +20,22 @@ import { addFlag } from "./environment.ts";
 import type { Usage } from "./flags.ts";
 import { UsageError } from "./output.ts";
 
-const COMMANDS: Usage[] = [run, apply, get, remove, status, validate, services, render, bootstrap, token, explain, diff, schema, kubernetes];
+const COMMANDS: Usage[] = [
+  run,
+  apply,
+  get,
+  remove,
+  status,
+  validate,
+  services,
+  render,
+  bootstrap,
+  token,
+  explain,
+  diff,
+  schema,
+  kubernetes,
+];
 
 const { version }: { version: string } = createRequire(import.meta.url)("../../package.json");
 

@@ -4,7 +4,7 @@ import { hostAndPort } from "../envoy/bootstrap.ts";
 import type { HostAccess } from "../identity/host-access.ts";
 import { formatDiagnostic, hasErrors, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { DEFAULT_MESH } from "../model/resource.ts";
-import { folderStore } from "../sources/stores/folder.ts";
+import { storeAt } from "../sources/stores/location.ts";
 import type { Authenticator } from "../xds/gate.ts";
 import { limitsWith, type XdsLimits } from "../xds/limits.ts";
 import type { Logger } from "../xds/logger.ts";
@@ -30,6 +30,8 @@ export interface XdsOptions {
 export interface ControlPlaneOptions extends MeshOptions, AccessOptions {
   /** A folder for what must outlive the process, made when first needed. Without this, it is kept in memory. */
   state?: string;
+  /** A `postgres://` URL to use in place of `state`. Control planes that share a database are replicas. */
+  store?: string;
   /** The files and environment variables that resources may take keys and certificates from. By default, none. */
   hostAccess?: HostAccess;
   /** Files and folders to load and watch. If they have errors at the start, it throws `InvalidResourcesError`. */
@@ -83,13 +85,19 @@ export class InvalidResourcesError extends Error {
   }
 }
 
+/** Such a fault must not stop the start, since only the running API can mend it. Until then the resource fails closed. */
+function isAboutStored({ records, store }: Engine, { resource, file, code }: Diagnostic): boolean {
+  if (resource === null || !records.written(resource)) return false;
+  return file === null || (code === "duplicate" && store.catalog.definitions(resource).length === 2);
+}
+
 /** Serves an engine that has been loaded. If it cannot, it closes the engine. */
-export async function startedPlane(
+export async function servedPlane(
   engine: Engine,
   xds: XdsOptions = {},
   kubernetes?: KubernetesOptions,
   access: AccessOptions = {},
-): Promise<ControlPlane> {
+): Promise<{ plane: ControlPlane; serving: Serving }> {
   const { store, generator } = engine;
   const { tokens } = engine.records;
   let serving: Serving;
@@ -102,7 +110,8 @@ export async function startedPlane(
     if (xds.listen !== undefined && hostAndPort(xds.listen))
       checkExposure(xds.listen, { tls: tls !== undefined, authenticated: authenticate !== undefined, insecure });
     const atStart = store.diagnostics();
-    if (hasErrors(atStart)) throw new InvalidResourcesError(atStart);
+    const inFiles = atStart.filter((diagnostic) => !isAboutStored(engine, diagnostic));
+    if (hasErrors(inFiles)) throw new InvalidResourcesError(inFiles);
     engine.log(atStart);
     if (usesTokens) await tokens.prepare();
     // After that check, since one tenant's mistake in a cluster must not stop a restart.
@@ -123,7 +132,7 @@ export async function startedPlane(
     return action();
   };
 
-  return {
+  const plane: ControlPlane = {
     xdsAddress,
     get revision() {
       return store.revision;
@@ -149,7 +158,11 @@ export async function startedPlane(
     revokeToken: (target) => whileOpen(() => tokens.revoke(target)),
     close: () => (closing ??= serving.ads.close().then(() => engine.close())),
   };
+  return { plane, serving };
 }
+
+export const startedPlane = async (...settings: Parameters<typeof servedPlane>): Promise<ControlPlane> =>
+  (await servedPlane(...settings)).plane;
 
 /**
  * Starts a control plane. It sets no globals and no signal handlers.
@@ -163,14 +176,20 @@ export async function createControlPlane({
   files = [],
   xds,
   state,
+  store,
   kubernetes,
   tls,
   requireTokens,
   insecure,
   ...options
 }: ControlPlaneOptions = {}): Promise<ControlPlane> {
-  const engine = new Engine({ ...options, records: state === undefined ? undefined : folderStore(state) });
-  await engine.records.open();
-  if (files.length > 0) await engine.load(files, true);
+  const engine = new Engine({ ...options, records: storeAt({ state, store }, options.logger) });
+  try {
+    await engine.records.open();
+    if (files.length > 0) await engine.load(files, true);
+  } catch (error) {
+    await engine.close();
+    throw error;
+  }
   return startedPlane(engine, xds, kubernetes, { tls, requireTokens, insecure });
 }

@@ -41,6 +41,7 @@ export const ownResource = <Spec>(kind: Kind<Spec>, mesh: string, name: string, 
 
 /** Brings the store's records into the snapshot, so that generation only ever reads. */
 export class Records implements Recorder {
+  readonly isShared = true;
   readonly store: Store;
   readonly tokens: Tokens;
   /** Every kind that users have stored, even if its plugin is not loaded. */
@@ -74,6 +75,7 @@ export class Records implements Recorder {
         key: resourceKey({ kind: ALLOCATION.name, mesh, name }),
         value: allocation,
       })),
+      { basedOn: `${ALLOCATION.name}/` },
     );
   }
 

@@ -25,7 +25,8 @@ export default async function get(
   options: ClientOptions & { operands: string[]; mesh?: string; allMeshes?: boolean; json?: boolean },
 ): Promise<number> {
   const [written = "", name] = options.operands;
-  if (options.allMeshes && name !== undefined) throw new UsageError("--all-meshes is for lists; use --mesh with a name");
+  if (options.allMeshes && name !== undefined)
+    throw new UsageError("--all-meshes is for lists; use --mesh with a name");
   const client = new Client(options);
   const kind = await client.kind(written);
   const path = options.allMeshes ? pathOf(kind.path) : collectionPath(kind, options.mesh);

@@ -5,7 +5,8 @@ export default {
   name: "render",
   description: "print what a proxy is sent",
   flags: [
-    ...INPUT, ...OR_CLIENT,
+    ...INPUT,
+    ...OR_CLIENT,
     PROXY,
     ZONE,
     listFlag("--grpc <target...>", "as a proxyless gRPC client that dials these targets"),

@@ -1,11 +1,17 @@
-import { pino } from "pino";
+import { setTimeout as sleep } from "node:timers/promises";
+import { DEFAULT_API } from "../../api/limits.ts";
+import { apiIfFree, startedApi } from "../../api/server.ts";
 import type { AccessOptions } from "../../control-plane/access.ts";
-import { InvalidResourcesError, startedPlane } from "../../control-plane/control-plane.ts";
+import { InvalidResourcesError, servedPlane } from "../../control-plane/control-plane.ts";
 import { loadedEngine, type InputOptions } from "../input.ts";
+import { createLogger } from "../log.ts";
 import { note, reported, UsageError } from "../output.ts";
 
 interface Options extends InputOptions {
   xds: string;
+  api?: string;
+  logLevel: string;
+  shutdownDelay: number;
   kubeconfig?: string;
   tlsCert?: string;
   tlsKey?: string;
@@ -25,24 +31,34 @@ export default async function run(options: Options): Promise<number> {
   if (kubeconfig !== undefined && !kubernetes)
     throw new UsageError("--kubeconfig has no effect by itself; add --kubernetes");
   const access = accessOf(options);
-  const logger = pino({ base: undefined, formatters: { level: (level) => ({ level }) } }, process.stderr);
+  const logger = createLogger(options.logLevel);
   const stopped = new Promise<string>((resolve) => {
     for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => resolve(signal));
   });
+  const apiOptions = { ...access, logger, listen: options.api ?? DEFAULT_API };
+  const api = await (options.api === undefined ? apiIfFree(apiOptions) : startedApi(apiOptions));
   try {
     const engine = await loadedEngine(options, { logger, watch: true });
-    const starting = startedPlane(engine, { listen: options.xds }, kubernetes ? { kubeconfig } : undefined, access);
+    const starting = servedPlane(engine, { listen: options.xds }, kubernetes ? { kubeconfig } : undefined, access);
     // A cluster may be away for good, so a signal ends the wait for it.
-    const plane = await Promise.race([starting, stopped.then(() => undefined)]);
-    if (plane) logger.info({ xds: plane.xdsAddress }, "serving xDS");
-    logger.info({ signal: await stopped }, "shutting down");
-    if (!plane) await engine.close();
-    await (await starting.catch(() => undefined))?.close();
+    const served = await Promise.race([starting, stopped.then(() => undefined)]);
+    if (served) {
+      api?.serve({ engine, ...served });
+      logger.info({ xds: served.plane.xdsAddress, api: api?.address }, "serving xDS");
+    }
+    const signal = await stopped;
+    api?.drain();
+    logger.info({ signal }, "shutting down");
+    if (!served) await engine.close();
+    else if (signal === "SIGTERM") await sleep(options.shutdownDelay * 1000);
+    await (await starting.catch(() => undefined))?.plane.close();
     return 0;
   } catch (error) {
     if (!(error instanceof InvalidResourcesError)) throw error;
     reported(error.diagnostics);
     note("meshloom: not starting, since the files have errors");
     return 1;
+  } finally {
+    await api?.close();
   }
 }
