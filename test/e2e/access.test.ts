@@ -193,8 +193,9 @@ describeWithEnvoy("Envoy", () => {
     expect((await get(port)).status).toBe(200);
 
     const operator = (await meshloom("token --operator ana")).stdout;
-    write("ana.token", operator);
-    const report = () => csds(xds, { caCert, token: operator.trim() });
+    expect(operator).not.toContain("\n");
+    write("ana.token", `${operator}\n`);
+    const report = () => csds(xds, { caCert, token: operator });
     expect(await report()).toContain("default.web");
     expect(await meshloom(`${bootstrap} --token-file ana.token`)).toMatchObject({
       code: 1,

@@ -1,4 +1,4 @@
-import { flag, type Usage } from "../flags.ts";
+import { flag, STORE, type Usage } from "../flags.ts";
 
 export default {
   name: "token",
@@ -9,6 +9,7 @@ export default {
     flag("--valid-for <time>", "such as 90m, 12h or 7d; by default 30d"),
     flag("--revoke [file]", "revoke the token in this file, or every token of --proxy or --operator so far"),
     flag("--state <dir>", "the folder that `run` stores its state in").default(".meshloom"),
+    STORE,
   ],
   load: () => import("./token.ts"),
 } satisfies Usage;

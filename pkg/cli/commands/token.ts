@@ -2,7 +2,7 @@ import { Tokens, type TokenHolder } from "../../control-plane/tokens.ts";
 import { duration, seconds } from "../../model/fields.ts";
 import { tokenIn } from "../credentials.ts";
 import { storeFromFlags } from "../input.ts";
-import { note, print, UsageError } from "../output.ts";
+import { note, UsageError } from "../output.ts";
 
 interface Options {
   proxy?: string;
@@ -38,8 +38,10 @@ export default async function token(options: Options): Promise<number> {
   const tokens = new Tokens(store);
   try {
     await store.open((changes) => tokens.take(changes));
-    if (typeof target !== "string" && !revoke) print(await tokens.issue(target, lifetime));
-    else {
+    if (typeof target !== "string" && !revoke) {
+      // gRPC's C core sends no token at all from a file that ends in a newline.
+      process.stdout.write((await tokens.issue(target, lifetime)) + (process.stdout.isTTY ? "\n" : ""));
+    } else {
       await tokens.revoke(target);
       note(
         typeof target === "string" ? "revoked the token" : `revoked every token of ${target.proxy ?? target.operator}`,
