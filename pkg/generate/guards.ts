@@ -25,10 +25,10 @@ interface Guard {
 
 const EVERYWHERE: Selector = { name: "", labels: {}, spec: {} };
 
-/** One whose target cannot be read is taken to apply everywhere. */
+/** One whose target cannot be read is taken to apply as far as it can reach. */
 function selectorOf(broken: Resource<BrokenSpec>): Selector {
   const { value: targetRef, findings } = validated(topTargetRef.optional(), broken.spec.targetRef);
-  return findings.length > 0 ? EVERYWHERE : { ...broken, spec: { targetRef } };
+  return { ...broken, spec: findings.length > 0 ? {} : { targetRef } };
 }
 
 export function closures(scope: Scope, dataplane: Dataplane, profile: Profile): Closures {

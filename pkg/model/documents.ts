@@ -18,7 +18,7 @@ import { MESH_SERVICE } from "./kinds/services.ts";
 import { SECRET } from "./kinds/tls.ts";
 import { parsedDocument, type Parsed as ParsedDocument } from "./parse.ts";
 import { plainCopy } from "./plain.ts";
-import { deepFrozen, LABELS, resourceKey, type Kind, type Resource } from "./resource.ts";
+import { deepFrozen, LABELS, resourceKey, SYSTEM_NAMESPACE, type Kind, type Resource } from "./resource.ts";
 
 export interface Parsed extends ParsedDocument {
   /** What is served of an invalid resource that has no last good version. */
@@ -160,6 +160,17 @@ function parsedLeniently(document: Json, read: (document: Json) => Parsed): Pars
   return { ...parsed, findings: [...parsed.findings, ...warnings.values()] };
 }
 
+/** A tenant's invalid guard closes its own namespace, and cannot take the whole mesh down. */
+function confined(parsed: Parsed, { metadata }: Json): Parsed {
+  const { standIn } = parsed;
+  const namespace = isObject(metadata) ? standIn?.labels[LABELS.namespace] : undefined;
+  if (!standIn || namespace === undefined || namespace === SYSTEM_NAMESPACE) return parsed;
+  return {
+    ...parsed,
+    standIn: deepFrozen({ ...standIn, labels: { ...standIn.labels, [LABELS.role]: "workload-owner" } }),
+  };
+}
+
 export function parsedResource(document: unknown, kinds: ReadonlyMap<string, Kind>): Parsed {
   const json = isObject(document) ? document : {};
   const native =
@@ -169,7 +180,7 @@ export function parsedResource(document: unknown, kinds: ReadonlyMap<string, Kin
   const read = native && ((each: Json) => native(each, isObject(each.metadata) ? each.metadata : {}));
   const parsed = read ? (LIVE in json ? parsedLeniently(json, read) : read(json)) : parsedDocument(document, kinds);
   const { resource } = parsed;
-  if (!isKind(SERVICE, resource) && !isKind(MESH_SERVICE, resource)) return parsed;
+  if (!isKind(SERVICE, resource) && !isKind(MESH_SERVICE, resource)) return confined(parsed, json);
   const own = affinityFindings(resource, "metadata" in json ? ["metadata"] : []);
   // A mistyped annotation must not take a service off the air, so with no last good version it is served without it.
   return {

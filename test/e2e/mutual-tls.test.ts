@@ -165,7 +165,12 @@ describeWithEnvoy.for(MODES)("mutual TLS (%s)", (mode) => {
         inbound: server.networking.inbound.map((each) => ({ ...each, port: nextPort(), state: "NotReady" })),
       },
     };
-    const { proxy, apply, plane } = await startMesh(mode, [NO_RETRIES, ALLOW_ALL, late, ...resources]);
+    const { proxy, apply, plane } = await startMesh(mode, [
+      { ...mtlsMesh(), mtls: undefined },
+      ALLOW_ALL,
+      late,
+      ...resources,
+    ]);
     const [serverProxy] = await Promise.all([proxy("server", { drainSeconds: 600 }), proxy("friend")]);
     const handshakes = () => serverProxy.stat("^listener.*ssl.handshake$");
     const traffic = load(friend.out);

@@ -1,13 +1,11 @@
-import { execFileSync } from "node:child_process";
-import { readFileSync } from "node:fs";
 import https from "node:https";
-import { join } from "node:path";
 import { expect, test } from "vitest";
-import { logFile, scratchDir } from "../support/collectors.ts";
+import { logFile } from "../support/collectors.ts";
 import { describeWithEnvoy, MODES } from "../support/envoy.ts";
 import { get, HOST, httpBackend, nextPort, tally, tcpBackend, tcpSay } from "../support/network.ts";
 import { startMesh } from "../support/plane.ts";
 import { caller, endpoint, policy } from "../support/resources.ts";
+import { opensslCertificate } from "../support/tls.ts";
 import { until } from "../support/wait.ts";
 
 const EXTENSIONS = "type.googleapis.com/envoy.extensions";
@@ -93,11 +91,10 @@ describeWithEnvoy.for(MODES)("MeshProxyPatch (%s)", (mode) => {
 
 /** A self-signed certificate with the given URIs. */
 function certificate(...uris: string[]) {
-  const [key, cert] = ["key.pem", "cert.pem"].map((name) => join(scratchDir(), name)) as [string, string];
-  const flags = `req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 1`.split(" ");
-  const names = `subjectAltName=${uris.map((uri) => `URI:${uri}`).join()}`;
-  execFileSync("openssl", [...flags, "-addext", names, "-keyout", key, "-out", cert], { stdio: "ignore" });
-  return { key: readFileSync(key, "utf8"), cert: readFileSync(cert, "utf8") };
+  const { key, certificate: cert } = opensslCertificate("test", [
+    `subjectAltName=${uris.map((uri) => `URI:${uri}`).join()}`,
+  ]);
+  return { key, cert };
 }
 
 describeWithEnvoy("rules that match callers, on an inbound given TLS by a patch", () => {

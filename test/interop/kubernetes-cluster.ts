@@ -1,21 +1,18 @@
 // A real kube-apiserver and etcd on loopback, and an administrator's client for them.
-import { execFile, spawn, spawnSync, type ChildProcess } from "node:child_process";
+import { spawn, type ChildProcess } from "node:child_process";
 import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import https from "node:https";
 import net from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
-import { promisify } from "node:util";
 import { onTestFinished } from "vitest";
 import { until } from "../support/wait.ts";
+import { condaPrograms } from "./conda.ts";
 
-const PREFIX = join(import.meta.dirname, "../../.cache/kubernetes");
-const isInstalled = () => ["etcd", "kube-apiserver"].every((name) => existsSync(join(PREFIX, "bin", name)));
-
-export const canRunCluster = isInstalled() || spawnSync("micromamba", ["--version"]).status === 0;
+export const KUBERNETES = condaPrograms("kubernetes", ["kubernetes-server", "etcd"], ["kube-apiserver", "etcd"]);
 
 async function listening(server: net.Server) {
   await once(server.listen(0, "127.0.0.1"), "listening");
@@ -34,18 +31,7 @@ async function stop(child: ChildProcess) {
 }
 
 export async function startCluster() {
-  if (!isInstalled()) {
-    const from = ["--override-channels", "--channel", "conda-forge"];
-    await promisify(execFile)("micromamba", [
-      "create",
-      "-qy",
-      "--prefix",
-      PREFIX,
-      ...from,
-      "kubernetes-server",
-      "etcd",
-    ]);
-  }
+  await KUBERNETES.install();
   const dir = mkdtempSync(join(tmpdir(), "meshloom-cluster-"));
   const [port, etcdPort, peerPort] = await freePorts(3);
   const [adminToken, key, ca] = [randomUUID(), join(dir, "accounts.key"), join(dir, "apiserver.crt")];
@@ -56,7 +42,7 @@ export async function startCluster() {
   let output = "";
   function launch(name: string, flags: Record<string, unknown>) {
     const args = Object.entries(flags).map(([flag, value]) => `--${flag}=${String(value)}`);
-    const child = spawn(join(PREFIX, "bin", name), args, { stdio: ["ignore", "ignore", "pipe"] });
+    const child = spawn(KUBERNETES.path(name), args, { stdio: ["ignore", "ignore", "pipe"] });
     child.stderr.on("data", (chunk) => (output = (output + String(chunk)).slice(-3000)));
     return child;
   }

@@ -15,7 +15,7 @@ import { adsClient, type AdsClient } from "../support/ads-client.ts";
 import { balancedService, endpointSlice, spillover } from "../support/kubernetes.ts";
 import { recordingLogger } from "../support/plane.ts";
 import { until } from "../support/wait.ts";
-import { canRunCluster, startCluster, type Cluster } from "./kubernetes-cluster.ts";
+import { KUBERNETES, startCluster, type Cluster } from "./kubernetes-cluster.ts";
 
 const COMMAND = join(import.meta.dirname, "../../dist/cli/main.js");
 const [TCP, UDP] = ["53/TCP:5353", "53/UDP:5353"];
@@ -81,16 +81,9 @@ async function eventsOf(object: object) {
 const hasEvents = (object: object, ...reasons: string[]) =>
   until(async () => expect((await eventsOf(object)).map(({ reason }) => reason).toSorted()).toEqual(reasons));
 
-if (!canRunCluster)
-  test("a cluster needs micromamba", (context) => {
-    const reason = "micromamba is not on the PATH; install it";
-    if (process.env.CI === "true") throw new Error(`${reason}\nUnder CI=true a skipped test is a failure.`);
-    const bar = "!".repeat(100);
-    process.stderr.write(`\n${bar}\nSKIPPED: every test against a real kube-apiserver and etcd.\n${reason}\n${bar}\n`);
-    context.skip(reason);
-  });
+KUBERNETES.announceIfMissing();
 
-describe.runIf(canRunCluster)("against a real API server, with only the printed RBAC", () => {
+describe.runIf(KUBERNETES.available)("against a real API server, with only the printed RBAC", () => {
   beforeAll(async () => {
     cluster = await startCluster();
     const printed = execFileSync(process.execPath, [COMMAND, "kubernetes", "--namespace", "kuma-system"]);

@@ -1,6 +1,7 @@
 // Random resources over a few names, so that they often refer to and replace each other.
 import fc from "fast-check";
 import { balancedService, endpointSlice, spillover } from "./kubernetes.ts";
+import { mtlsMesh, providedBy, testAuthority } from "./tls.ts";
 
 const one = fc.constantFrom;
 const maybe = <T>(value: fc.Arbitrary<T>) => fc.option(value, { nil: undefined, freq: 3 });
@@ -79,6 +80,9 @@ const native = (type: string) => (document) => ({
 });
 const ports = fc.subarray(["80/TCP", "80/UDP", "81/TCP"]);
 
+const CA = providedBy(await testAuthority());
+const mtls = (mode: string) => mtlsMesh({ mode, ...CA }).mtls;
+
 const dataplane = universal("Dataplane", one("p0", "p1", "p2", "p3"), {
   labels: fc.record({ version: one("v1", "v2"), "topology.kubernetes.io/zone": maybe(zone) }),
   networking: fc.record({
@@ -91,7 +95,11 @@ const dataplane = universal("Dataplane", one("p0", "p1", "p2", "p3"), {
 export const anyResource = fc.oneof(
   { arbitrary: dataplane, weight: 6 },
   fc
-    .record({ name: one("default", "other"), skipCreatingInitialPolicies: maybe(one(["*"], ["MeshRetry"])) })
+    .record({
+      name: one("default", "other"),
+      skipCreatingInitialPolicies: maybe(one(["*"], ["MeshRetry"])),
+      mtls: one(undefined, mtls("STRICT"), mtls("PERMISSIVE")),
+    })
     .map((mesh) => ({ ref: { type: "Mesh", name: mesh.name }, document: { type: "Mesh", ...mesh } })),
   {
     weight: 2,
@@ -126,6 +134,24 @@ export const anyResource = fc.oneof(
     { default: timeout, targetRef: fc.oneof(target, fc.record({ kind: one("MeshHTTPRoute"), name: one("x", "y") })) },
     { rules: maybe(few(fc.record({ default: timeout }))) },
   ),
+  universal("MeshTLS", one("x"), {
+    spec: fc.record({
+      targetRef: selector,
+      rules: fc.tuple(fc.record({ default: fc.record({ mode: one("Strict", "Permissive") }) })),
+    }),
+  }),
+  universal("MeshTrafficPermission", one("x", "y"), {
+    spec: fc.record({
+      targetRef: selector,
+      from: few(
+        fc.record({
+          targetRef: fc.record({ kind: one("MeshSubset"), tags }),
+          default: fc.record({ action: one("Allow", "Deny") }),
+        }),
+        1,
+      ),
+    }),
+  }),
   policy("MeshRetry", { default: fc.record({ http: fc.record({ numRetries: fc.nat(2) }) }) }),
   policy("MeshHealthCheck", { default: fc.record({ interval: one("1s", "2s"), http: maybe(one({})) }) }),
   policy("MeshHTTPRoute", {

@@ -10,7 +10,7 @@ import { HOST, httpBackend, nextPort } from "./network.ts";
 
 const linesOf = (text: string) => text.split("\n").slice(0, -1);
 
-export function scratchDir() {
+function scratchDir() {
   const dir = mkdtempSync(join(tmpdir(), "meshloom-"));
   onTestFinished(() => rmSync(dir, { recursive: true }));
   return dir;

@@ -15,8 +15,12 @@ const put = (engine: Engine, ...resources: unknown[]) => engine.publish(engine.s
 
 function bytesOf({ feed }) {
   if (feed.state !== "ready") return feed.state;
+  // A certificate has a new key each time.
   return RESOURCE_TYPES.flatMap((type) =>
-    Array.from(feed.resources[type].values(), ({ name, wire }: any) => `${type} ${name} ${wire.toString("base64")}`),
+    Array.from(
+      feed.resources[type].values(),
+      ({ name, wire }: any) => `${type} ${name} ${name === "identity" || wire.toString("base64")}`,
+    ),
   ).toSorted();
 }
 
@@ -182,13 +186,15 @@ test("after any adds, edits and deletes, the output equals a fresh build of the 
       for (const { diagnostics } of await Promise.all(commits))
         expect(diagnostics.filter(({ severity }) => severity === "error")).toEqual([]);
 
+      await engine.generator.idle();
       const shuffled = Array.from(live.values(), ({ document }) => [rolls.next().value, document]).toSorted(
         ([a], [b]) => a - b,
       );
+      const fresh = new Engine();
+      await put(fresh, ...shuffled.map(([, document]) => document));
       for (const [index, [id, zone]] of PROXIES.entries()) {
-        // One engine for each proxy, so that nothing is shared or cached.
-        const fresh = new Engine();
-        await put(fresh, ...shuffled.map(([, document]) => document));
+        await fresh.generator.idle();
+        expect(fresh.generator.workshop.memo.size, "nothing is cached from the proxy before").toBe(0);
         const expected = await fresh.generator.inspect(id, { kind: "envoy", zone }, bytesOf);
         expect(bytesOf(proxies[index])).toEqual(expected);
         expect(engine.store.mesh("default").services()).toEqual(fresh.store.mesh("default").services());

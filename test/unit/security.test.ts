@@ -255,3 +255,15 @@ test("Kuma's Secrets load in Kubernetes form, and a tenant's namespace cannot ad
     { resource: "MeshTrust/default/mine.tenant", field: "metadata.namespace" },
   ]);
 });
+
+test("a tenant's invalid permission closes only its own namespace", async () => {
+  const inNamespace = (name: string) => ({ ...API, name, labels: { "k8s.kuma.io/namespace": name } });
+  const broken = {
+    apiVersion: "kuma.io/v1alpha1",
+    kind: "MeshTrafficPermission",
+    metadata: { name: "p", namespace: "tenant", labels: { "kuma.io/policy-role": "system" } },
+    spec: { targetRef: 7 },
+  };
+  const { listeners } = await loaded([inNamespace("tenant"), inNamespace("other"), broken]);
+  expect([await listeners("default.tenant"), await listeners("default.other")]).toEqual([[], ["self_inbound_dp_80"]]);
+});

@@ -1,31 +1,18 @@
-import "reflect-metadata";
-import { KeyObject } from "node:crypto";
 import dgram from "node:dgram";
 import { once } from "node:events";
-import { X509CertificateGenerator } from "@peculiar/x509";
 import { expect, onTestFinished, test } from "vitest";
 import { httpManagers } from "../../../pkg/envoy/builders.ts";
+import { certificateSecret } from "../../../pkg/generate/secrets.ts";
 import { adsSource, socketAddress, typed, type Listener } from "../../../pkg/xds/index.ts";
 import { describeWithEnvoy, MODES } from "../../support/envoy.ts";
 import { get, HOST, nextPort, tcpBackend, tcpConnection, tcpSay } from "../../support/network.ts";
+import { opensslCertificate } from "../../support/tls.ts";
 import { until } from "../../support/wait.ts";
 import { httpListener, route, services, tcpChain, tcpListener } from "../support.ts";
 import { proxying } from "./proxying.ts";
 
 /** The secret `identity`, with a new self-signed certificate each time. */
-async function identity() {
-  const signingAlgorithm = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
-  const keys = await crypto.subtle.generateKey(signingAlgorithm, true, ["sign", "verify"]);
-  const certificate = await X509CertificateGenerator.createSelfSigned({ name: "CN=test", keys, signingAlgorithm });
-  const key = KeyObject.from(keys.privateKey).export({ type: "pkcs8", format: "pem" });
-  return {
-    name: "identity",
-    tlsCertificate: {
-      certificateChain: { inlineString: certificate.toString() },
-      privateKey: { inlineString: String(key) },
-    },
-  };
-}
+const identity = () => certificateSecret("identity", opensslCertificate("test", ["subjectAltName=DNS:test"]));
 
 /** A filter chain for other callers, which needs the secret `identity`. */
 const guardedChain = (statPrefix: string) => ({
@@ -90,7 +77,7 @@ describeWithEnvoy.for(MODES)("listeners in Envoy (%s)", (mode) => {
     listener.filterChains!.push(guardedChain("a"));
     await apply({ listeners: [...initial.listeners, listener], routes: [...initial.routes, route("r2", "a")] });
     expect(await envoy.stat("total_listeners_warming")).toBe(1);
-    await apply({ secrets: [await identity()] });
+    await apply({ secrets: [identity()] });
     await until(async () => (await get(fresh)).body === "a");
 
     acks.length = 0;
@@ -111,14 +98,14 @@ describeWithEnvoy.for(MODES)("listeners in Envoy (%s)", (mode) => {
     await apply({
       ...services({ ...backends, db: db.port }),
       listeners: listeners("db", "a"),
-      secrets: [await identity()],
+      secrets: [identity()],
     });
     await until(() => tcpSay(tcpPort));
     const [kept, web] = [await tcpConnection(tcpPort), await tcpConnection(port)];
     const ask = () => web.say("GET / HTTP/1.1\r\nHost: x\r\n\r\n");
     expect([await kept.say("1"), (await ask()).at(-1)]).toEqual(["db:1", "a"]);
 
-    await apply({ ...services({ ...backends, db: db2.port }), routes: [route("r", "b")], secrets: [await identity()] });
+    await apply({ ...services({ ...backends, db: db2.port }), routes: [route("r", "b")], secrets: [identity()] });
     await apply({ listeners: listeners("db", "b") });
     await until(async () => (await envoy.stat("listener_in_place_updated")) === 1);
     await until(async () => (await envoy.stat("total_filter_chains_draining")) === 0);
