@@ -32,7 +32,7 @@ const WORLD = [
   {
     type: "Dataplane",
     name: "web.shop",
-    labels: { app: "web", "kuma.io/display-name": "web", [NAMESPACE]: "shop", [ZONE]: "east" },
+    labels: { app: "web", "kuma.io/display-name": "web", [NAMESPACE]: "shop", [ORIGIN]: "zone", [ZONE]: "east" },
     networking: {
       address: "127.0.0.1",
       inbound: [
