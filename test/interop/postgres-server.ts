@@ -69,6 +69,12 @@ export async function startPostgres() {
     crash,
     close,
     password,
+    /** A new folder that the server may use. */
+    folderIn(parent: string) {
+      const folder = mkdtempSync(join(parent, "postgres-"));
+      if (user) chownSync(folder, user.uid, user.gid);
+      return folder;
+    },
     /** The URL of a new, empty database. */
     async database(options = "") {
       const name = `test_${++databases}`;

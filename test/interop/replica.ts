@@ -1,0 +1,52 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { join } from "node:path";
+import { onTestFailed, onTestFinished } from "vitest";
+import { HOST, nextPort } from "../support/network.ts";
+import { ROOT } from "../support/project.ts";
+import { until } from "../support/wait.ts";
+
+/** A `meshloom run` with these flags, which can be killed and started again on the same ports. */
+export async function startReplica(...flags: string[]) {
+  const [xdsPort, api] = [nextPort(), `${HOST}:${nextPort()}`];
+  const xds = `${HOST}:${xdsPort}`;
+  let log = "";
+  let end = async (_signal: NodeJS.Signals): Promise<unknown> => undefined;
+  onTestFinished(() => end("SIGKILL").then(() => {}));
+  onTestFailed(() => console.error(`The replica at ${api} said:\n${log.slice(-4000)}`));
+
+  async function call(method: string, path: string, body?: unknown) {
+    const response = await fetch(`http://${api}${path}`, {
+      method,
+      ...(body !== undefined && { body: JSON.stringify(body), headers: { "content-type": "application/json" } }),
+    });
+    return { status: response.status, body: await response.text() };
+  }
+
+  async function start() {
+    const args = [join(ROOT, "dist/cli/main.js"), "run", "--xds", xds, "--api", api, ...flags];
+    const child = spawn(process.execPath, args, { stdio: ["ignore", "ignore", "pipe"] });
+    const exited = once(child, "close");
+    child.stderr.on("data", (chunk) => (log += chunk));
+    end = (signal) => {
+      child.kill(signal);
+      return exited;
+    };
+    await until(async () => (await call("GET", "/meshes")).status === 200, 60_000);
+  }
+  await start();
+
+  return {
+    xds,
+    xdsPort,
+    call,
+    start,
+    log: () => log,
+    /** Resolves with its exit code and signal. */
+    stop: (signal: NodeJS.Signals) => end(signal),
+    put: (path: string, resource: { name: string }) =>
+      call("PUT", `/meshes/default/${path}/${resource.name}`, resource),
+  };
+}
+
+export type Replica = Awaited<ReturnType<typeof startReplica>>;
