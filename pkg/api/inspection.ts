@@ -153,9 +153,9 @@ export class Inspection {
   }
 
   #destinations(): ResolvedDestination[] {
-    const { mesh, tables } = this.#state;
+    const { tables } = this.#state;
     return [...tables.services.values()].flatMap((service) =>
-      service.ports.map((port) => destinationOf(mesh, service, port)),
+      service.ports.map((port) => destinationOf(this.#state, service, port)),
     );
   }
 

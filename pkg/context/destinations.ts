@@ -38,23 +38,32 @@ export function referredServices(reader: Reader, kind: ServiceKind, ref: TargetR
     .toSorted((a, b) => away(a) - away(b) || compareText(a.name, b.name));
 }
 
-function clusterName(mesh: string, service: Service, { port, name, transport }: PortDefinition): string {
+/** Display names need not be unique, so one is used only if the real name is made from it, or no other service has it. */
+function goesByDisplayName(reader: Reader, service: Service): boolean {
+  const name = displayName(service);
+  if ([name, `${name}.${service.labels[LABELS.namespace]}`].includes(service.name)) return true;
+  const ids = [serviceId(service.kind, name), ...indexed(reader, term(SERVICE_LABELS, LABELS.displayName, name))];
+  return ids.every((id) => {
+    const other = reader.get("services", id);
+    return other?.kind !== service.kind || other.name === service.name;
+  });
+}
+
+function clusterName(reader: Reader, service: Service, { port, name, transport }: PortDefinition): string {
   const suffix = transport === "UDP" && name === undefined ? "_udp" : "";
   if (service.kind === "Tag") return service.name + suffix;
-  // Display names need not be unique, so one is used only if the real name is made from it.
-  const faithful = [displayName(service), `${displayName(service)}.${service.labels[LABELS.namespace]}`].includes(
-    service.name,
-  );
-  const labels = faithful ? service.labels : { ...service.labels, [LABELS.displayName]: service.name };
+  const labels = goesByDisplayName(reader, service)
+    ? service.labels
+    : { ...service.labels, [LABELS.displayName]: service.name };
   return kri(
     service.kind === "MeshService" ? "msvc" : "extsvc",
-    { mesh, name: service.name, labels },
+    { mesh: reader.mesh, name: service.name, labels },
     `${name ?? port ?? ""}${suffix}`,
   );
 }
 
 export function destinationOf(
-  mesh: string,
+  reader: Reader,
   service: Service,
   port: PortDefinition,
   tags: Labels = {},
@@ -62,7 +71,8 @@ export function destinationOf(
 ): ResolvedDestination {
   const id = serviceId(service.kind, service.name);
   const pairs = Object.entries(tags).toSorted(([a], [b]) => compareText(a, b));
-  const cluster = clusterName(mesh, service, port) + (pairs.length > 0 ? `-${contentHash(JSON.stringify(pairs))}` : "");
+  const cluster =
+    clusterName(reader, service, port) + (pairs.length > 0 ? `-${contentHash(JSON.stringify(pairs))}` : "");
   const ofPort = portId(id, port);
   return Object.freeze({
     name: service.name,
@@ -109,7 +119,7 @@ export function resolvedDestination(reader: Reader, ref: BackendRef, from: Refer
     const wanted = kind === "MeshService" && legacy ? { ...ref, ...legacy } : ref;
     const [service] = referredServices(reader, kind, wanted, from);
     const port = chosenPort(service, wanted);
-    if (service && port) return destinationOf(reader.mesh, service, port, ref.tags);
+    if (service && port) return destinationOf(reader, service, port, ref.tags);
     // A MeshService that lacks the port is a mistake to report, not a reason to use some other port.
     if (service && kind !== "Tag") break;
   }
@@ -124,7 +134,7 @@ export function resolvedDestination(reader: Reader, ref: BackendRef, from: Refer
     transport: "TCP",
     declared: undefined,
   } as const;
-  return destinationOf(reader.mesh, { kind, name, labels: {}, ports: [] }, port, ref.tags, false);
+  return destinationOf(reader, { kind, name, labels: {}, ports: [] }, port, ref.tags, false);
 }
 
 /** Where an outbound leads: to both transports, if the service has both on the port and the outbound names neither. */
@@ -135,5 +145,5 @@ export function outboundDestinations(reader: Reader, ref: BackendRef, from: Refe
       ? reader.get("services", first.serviceId)
       : undefined;
   const twin = service?.ports.find(({ port, transport }) => port === first.port && transport === "UDP");
-  return service && twin ? [first, destinationOf(reader.mesh, service, twin, ref.tags)] : [first];
+  return service && twin ? [first, destinationOf(reader, service, twin, ref.tags)] : [first];
 }

@@ -19,6 +19,7 @@ import {
   tlsSettings,
   TRUST_SECRET,
   trustDomains,
+  trustFindings,
   trustRecipe,
 } from "./secrets.ts";
 
@@ -64,7 +65,7 @@ export function credentialsOf(scope: Scope, dataplane: Dataplane): Credentials {
   return {
     identity,
     secrets: [certificateRecipe(scope, dataplane.name, identity, issuer.lifetime), trustRecipe(scope)],
-    findings: [],
+    findings: trustFindings(scope),
   };
 }
 

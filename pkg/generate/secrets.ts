@@ -13,10 +13,10 @@ import {
   type Authority,
 } from "../identity/certificates.ts";
 import { hostFile, hostVariable } from "../identity/host-access.ts";
-import { compareText } from "../model/diagnostic.ts";
+import { compareText, type Finding } from "../model/diagnostic.ts";
 import { AUTHORITY, MESH_TRUST, type KeyPair } from "../model/kinds/identity.ts";
 import { SECRET, type DataSource } from "../model/kinds/tls.ts";
-import { SYSTEM_NAMESPACE } from "../model/resource.ts";
+import { resourceKey, SYSTEM_NAMESPACE } from "../model/resource.ts";
 import { meshTlsSettings, type TlsSettings } from "../policy/tls-modes.ts";
 import type { Recipe } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
@@ -124,6 +124,29 @@ export function trustDomains(scope: Scope): [domain: string, bundle: string][] {
     );
   };
   return scope.cached("trust-domains", compute, sameJson);
+}
+
+/** The MeshTrust bundles that `trustDomains` has to leave out. */
+export function trustFindings(scope: Scope): Finding[] {
+  const compute = () =>
+    resourcesOf(scope, MESH_TRUST).flatMap((trust) =>
+      trust.spec.caBundles.flatMap(({ pem }, index): Finding[] => {
+        const read = orFault(() => certificatesIn(pem.value));
+        const message = "is a damaged certificate, so it is not trusted; export it again";
+        return "fault" in read
+          ? [
+              {
+                severity: "error",
+                code: "invalid",
+                resource: resourceKey(trust),
+                path: ["caBundles", index, "pem", "value"],
+                message,
+              },
+            ]
+          : [];
+      }),
+    );
+  return scope.cached("trust-findings", compute, sameJson);
 }
 
 export function trustRecipe(scope: Scope): Recipe<"secrets"> {

@@ -97,7 +97,7 @@ export const ipAddress = z
   })
   .transform(canonicalIp);
 
-export const isHostname = (value: string): boolean =>
+const isHostname = (value: string): boolean =>
   value.length <= 253 && /^(?!-)[\w-]{1,63}(\.(?!-)[\w-]{1,63})*\.?$/.test(value) && !/^[\d.]+$/.test(value);
 
 export const hostname = z.string().refine(isHostname, {

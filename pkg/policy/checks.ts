@@ -79,7 +79,7 @@ const targetOf = (service: Service, { port, name }: PortDefinition): Target => (
   subset: undefined,
 });
 const protocolOf = (reader: Reader, service: Service, port: PortDefinition) =>
-  reader.get("protocols", destinationOf(reader.mesh, service, port).portId)?.protocol ?? "unknown";
+  reader.get("protocols", destinationOf(reader, service, port).portId)?.protocol ?? "unknown";
 const httpUses = (policy: Resource, index: number) =>
   policy.uses.filter(({ type, path }) => type === "httpOnly" && path[0] === "to" && path[1] === index);
 

@@ -7,7 +7,7 @@ import { fileContent, fileFault, listedFiles, type FileContent, type Listing } f
 // Long enough to gather the several events of one save.
 const GATHER_MS = 20;
 /** A file that loses resources must stay so for this long: it may be half written, or about to be renamed into place. */
-export const SETTLE_MS = 1000;
+const SETTLE_MS = 1000;
 
 export interface FileSourceOptions {
   paths: readonly string[];

@@ -4,7 +4,7 @@ import { basename, join } from "node:path";
 import { errorText, type Diagnostic } from "../model/diagnostic.ts";
 import { fileDocuments, FileError, MAX_FILE_BYTES, oversized, type Document } from "../model/yaml.ts";
 
-export const MAX_FOLDER_DEPTH = 16;
+const MAX_FOLDER_DEPTH = 16;
 
 /** What a file holds, or why that is not known. */
 export type FileContent = { documents: Document[]; blank: boolean } | { fault: Diagnostic };
@@ -72,7 +72,7 @@ export async function listedFiles(paths: readonly string[]): Promise<Listing> {
   return listing;
 }
 
-export function contentOf(bytes: Uint8Array, file: string): FileContent {
+function contentOf(bytes: Uint8Array, file: string): FileContent {
   try {
     const documents = fileDocuments(bytes, file);
     const blank = documents.length === 0 && bytes.every((byte) => byte <= 0x20 || byte >= 0x80);

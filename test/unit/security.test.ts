@@ -267,3 +267,16 @@ test("a tenant's invalid permission closes only its own namespace", async () => 
   const { listeners } = await loaded([inNamespace("tenant"), inNamespace("other"), broken]);
   expect([await listeners("default.tenant"), await listeners("default.other")]).toEqual([[], ["self_inbound_dp_80"]]);
 });
+
+test("a damaged certificate in a MeshTrust is reported and left out", async () => {
+  const pem = { value: "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----" };
+  const { listeners, diagnostics } = await loaded([
+    mtlsMesh(),
+    API,
+    policy("MeshTrust", "t", { trustDomain: "x", caBundles: [{ type: "Pem", pem }] }),
+  ]);
+  expect([await listeners(), diagnostics]).toMatchObject([
+    ["self_inbound_dp_80"],
+    [{ severity: "error", field: "spec.caBundles[0].pem.value" }],
+  ]);
+});

@@ -4,8 +4,8 @@ import { quoted, type Finding, type Path } from "../diagnostic.ts";
 import { unsupported } from "../fields.ts";
 import type { Resource } from "../resource.ts";
 
-export const SPILLOVER = "meshloom.io/zonal-spillover";
-export const SPILLOVER_RATIO = "meshloom.io/zonal-spillover-ratio";
+const SPILLOVER = "meshloom.io/zonal-spillover";
+const SPILLOVER_RATIO = "meshloom.io/zonal-spillover-ratio";
 
 // As in KEP-3015, a node's preference falls back to its zone's.
 const PREFERENCES = new Set(["PreferClose", "PreferSameZone", "PreferSameNode"]);

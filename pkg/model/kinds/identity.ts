@@ -1,5 +1,4 @@
 // How workloads get their identities: `Mesh.mtls`, or MeshIdentity with MeshTrust.
-import { X509Certificate } from "node:crypto";
 import { z } from "zod";
 import { isObject } from "../../envoy/check.ts";
 import { quoted } from "../diagnostic.ts";
@@ -153,13 +152,8 @@ const meshIdentity = z.object({
     .optional(),
 });
 
-function holdsCertificate(pem: string): boolean {
-  try {
-    return !pem.includes("PRIVATE KEY") && new X509Certificate(pem).raw.length > 0;
-  } catch {
-    return false;
-  }
-}
+/** As in Kuma, only the armour. One that turns out to be damaged is left out of the trust, and reported. */
+const holdsCertificate = (pem: string) => pem.includes("-----BEGIN CERTIFICATE-----") && !pem.includes("PRIVATE KEY");
 
 export const isTrustDomain = (value: string): boolean => /^[a-z\d._-]{1,255}$/.test(value);
 
