@@ -40,11 +40,17 @@ export async function startPostgres() {
   if (user) for (const path of [dir, join(dir, "password")]) chownSync(path, user.uid, user.gid);
   const init = ["-D", data, ..."-U admin --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync".split(" ")];
   await promisify(execFile)(POSTGRES.path("initdb"), init, { cwd: dir, ...user });
+  const certify = `req -x509 -days 1 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=IP:${HOST}`;
+  execFileSync("openssl", `${certify} -keyout server.key -out server.crt`.split(" "), {
+    cwd: data,
+    stdio: "pipe",
+    ...user,
+  });
   const urlOf = (name: string) => `postgres://admin:${encodeURIComponent(password)}@${HOST}:${port}/${name}`;
 
   let [server, output, databases] = [undefined as ChildProcess | undefined, "", 0];
   async function start() {
-    const flags = ["-D", data, "-h", HOST, "-p", String(port), "-k", "", "-c", "shared_buffers=16MB"];
+    const flags = ["-D", data, "-h", HOST, "-p", String(port), "-k", "", "-l", "-c", "shared_buffers=16MB"];
     server = spawn(POSTGRES.path("postgres"), flags, { cwd: dir, stdio: ["ignore", "ignore", "pipe"], ...user });
     server.stderr!.on("data", (chunk) => (output = (output + String(chunk)).slice(-3000)));
     await until(() => sql(urlOf("postgres"), "SELECT")).catch((error) => {
@@ -69,6 +75,7 @@ export async function startPostgres() {
     crash,
     close,
     password,
+    certificate: join(data, "server.crt"),
     /** A new folder that the server may use. */
     folderIn(parent: string) {
       const folder = mkdtempSync(join(parent, "postgres-"));

@@ -1,4 +1,5 @@
 import { execFile } from "node:child_process";
+import { join } from "node:path";
 import { inspect, promisify } from "node:util";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { HISTORY } from "../../pkg/sources/stores/postgres-tables.ts";
@@ -6,6 +7,7 @@ import { PostgresStore, type PostgresOptions } from "../../pkg/sources/stores/po
 import { StaleWriteError } from "../../pkg/sources/stores/store.ts";
 import { folderWith } from "../support/folder.ts";
 import { recordingLogger } from "../support/plane.ts";
+import { ROOT } from "../support/project.ts";
 import { opened, storeContract } from "../support/store-contract.ts";
 import { until } from "../support/wait.ts";
 import { connected, POSTGRES, relayed, sql, startPostgres, type Postgres } from "./postgres-server.ts";
@@ -82,7 +84,7 @@ describe.runIf(POSTGRES.available)("PostgreSQL", () => {
     for (const [wrong, reason] of [
       [url.replace("admin:", "admin:x"), "password authentication failed"],
       [`${url}_missing`, "does not exist"],
-      [`${url}?sslmode=verify-full`, "does not support SSL"],
+      [`${url}?sslmode=verify-full`, "self-signed certificate"],
       [closed.url, "check the URL"],
     ]) {
       const error = inspect(await replica(wrong).catch((thrown) => thrown), { depth: 9 });
@@ -92,13 +94,40 @@ describe.runIf(POSTGRES.available)("PostgreSQL", () => {
     }
   });
 
+  test("TLS works with a CA of one's own", async () => {
+    const { put, all } = await replica(
+      `${await postgres.database()}?sslmode=verify-full&sslrootcert=${postgres.certificate}`,
+    );
+    await put("a", 1);
+    expect(all()).toEqual({ a: 1 });
+  });
+
+  test("a write that the database refuses does not fail the next", async () => {
+    const url = await postgres.database();
+    const { put, all } = await replica(url);
+    await sql(url, "ALTER TABLE meshloom_records ADD CHECK (key <> 'refused')");
+    const [refused] = await Promise.all([put("refused", "secret").catch(inspect), put("next", 1)]);
+    expect(refused).toContain("nothing was stored");
+    expect(refused).not.toContain("secret");
+    expect(all()).toEqual({ next: 1 });
+  });
+
+  test("`meshloom token` takes the URL and its password from the environment, and ends by itself", async () => {
+    const url = await postgres.database();
+    const { records } = await replica(url);
+    const env = { MESHLOOM_STORE: url.replace(/admin:.*@/, "admin@"), PGPASSWORD: postgres.password };
+    const args = [join(ROOT, "dist/cli/main.js"), "token", "--operator", "ada"];
+    await promisify(execFile)(process.execPath, args, { env, cwd: folderWith().dir, timeout: 60_000 });
+    await until(() => records.has("TokenKey//signing"));
+  });
+
   test("while cut off a replica keeps what it has and refuses writes, and then hears just what it missed", async () => {
     const url = await postgres.database();
     const link = await relayed(url);
     const [writer, reader] = [await replica(url), await replica(link.url)];
     await reader.store.write(["same", "changed", "deleted"].map((key) => ({ key, value: 1 })));
     link.cut();
-    await until(() => reader.logs.length > 0);
+    await until(() => expect(reader.store.outage).toContain("cannot use the store postgres://127."));
     await expect(reader.put("refused", 1)).rejects.toThrow(/^cannot write to the store postgres:.*nothing was stored/);
     await writer.put("deleted");
     await writer.put("changed", 2);
@@ -107,6 +136,7 @@ describe.runIf(POSTGRES.available)("PostgreSQL", () => {
     link.mend();
     await until(() => expect(reader.all()).toEqual({ same: 1, changed: 2, added: 3 }));
     expect(reader.heard.slice(3).map(({ key }) => key)).toEqual(["deleted", "changed", "added"]);
+    expect(reader.store.outage).toBeUndefined();
     await writer.put("later", 4);
     await until(() => reader.records.has("later"));
   });
@@ -197,7 +227,7 @@ describe.runIf(POSTGRES.available)("PostgreSQL", () => {
     const [url, dump] = [await postgres.database(), folderWith().path("dump")];
     const tool = (name: string, ...args: string[]) => promisify(execFile)(POSTGRES.path(name), ["-d", url, ...args]);
     const restore = () => tool("pg_restore", "--clean", "--if-exists", "--single-transaction", dump);
-    const { put, all, logs } = await replica(url, { heartbeatMs: 50 });
+    const { put, all, logs } = await replica(url, { heartbeatMs: 1 });
     await put("a", 1);
     await tool("pg_dump", "--format", "custom", "--table", "meshloom_*", "--file", dump);
     await put("a", 2);
@@ -205,11 +235,19 @@ describe.runIf(POSTGRES.available)("PostgreSQL", () => {
     await restore();
     await until(() => expect(all()).toEqual({ a: 1 }));
 
-    await until(() => put("c", 3));
+    let isRestoring = true;
+    const writing = (async () => {
+      for (let count = 0; isRestoring && count < 100_000; count++) await put("c", count);
+    })();
+    for (let round = 0; round < 10; round++) await restore();
+    isRestoring = false;
+    await writing;
+
+    await put("c", 3);
     logs.length = 0;
-    await sql(url, "DROP TABLE meshloom_store, meshloom_records");
+    await sql(url, "DROP TABLE meshloom_records, meshloom_store");
     await until(() => logs.length > 0);
-    await expect(put("d", 4)).rejects.toThrow('"meshloom_store" does not exist');
+    await expect(put("d", 4)).rejects.toThrow('"meshloom_records" does not exist');
     expect(all()).toEqual({ a: 1, c: 3 });
     await restore();
     await until(() => expect(all()).toEqual({ a: 1 }));

@@ -17,7 +17,7 @@ let postgres: Postgres;
 
 /** A load balancer in front of the replicas, which takes the first that answers. */
 async function front(...replicas: Replica[]) {
-  const server = net.createServer(async (client) => {
+  async function join(client: net.Socket) {
     client.on("error", () => {});
     for (const { xdsPort } of replicas) {
       const upstream = net.connect(xdsPort, HOST).on("error", () => {});
@@ -28,7 +28,8 @@ async function front(...replicas: Replica[]) {
       return;
     }
     client.destroy();
-  });
+  }
+  const server = net.createServer((client) => void join(client));
   const port = nextPort();
   await once(server.listen(port, HOST), "listening");
   onTestFinished(() => void server.close());
@@ -166,10 +167,11 @@ describe.runIf(POSTGRES.available)("two replicas on one PostgreSQL", () => {
       // To both at once, so that they race to make the CA.
       for (const { status } of await Promise.all([one, two].map(({ call }) => call("POST", "/_apply", resources))))
         expect(status).toBe(200);
+      const [oneFirst, twoFirst] = [await front(one, two), await front(two, one)];
       const envoys = await Promise.all([
-        startEnvoy({ id: "default.server", xds: await front(one, two) }),
-        startEnvoy({ id: "default.web-0", xds: await front(one, two), mode: "sotw" }),
-        startEnvoy({ id: "default.web-1", xds: await front(two, one) }),
+        startEnvoy({ id: "default.server", xds: oneFirst }),
+        startEnvoy({ id: "default.web-0", xds: oneFirst, mode: "sotw" }),
+        startEnvoy({ id: "default.web-1", xds: twoFirst }),
       ]);
       const [server] = envoys;
       const proxiesOf = async ({ call }: Replica) =>
@@ -208,6 +210,7 @@ describe.runIf(POSTGRES.available)("two replicas on one PostgreSQL", () => {
       expect(refused.status).toBeGreaterThanOrEqual(500);
       expect(refused.body).toContain("cannot write to the store");
       await traffic.more();
+      expect((await two.call("GET", "/readyz")).status).toBe(200);
       // With no database, the replica that is left still takes the proxies in and certifies them.
       await two.stop("SIGKILL");
       await serves(one, "server", "web-0", "web-1");

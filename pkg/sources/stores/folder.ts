@@ -16,6 +16,7 @@ export const FOLDER_FORMAT = 1;
 const EXTENSION = ".record";
 const FILES_AT_ONCE = 32;
 const DRAFT_ATTEMPTS = 5;
+const RETRY_MS = 2000;
 const record = z.object({ format: z.int(), key: z.string(), value: z.unknown().nonoptional() });
 const codeOf = (error: unknown) => (error instanceof Error && "code" in error ? error.code : undefined);
 const isRecord = (name: string) => name.endsWith(EXTENSION) && !name.startsWith(".");
@@ -124,9 +125,15 @@ export function folderStore(state: string, logger: Logger = silentLogger): Store
   let listener: StoreListener = () => {};
   let unwatch = () => {};
   let closed = false;
+  let retry: NodeJS.Timeout | undefined;
 
-  const report = (error: unknown) =>
+  function report(error: unknown): void {
     logger.error({ state, reason: errorText(error) }, "cannot follow a change in the state folder");
+    // What could not be read, as when descriptors run out, may be a revocation, and no event will come for it again.
+    if (!(error instanceof Error && error.cause) || closed) return;
+    clearTimeout(retry);
+    retry = setTimeout(suspect, RETRY_MS).unref();
+  }
 
   function remember(changes: readonly StoreChange[]): readonly StoreChange[] {
     for (const { key, value } of changes) {
@@ -206,6 +213,7 @@ export function folderStore(state: string, logger: Logger = silentLogger): Store
       }),
     close() {
       closed = true;
+      clearTimeout(retry);
       return inTurn(async () => unwatch());
     },
   };

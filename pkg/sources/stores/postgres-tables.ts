@@ -1,4 +1,5 @@
 // The tables, and every statement on them. Keys and values reach the database only as parameters.
+// Each transaction names meshloom_records first, which is the order that pg_restore locks in; otherwise the two deadlock.
 import type { Client } from "pg";
 import type { StoreChange } from "./store.ts";
 
@@ -56,13 +57,15 @@ const BEGIN = `
   SET LOCAL lock_timeout = '8s';
   SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`;
 
-/** After a failure the connection must be dropped, which rolls back. */
+/** After a failure the connection must be rolled back or dropped. */
 export async function transaction<T>(client: Client, action: () => Promise<T>): Promise<T> {
   await client.query(BEGIN);
   const result = await action();
   await client.query("COMMIT");
   return result;
 }
+
+export const rollBack = (client: Client): Promise<unknown> => client.query("ROLLBACK");
 
 export function makeTables(client: Client): Promise<void> {
   return transaction(client, async () => {
@@ -100,7 +103,7 @@ function checkFormat(format: number | undefined): void {
  */
 export async function head(client: Client, lock = false): Promise<Position> {
   const { rows } = await client.query<{ format: number; revision: string; tableoid: number }>(
-    `SELECT *, tableoid FROM meshloom_store ${lock ? "FOR UPDATE" : ""}`,
+    `WITH first AS (SELECT FROM meshloom_records) SELECT *, tableoid FROM meshloom_store ${lock ? "FOR UPDATE" : ""}`,
   );
   checkFormat(rows[0]?.format);
   return { table: Number(rows[0]?.tableoid), revision: Number(rows[0]?.revision) };
@@ -114,7 +117,7 @@ export async function changesSince(client: Client, since: Position | undefined):
   // One statement, so that the position and the rows are of one moment.
   const { rows } = await client.query<{ format: number; head: string; tableoid: number } & (Row | { key: null })>(
     `SELECT s.format, s.revision AS head, s.tableoid, r.key, r.value
-     FROM meshloom_store s LEFT JOIN meshloom_records r ON r.revision > $1
+     FROM meshloom_records r RIGHT JOIN meshloom_store s ON r.revision > $1
      ORDER BY r.revision, r.key`,
     [since?.revision ?? -1],
   );

@@ -53,6 +53,10 @@ export class PostgresStore implements Store {
     this.#timeoutMs = timeoutMs;
   }
 
+  get outage(): string | undefined {
+    return this.#client ? undefined : `cannot use the store ${this.#url.name}: ${this.#fault}`;
+  }
+
   async open(listener: StoreListener): Promise<void> {
     this.#listener = listener;
     const failure = await this.#connect();
@@ -200,7 +204,10 @@ export class PostgresStore implements Store {
         this.#take(reading);
         return result;
       } catch (error) {
-        this.#drop(client, error);
+        // A refusal, as on a full disk, leaves the connection sound.
+        if (error instanceof Error && "severity" in error && error.severity === "ERROR")
+          await tables.rollBack(client).catch(() => this.#drop(client, error));
+        else this.#drop(client, error);
         // With no cause, since the driver's error may quote a record.
         throw failure(this.#url.reason(error), outcome);
       }
