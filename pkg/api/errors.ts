@@ -1,4 +1,5 @@
 import { STATUS_CODES } from "node:http";
+import { withoutKeys } from "./redact.ts";
 
 export interface InvalidParameter {
   field: string;
@@ -28,7 +29,7 @@ export class ApiError extends Error {
     };
     const title = STATUS_CODES[status];
     return Response.json(
-      { type: "/std-errors", status, title, detail, details: detail, ...invalid, ...this.extra },
+      withoutKeys({ type: "/std-errors", status, title, detail, details: detail, ...invalid, ...this.extra }),
       // The second challenge makes a browser ask for the token.
       { status, headers: status === 401 ? { "WWW-Authenticate": 'Basic realm="Meshloom", Bearer' } : {} },
     );

@@ -2,10 +2,10 @@ import { isObject } from "../envoy/check.ts";
 
 export const REDACTED = "[redacted]";
 
-const KEY_FIELD = /^(client|private)_?key$/i;
+const KEY_FIELD = /^(client|private)?_?key$/i;
 const INLINE_FIELD = /^(inline|insecureInline)/;
-// How PEM starts in base64, and whatever follows of the same text.
-const ENCODED_PEM = /LS0tLS1CRUdJTi[\w+/=\s]*/g;
+// Base64 on one line, or wrapped over several if it starts as PEM does.
+const ENCODED_PEM = /LS0tLS1CRUdJTi[\w+/=\s]*|[\w+/]{64,}/g;
 
 const holdsKey = (text: string) =>
   [text, ...(text.match(ENCODED_PEM) ?? []).map((run) => Buffer.from(run, "base64").toString())].some((each) =>

@@ -104,12 +104,16 @@ export class Records implements Recorder {
     if (value === undefined) return [];
     const [type = "", mesh, name] = key.split("/");
     this.writtenKinds.add(type);
+    const { data } = writtenRecord.safeParse(value);
+    const document = { value: data?.document };
+    if (data && this.#meshes.catalog.read(API_OWNER, [document])[0]?.parsed.key === key) {
+      this.#written.set(key, data);
+      return [document];
+    }
     // A damaged one keeps its name, so that it is invalid rather than missing, and a guard fails closed.
-    const {
-      data = { document: { type, mesh, name, spec: "a damaged record" }, creationTime: "", modificationTime: "" },
-    } = writtenRecord.safeParse(value);
-    this.#written.set(key, data);
-    return [{ value: data.document }];
+    const damaged = { type, mesh, name, spec: "a damaged record" };
+    this.#written.set(key, { document: damaged, creationTime: "", modificationTime: "" });
+    return [{ value: damaged }];
   }
 
   #take(changes: readonly StoreChange[]): void {
