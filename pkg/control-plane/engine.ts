@@ -151,7 +151,10 @@ export class Engine {
 
   /** Everything that is wrong with the resources, and with the connected proxies' configuration. */
   diagnostics(): Diagnostic[] {
+    const { outage } = this.records.store;
+    const message = `${outage}; what it last held is served, and other replicas' changes wait until it is back`;
     return sortedDiagnostics([
+      ...this.store.traced(outage === undefined ? [] : [{ severity: "error", code: "store-failed", message }]),
       ...this.store.diagnostics(),
       ...this.store.traced([...this.generator.findings(), ...this.#keepers.flatMap((keeper) => keeper.findings())]),
     ]);
