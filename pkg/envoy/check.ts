@@ -49,7 +49,7 @@ const REFERENCES: Record<string, keyof References> = {
 const MAX_DEPTH = 64;
 const DURATION = /^\d{1,12}(\.\d{1,9})?s$/;
 
-interface FieldPlan {
+export interface FieldPlan {
   field: protobuf.Field;
   rules: Rules | undefined;
   reference: keyof References | undefined;
@@ -85,7 +85,7 @@ function unsetValue(field: protobuf.Field): unknown {
   return field.type === "string" || field.type === "bytes" ? "" : field.type === "bool" ? false : 0;
 }
 
-function typePlan(type: protobuf.Type): TypePlan {
+export function typePlan(type: protobuf.Type): TypePlan {
   const plan: TypePlan = { byName: new Map(), needed: [], neededOneofs: [] };
   for (const field of type.fieldsArray) {
     const rules: Rules | undefined = field.options?.rules;

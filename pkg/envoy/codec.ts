@@ -1,7 +1,9 @@
 import protobuf from "protobufjs";
 import protojson from "protobufjs/ext/protojson.js";
 import { createChecker, EnvoyConfigError, type Leniency, type References } from "./check.ts";
+import { createDirectEncoder } from "./direct.ts";
 import { descriptor } from "./generated/descriptor.ts";
+import { decodedNode } from "./node.ts";
 import type { Message, Messages } from "./types.ts";
 
 /** Turns Envoy's messages from proto3 JSON into bytes and back. */
@@ -25,13 +27,23 @@ function liftRules(object: protobuf.ReflectionObject): void {
   for (const oneof of object.oneofsArray) if (oneof.getOption("(validate.required)")) oneof.setOption("needed", true);
 }
 
+/** protobufjs joins a full name afresh each time, and its JSON reader asks for one at every field. */
+function fixNames(object: protobuf.ReflectionObject): void {
+  Object.defineProperty(object, "fullName", { value: object.fullName });
+  if (object instanceof protobuf.Namespace) object.nestedArray.forEach(fixNames);
+  if (object instanceof protobuf.Type) object.fieldsArray.forEach(fixNames);
+}
+
 function loadedCodec(protos: readonly string[]): Codec {
   const root = protobuf.Root.fromJSON(JSON.parse(descriptor));
   for (const source of protos) protobuf.parse(source, root);
   if (protos.length > 0) liftRules(root);
   root.resolveAll();
+  fixNames(root);
   const check = createChecker(root);
-  const type = (name: string) => root.lookupType(`.${name}`);
+  const direct = createDirectEncoder(root);
+  const types = new Map<string, protobuf.Type>();
+  const type = (name: string) => types.get(name) ?? types.set(name, root.lookupType(`.${name}`)).get(name)!;
 
   function parsed(name: string, json: unknown, leniency?: Leniency) {
     const references: References = { clusters: [], routes: [], secrets: [] };
@@ -47,10 +59,16 @@ function loadedCodec(protos: readonly string[]): Codec {
     type,
     checked: (name, json, leniency) => parsed(name, json, leniency).canonical,
     encode(name, json) {
+      const found: References = { clusters: [], routes: [], secrets: [] };
+      const bytes = direct(type(name), json, found);
+      if (bytes) return { bytes: Buffer.from(bytes), references: found };
       const { message, references } = parsed(name, json);
       return { bytes: type(name).encode(message).finish(), references };
     },
-    decode: (name, bytes) => protojson.toJson(type(name), type(name).decode(bytes)),
+    decode(name, bytes) {
+      const decode = (some: Uint8Array) => protojson.toJson(type(name), type(name).decode(some));
+      return name === "envoy.config.core.v3.Node" ? decodedNode(bytes, decode) : decode(bytes);
+    },
   };
 }
 

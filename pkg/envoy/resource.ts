@@ -1,7 +1,14 @@
-import { createHash } from "node:crypto";
-import protobuf from "protobufjs";
+import { hash } from "node:crypto";
 import type { Codec } from "./codec.ts";
-import { MESSAGE_NAMES, typeUrl, type Cluster, type Listener, type ResourceType, type ResourceTypes } from "./types.ts";
+import {
+  MESSAGE_NAMES,
+  perType,
+  typeUrl,
+  type Cluster,
+  type Listener,
+  type ResourceType,
+  type ResourceTypes,
+} from "./types.ts";
 
 /** A resource that is checked, encoded and hashed once, and then shared by every stream that needs it. */
 export interface EncodedResource {
@@ -9,9 +16,12 @@ export interface EncodedResource {
   readonly name: string;
   /** Derived from the bytes, not counted, so that it is the same on every replica and after a restart. */
   readonly version: string;
-  /** The resource as a field of a delta response. `anyAt` and `valueAt` mark the parts that others need. */
+  /** The version's first 48 bits, which add up to the version of a set. */
+  readonly digest: number;
+  /** The resource as a field of a delta response. The message itself starts at `valueAt`. */
   readonly wire: Buffer;
-  readonly anyAt: number;
+  /** The end of `wire`, which is the resource as a field of a state-of-the-world response. */
+  readonly sotwWire: Buffer;
   readonly valueAt: number;
   readonly clusters: readonly string[];
   readonly routes: readonly string[];
@@ -25,12 +35,23 @@ export interface EncodedResource {
 }
 
 const NONE: readonly string[] = [];
+// A list that was pushed to has room for 17.
+const kept = (names: string[]) => (names.length > 0 ? names.slice() : NONE);
 
-export const contentHash = (content: Uint8Array | string): string =>
-  createHash("sha256").update(content).digest("hex").slice(0, 16);
+export const contentHash = (content: Uint8Array | string): string => hash("sha256", content, "hex").slice(0, 16);
 
-/** The resource as a field of a state-of-the-world response. */
-export const sotwField = (resource: EncodedResource): Buffer => resource.wire.subarray(resource.anyAt);
+const TYPE_URLS = perType((type) => Buffer.from(typeUrl(MESSAGE_NAMES[type])));
+
+/** The size of a length-delimited field with a one-byte tag. */
+const fieldSize = (length: number) => 1 + Math.ceil((32 - Math.clz32(length | 1)) / 7) + length;
+
+/** Writes such a field's tag and length, and returns where its content goes. */
+function writeHeader(bytes: Buffer, at: number, field: number, length: number): number {
+  bytes[at++] = (field << 3) | 2;
+  for (; length > 127; length >>>= 7) bytes[at++] = (length & 127) | 128;
+  bytes[at++] = length;
+  return at;
+}
 
 export const valueBytes = (resource: EncodedResource): Buffer => resource.wire.subarray(resource.valueAt);
 
@@ -76,35 +97,29 @@ export function encodedResource<T extends ResourceType>(
   const name = resourceName(json);
   const version = contentHash(bytes);
   // `Resource.resource` and `DiscoveryResponse.resources` are both an Any in field 2, so one buffer serves both modes.
-  const any = protobuf.Writer.create()
-    .uint32(18)
-    .fork()
-    .uint32(10)
-    .string(typeUrl(MESSAGE_NAMES[type]))
-    .uint32(18)
-    .bytes(bytes)
-    .ldelim()
-    .finish();
-  const header = protobuf.Writer.create().uint32(10).string(version).uint32(26).string(name).finish();
-  const prefix = protobuf.Writer.create()
-    .uint32(18)
-    .uint32(header.length + any.length)
-    .finish();
+  const url = TYPE_URLS[type];
+  const anySize = fieldSize(url.length) + fieldSize(bytes.length);
+  const nameSize = Buffer.byteLength(name);
+  const resourceSize = fieldSize(version.length) + fieldSize(nameSize) + fieldSize(anySize);
   // Not from the shared pool, where each small resource would pin 8 KB.
-  const wire = Buffer.allocUnsafeSlow(prefix.length + header.length + any.length);
-  wire.set(prefix);
-  wire.set(header, prefix.length);
-  wire.set(any, prefix.length + header.length);
+  const wire = Buffer.allocUnsafeSlow(fieldSize(resourceSize));
+  let at = writeHeader(wire, writeHeader(wire, 0, 2, resourceSize), 1, version.length);
+  at = writeHeader(wire, at + wire.write(version, at), 3, nameSize);
+  const anyAt = at + wire.write(name, at);
+  at = writeHeader(wire, writeHeader(wire, anyAt, 2, anySize), 1, url.length);
+  wire.set(url, at);
+  wire.set(bytes, writeHeader(wire, at + url.length, 2, bytes.length));
   return {
     type,
     name,
     version,
+    digest: Number.parseInt(version.slice(0, 12), 16),
     wire,
-    anyAt: wire.length - any.length,
+    sotwWire: wire.subarray(anyAt),
     valueAt: wire.length - bytes.length,
-    clusters: references.clusters.length > 0 ? references.clusters : NONE,
-    routes: references.routes.length > 0 ? references.routes : NONE,
-    secrets: references.secrets.length > 0 ? references.secrets : NONE,
+    clusters: kept(references.clusters),
+    routes: kept(references.routes),
+    secrets: kept(references.secrets),
     assignment: type === "clusters" ? assignmentOf(json) : undefined,
     socket: type === "listeners" ? socketOf(json) : undefined,
     binding,

@@ -34,11 +34,11 @@ function isAtLeast(node: Node, wanted: string): boolean {
 
 /** Only what is missing is kept, so proxies that differ in nothing that matters still share their configuration. */
 export function clientOf(node: Node, registry: Registry): Client {
-  const present = new Set(node.extensions?.flatMap(({ name, disabled }) => (disabled ? [] : name)));
+  const has = (wanted: string) => node.extensions?.some(({ name, disabled }) => name === wanted && !disabled);
   const missing = Object.entries(featuresOf(registry))
     .filter(
       ([, { envoy, extensions = [] }]) =>
-        (envoy !== undefined && !isAtLeast(node, envoy)) || extensions.some((name) => !present.has(name)),
+        (envoy !== undefined && !isAtLeast(node, envoy)) || extensions.some((name) => !has(name)),
     )
     .map(([name]) => name);
   return {

@@ -6,7 +6,7 @@ import type { Finding } from "../model/diagnostic.ts";
 import type { Registry } from "../policy/registry.ts";
 import { Memo } from "./memo.ts";
 import type { Client } from "./profile.ts";
-import { parsedProxyId, Proxy, type Schedule, type Slot } from "./proxy.ts";
+import { parsedProxyId, Proxy, Slot, type Schedule } from "./proxy.ts";
 import { Scope, type Workshop } from "./scope.ts";
 
 export interface GeneratorEvents {
@@ -22,6 +22,9 @@ const SLICE_MS = 10;
 // A crowd that reconnects is taken in over many rounds, so that changes for the others go out in between.
 const NEW_PROXIES_A_ROUND = 50;
 
+// Looking at the clock costs more than most slots do.
+const SLOTS_A_STEP = 16;
+
 // Certificates beyond this are left for the next round, so that issuing thousands holds up no endpoint change.
 const COSTLY_MS_A_ROUND = 20;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
@@ -31,7 +34,7 @@ const findingKey = ({ resource, code, path, message }: Finding) => JSON.stringif
 /** Keeps each connected proxy's feed in step with the snapshot, in rounds. Changes that arrive during one fold into the next. */
 export class Generator implements Schedule {
   readonly workshop: Workshop;
-  readonly stale = new Set<Slot>();
+  stale: Slot[] = [];
   readonly touched = new Set<Proxy>();
   /** The newest revision that every feed reflects. */
   revision = 0;
@@ -172,7 +175,7 @@ export class Generator implements Schedule {
       for (const resolve of waiting) resolve();
     } while (
       this.#next ||
-      this.#starting.size + this.#stopping.size + this.#afterRound.length + this.#expired.size + this.stale.size > 0
+      this.#starting.size + this.#stopping.size + this.#afterRound.length + this.#expired.size + this.stale.length > 0
     );
     this.#running = undefined;
   }
@@ -209,22 +212,30 @@ export class Generator implements Schedule {
   }
 
   *#refreshStale(): globalThis.Generator<void> {
-    const putOff: Slot[] = [];
+    const { memo } = this.workshop;
+    for (const cell of memo.doubtful) {
+      const [holder] = cell.holders ?? [];
+      if (holder instanceof Slot && holder.need?.recipe.costly) for (const each of cell.holders ?? []) each.stale();
+      else if (holder) yield this.#contained(() => memo.read(cell));
+    }
+    memo.doubtful.clear();
+
+    const putOff = new Set<Slot>();
     let costlyMs = 0;
+    let count = 0;
+    // Refreshing a slot adds its new children to the list.
     for (const slot of this.stale) {
-      this.stale.delete(slot);
+      const mustBuild = !slot.piece && !slot.cell.computed;
       const start = slot.need?.recipe.costly && performance.now();
-      if (start && costlyMs > COSTLY_MS_A_ROUND) putOff.push(slot);
+      if (start && costlyMs > COSTLY_MS_A_ROUND) putOff.add(slot);
       else this.#contained(() => slot.proxy.refresh(slot));
       if (start) costlyMs += performance.now() - start;
-      yield;
+      if (mustBuild || ++count % SLOTS_A_STEP === 0) yield;
     }
+    this.stale = [...putOff].filter((slot) => slot.users > 0);
     this.uncertified.clear();
-    for (const slot of putOff) {
-      this.stale.add(slot);
-      // One that is only being renewed still has its old certificate.
-      if (!slot.piece) this.uncertified.add(slot.proxy);
-    }
+    // One that is only being renewed still has its old certificate.
+    for (const slot of this.stale) if (!slot.piece) this.uncertified.add(slot.proxy);
   }
 
   #commit(proxy: Proxy, revision: number): void {

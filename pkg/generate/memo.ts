@@ -3,6 +3,14 @@ const CLEAN = 0;
 const SUSPECT = 1;
 const DIRTY = 2;
 
+/** Whoever uses a value from outside the cache. */
+export interface Holder {
+  /** The value is now another. */
+  stale(): void;
+}
+
+const NO_CELLS: readonly Cell[] = [];
+
 /** A cached value, or with no `compute`, a fact that values depend on. */
 export class Cell<T = unknown> {
   readonly key: string;
@@ -11,10 +19,12 @@ export class Cell<T = unknown> {
   state: typeof CLEAN | typeof SUSPECT | typeof DIRTY;
   value: T | undefined;
   computed = false;
-  reads: Cell[] = [];
-  readonly readers = new Set<Cell>();
-  /** Whoever uses the value from outside the cache. */
-  readonly holders = new Set<{ stale(): void }>();
+  /** It was swept, and its key now leads to another. */
+  dropped = false;
+  reads = NO_CELLS;
+  // Most cells have only readers or only holders, and an empty set is larger than a cell.
+  readers: Set<Cell> | undefined;
+  holders: Set<Holder> | undefined;
 
   constructor(key: string, compute?: () => T, equal: (a: never, b: never) => boolean = Object.is) {
     this.key = key;
@@ -29,6 +39,8 @@ export class Cell<T = unknown> {
  * computed again on demand, and a value that comes out equal stops the ripple.
  */
 export class Memo {
+  /** Held cells whose value may have changed. Reading one settles that, once for all its holders. */
+  readonly doubtful = new Set<Cell>();
   readonly #cells = new Map<string, Cell>();
   readonly #facts = new Map<string, Cell>();
   readonly #unused = new Set<Cell>();
@@ -69,19 +81,24 @@ export class Memo {
   }
 
   invalidate(key: string): void {
-    for (const reader of this.#facts.get(key)?.readers ?? []) mark(reader, DIRTY);
+    for (const reader of this.#facts.get(key)?.readers ?? []) this.#mark(reader, DIRTY);
   }
 
-  release(cell: Cell, holder: { stale(): void }): void {
-    cell.holders.delete(holder);
-    if (cell.holders.size === 0) this.#unused.add(cell);
+  hold(cell: Cell, holder: Holder): void {
+    (cell.holders ??= new Set()).add(holder);
+  }
+
+  release(cell: Cell, holder: Holder): void {
+    cell.holders?.delete(holder);
+    if (!cell.holders?.size) this.#unused.add(cell);
   }
 
   /** Drops what nothing uses. It is a step of its own so that a value can pass from one user to the next. */
   *sweep(): Generator<void> {
     for (const cell of this.#unused) {
       this.#unused.delete(cell);
-      if (cell.readers.size > 0 || cell.holders.size > 0) continue;
+      if (cell.readers?.size || cell.holders?.size) continue;
+      cell.dropped = true;
       (cell.compute ? this.#cells : this.#facts).delete(cell.key);
       this.#onRelease.get(cell.key)?.();
       this.#onRelease.delete(cell.key);
@@ -105,25 +122,26 @@ export class Memo {
       if (cell.computed && cell.equal(cell.value, value)) return;
       cell.value = value;
       cell.computed = true;
-      for (const reader of cell.readers) reader.state = DIRTY;
+      for (const reader of cell.readers ?? []) reader.state = DIRTY;
+      for (const holder of cell.holders ?? []) holder.stale();
     } finally {
       this.#reads = outer;
       for (const read of cell.reads) if (!reads.has(read)) this.#unlink(cell, read);
-      for (const read of reads) read.readers.add(cell);
+      for (const read of reads) (read.readers ??= new Set()).add(cell);
       cell.reads = [...reads];
     }
   }
 
   #unlink(reader: Cell, read: Cell): void {
-    read.readers.delete(reader);
-    if (read.readers.size === 0) this.#unused.add(read);
+    read.readers?.delete(reader);
+    if (!read.readers?.size) this.#unused.add(read);
   }
-}
 
-function mark(cell: Cell, state: typeof SUSPECT | typeof DIRTY): void {
-  const wasClean = cell.state === CLEAN;
-  if (state > cell.state) cell.state = state;
-  if (!wasClean) return;
-  for (const holder of cell.holders) holder.stale();
-  for (const reader of cell.readers) mark(reader, SUSPECT);
+  #mark(cell: Cell, state: typeof SUSPECT | typeof DIRTY): void {
+    const wasClean = cell.state === CLEAN;
+    if (state > cell.state) cell.state = state;
+    if (!wasClean) return;
+    if (cell.holders) this.doubtful.add(cell);
+    for (const reader of cell.readers ?? []) this.#mark(reader, SUSPECT);
+  }
 }

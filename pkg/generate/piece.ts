@@ -41,7 +41,32 @@ export function findingsOf(
 
 const NO_FINDINGS: readonly Finding[] = [];
 
-export function pieceCell(scope: Scope, { recipe: general, profile }: Need): Cell<Piece> {
+const sameKeys = (a: readonly { key: string }[] = [], b: readonly { key: string }[] = []) =>
+  a.length === b.length && a.every(({ key }, index) => key === b[index]?.key);
+
+/** By content, since an edit to a policy builds again much that comes out the same. */
+const sameBuilt = (a: Built | undefined, b: Built | undefined) =>
+  a === b ||
+  (a?.resource?.version === b?.resource?.version &&
+    a?.degraded === b?.degraded &&
+    sameKeys(a?.needs, b?.needs) &&
+    sameKeys(a?.backends, b?.backends) &&
+    a?.problems.length === 0 &&
+    b?.problems.length === 0);
+
+const samePiece = (a: Piece, b: Piece) =>
+  sameBuilt(a.built, b.built) &&
+  a.recipeKey === b.recipeKey &&
+  (a.findings === b.findings || isDeepStrictEqual(a.findings, b.findings)) &&
+  a.sources.join() === b.sources.join();
+
+export function pieceCell(scope: Scope, need: Need): Cell<Piece> {
+  if (!need.cell || need.cell.dropped) need.cell = sharedCell(scope, need);
+  return need.cell as Cell<Piece>;
+}
+
+function sharedCell(scope: Scope, { recipe: general, profile }: Need): Cell<Piece> {
+  let needs: readonly Need[] = [];
   return scope.cell(
     `piece ${profile.key} ${general.key}`,
     (): Piece => {
@@ -72,14 +97,22 @@ export function pieceCell(scope: Scope, { recipe: general, profile }: Need): Cel
         if (scope.workshop.builds[recipe.type] > buildsBefore) counts.built++;
       }
       if (recipe.findings?.length) lost = [...lost, ...recipe.findings];
+      // The same list while it says the same, so that no proxy has to go through it again.
+      if (
+        !sameKeys(
+          needs.map((need) => need.recipe),
+          result.needs,
+        )
+      )
+        needs = result.needs.map((next) => ({ recipe: next, profile }));
       return {
         built: result,
         recipeKey: recipe.key,
-        needs: result.needs.map((next) => ({ recipe: next, profile })),
+        needs,
         findings: result.problems.length > 0 ? [...findingsOf(result.problems, all, recipe.source), ...lost] : lost,
         sources: [...(recipe.source === undefined ? [] : [recipe.source]), ...policies],
       };
     },
-    (a, b) => a.built === b.built && isDeepStrictEqual(a.findings, b.findings) && a.sources.join() === b.sources.join(),
+    samePiece,
   );
 }

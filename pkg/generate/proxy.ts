@@ -11,7 +11,8 @@ import type { Scope } from "./scope.ts";
 
 /** What a proxy needs from its generator. */
 export interface Schedule {
-  readonly stale: Set<Slot>;
+  /** Slots to refresh. */
+  readonly stale: Slot[];
   readonly touched: Set<Proxy>;
   readonly uncertified: ReadonlySet<Proxy>;
   countFindings(findings: readonly Finding[], by: 1 | -1): void;
@@ -28,20 +29,24 @@ export class Slot {
   piece: Piece | undefined;
   /** The piece's, or the last good one. */
   built: Built | undefined;
+  /** What `children` stand for. */
+  needs: readonly Need[] | undefined;
   children = NO_SLOTS;
+  /** The next slot whose resource has the same name: while one replaces another, or where a plugin adds its own. */
+  namesake: Slot | undefined;
 
   constructor(proxy: Proxy, cell: Cell<Piece>, need: Need | undefined) {
     this.proxy = proxy;
     this.cell = cell;
     this.need = need;
-    cell.holders.add(this);
-    this.stale();
   }
 
   stale(): void {
-    this.proxy.schedule.stale.add(this);
+    this.proxy.schedule.stale.push(this);
   }
 }
+
+const namesakes = (slot: Slot | undefined): Slot[] => (slot ? [slot, ...namesakes(slot.namesake)] : []);
 
 const addedBefore = ({ children }: Slot, kinds: readonly string[]): Need[] =>
   children.flatMap(({ need }) => (need && kinds.some((kind) => isAddedBy(need.recipe, kind)) ? need : []));
@@ -65,8 +70,7 @@ export class Proxy {
   readonly schedule: Schedule;
   readonly #scope: Scope;
   readonly #slots = new Map<Cell<Piece>, Slot>();
-  /** More than one slot has a name only while one replaces another, or where a plugin adds its own. */
-  readonly #byName = perType(() => new Map<string, Slot[]>());
+  readonly #byName = perType(() => new Map<string, Slot>());
   #touchedNames: Pick<Change, "type" | "name">[] = [];
   /** The first revision whose changes wait for a certificate. */
   #heldSince = Infinity;
@@ -110,6 +114,7 @@ export class Proxy {
   }
 
   refresh(slot: Slot): void {
+    if (slot.users === 0) return;
     const piece = this.#scope.workshop.memo.read(slot.cell);
     if (piece === slot.piece) return;
     const built = piece.built?.degraded
@@ -119,9 +124,12 @@ export class Proxy {
     const needs =
       built !== piece.built && built && profile ? built.needs.map((recipe) => ({ recipe, profile })) : piece.needs;
     const all = piece.failedAdders?.length ? [...needs, ...addedBefore(slot, piece.failedAdders)] : needs;
-    // What is let go stays until the commit, so that a successor can take over its pieces and its last good version.
-    this.#letGo.push(...slot.children);
-    slot.children = all.length > 0 ? all.map((need) => this.#hold(pieceCell(this.#scope, need), need)) : NO_SLOTS;
+    if (all !== slot.needs) {
+      // What is let go stays until the commit, so that a successor can take over its pieces and its last good version.
+      for (const child of slot.children) this.#letGo.push(child);
+      slot.children = all.length > 0 ? all.map((need) => this.#hold(pieceCell(this.#scope, need), need)) : NO_SLOTS;
+      slot.needs = all;
+    }
     this.#fill(slot, piece, built);
     this.schedule.touched.add(this);
   }
@@ -133,7 +141,6 @@ export class Proxy {
       this.#letGo.push(...slot.children);
       this.#fill(slot, undefined, undefined);
       this.#slots.delete(slot.cell);
-      this.schedule.stale.delete(slot);
       this.#scope.workshop.memo.release(slot.cell, slot);
     }
     // A closed proxy's feed is left as it is: its last session may be consulted when it reconnects.
@@ -165,42 +172,52 @@ export class Proxy {
 
   #hold(cell: Cell<Piece>, need?: Need): Slot {
     let slot = this.#slots.get(cell);
-    if (!slot) this.#slots.set(cell, (slot = new Slot(this, cell, need)));
+    if (!slot) {
+      this.#slots.set(cell, (slot = new Slot(this, cell, need)));
+      this.#scope.workshop.memo.hold(cell, slot);
+      slot.stale();
+    }
     slot.users++;
     return slot;
   }
 
   #fill(slot: Slot, piece: Piece | undefined, built: Built | undefined): void {
-    const [before, after] = [slot.built?.resource, built?.resource];
-    if (piece) this.schedule.countFindings(piece.findings, 1);
-    if (slot.piece) this.schedule.countFindings(slot.piece.findings, -1);
+    const before = slot.built?.resource;
+    const after = built?.resource;
+    if (piece?.findings.length) this.schedule.countFindings(piece.findings, 1);
+    if (slot.piece?.findings.length) this.schedule.countFindings(slot.piece.findings, -1);
     slot.piece = piece;
     slot.built = built;
     if (after) this.#touchedNames.push(after);
     if (before?.name === after?.name) return;
     if (before) {
       const names = this.#byName[before.type];
-      const others = names.get(before.name)?.filter((other) => other !== slot) ?? [];
-      if (others.length > 0) names.set(before.name, others);
+      const previous = namesakes(names.get(before.name)).find((other) => other.namesake === slot);
+      if (previous) previous.namesake = slot.namesake;
+      else if (slot.namesake) names.set(before.name, slot.namesake);
       else names.delete(before.name);
+      slot.namesake = undefined;
       this.#touchedNames.push(before);
     }
-    if (after) this.#byName[after.type].set(after.name, [...(this.#byName[after.type].get(after.name) ?? []), slot]);
+    if (!after) return;
+    const first = this.#byName[after.type].get(after.name);
+    if (first) namesakes(first).at(-1)!.namesake = slot;
+    else this.#byName[after.type].set(after.name, slot);
   }
 
   /** Only one made to the same recipe will do: an older one might lack the TLS that is now called for. */
   #lastGood(slot: Slot, { resource }: Built, recipeKey: string | undefined): Built | undefined {
-    const candidates = (resource && this.#byName[resource.type].get(resource.name)) ?? [slot];
+    const candidates = namesakes((resource && this.#byName[resource.type].get(resource.name)) ?? slot);
     return candidates.find(
       ({ built, piece: old }) => built?.resource && !hasErrors(built.problems) && old?.recipeKey === recipeKey,
     )?.built;
   }
 
   #winner(type: ResourceType, name: string): Slot | undefined {
-    const slots = this.#byName[type].get(name);
-    if (!slots || slots.length === 1) return slots?.[0];
+    const first = this.#byName[type].get(name);
+    if (!first?.namesake) return first;
     const version = (slot: Slot) => slot.built?.resource?.version ?? "";
-    return slots.toSorted(
+    return namesakes(first).toSorted(
       (a, b) =>
         Number(b.need?.recipe.added ?? false) - Number(a.need?.recipe.added ?? false) ||
         compareText(version(a), version(b)),

@@ -6,6 +6,7 @@ import type { Definition } from "../policy/define.ts";
 import type { HookContext } from "../policy/hooks.ts";
 import type { Merged } from "../policy/rules.ts";
 import type { Applied } from "./applied.ts";
+import type { Cell } from "./memo.ts";
 import type { Profile } from "./profile.ts";
 
 /** Calls one plugin's hook with what every hook gets, and catches what it throws. It does nothing if there is no `merged`. */
@@ -46,4 +47,6 @@ export interface Recipe<Type extends ResourceType = ResourceType> {
 export interface Need {
   readonly recipe: Recipe;
   readonly profile: Profile;
+  /** Where `pieceCell` last found it, since many proxies share one need. */
+  cell?: Cell;
 }

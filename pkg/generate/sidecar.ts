@@ -6,7 +6,7 @@ import { joinedAddress } from "../envoy/bootstrap.ts";
 import type { Finding } from "../model/diagnostic.ts";
 import { inboundSection, inboundTags, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
 import type { Transport } from "../model/protocol.ts";
-import { resourceKey } from "../model/resource.ts";
+import { LABELS, resourceKey } from "../model/resource.ts";
 import { proxyApplied } from "./applied.ts";
 import { addedResources } from "./build.ts";
 import { lackOf, UDP_FEATURE } from "./client.ts";
@@ -29,6 +29,24 @@ function workloadSocket({ address, port, serviceAddress, servicePort = port }: D
   const chosen =
     serviceAddress ?? (own(address) && !address.startsWith("127.") && address !== "::1" ? "127.0.0.1" : address);
   return own(chosen) ? undefined : { address: chosen, port: servicePort };
+}
+
+/** An outbound's listeners, shared by the proxies that write it alike. `from` says all that is read of the Dataplane. */
+function outboundPlans(
+  scope: Scope,
+  profile: Profile,
+  outbound: Dataplane["spec"]["outbounds"][number],
+  from: string,
+  { labels }: Dataplane,
+) {
+  const compute = () =>
+    outboundDestinations(scope, outbound.backend, { labels }).map((destination) => {
+      const wanted =
+        destination.port === null ? `outbound:${joinedAddress(outbound.address, outbound.port)}` : destination.cluster;
+      const need: Need = { recipe: outboundListenerRecipe(scope, destination, wanted, outbound), profile };
+      return { destination, wanted, need };
+    });
+  return scope.cached(`plans ${profile.key} ${from} ${JSON.stringify(outbound)}`, compute);
 }
 
 class Sidecar {
@@ -113,19 +131,14 @@ class Sidecar {
   }
 
   addOutbounds(): void {
-    const scope = this.#scope;
-    for (const [index, outbound] of this.#dataplane.spec.outbounds.entries()) {
-      for (const destination of outboundDestinations(scope, outbound.backend, this.#dataplane)) {
-        const wanted =
-          destination.port === null
-            ? `outbound:${joinedAddress(outbound.address, outbound.port)}`
-            : destination.cluster;
+    const [scope, profile, dataplane] = [this.#scope, this.#profile, this.#dataplane];
+    const from = JSON.stringify([dataplane.labels[LABELS.namespace], dataplane.labels[LABELS.kumaZone]]);
+    for (const [index, outbound] of dataplane.spec.outbounds.entries()) {
+      for (const { destination, wanted, need } of outboundPlans(scope, profile, outbound, from, dataplane)) {
         const name = this.#claim(["outbound", index], wanted, outbound, destination.transport);
-        if (name !== undefined)
-          this.needs.push({
-            recipe: outboundListenerRecipe(scope, destination, name, outbound),
-            profile: this.#profile,
-          });
+        if (name === wanted) this.needs.push(need);
+        else if (name !== undefined)
+          this.needs.push({ recipe: outboundListenerRecipe(scope, destination, name, outbound), profile });
       }
     }
   }

@@ -4,8 +4,8 @@ import type { Rejection } from "./protocol.ts";
 import type { Holding, Subscription } from "./subscription.ts";
 
 function accept(subscription: Subscription, holding: Holding): void {
-  subscription.suspects.delete(holding);
-  if (holding.sent) subscription.strays.delete(holding.name);
+  if (subscription.suspects.size > 0) subscription.suspects.delete(holding);
+  if (holding.sent && subscription.strays.size > 0) subscription.strays.delete(holding.name);
   holding.accepted = holding.sent;
   holding.usable = holding.sent !== undefined;
   // An accepted listener may still be warming while its predecessor serves, so `Usage` lets that go.

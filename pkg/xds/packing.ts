@@ -47,7 +47,9 @@ export function packed(subscription: Subscription, updates: Updates, packing: Pa
 
   for (const response of responses) {
     response.version = subscription.version;
-    if (wholeState) response.resources = [...subscription.held.values()].flatMap(({ offered }) => offered ?? []);
+    if (!wholeState) continue;
+    response.resources = [];
+    for (const { offered } of subscription.held.values()) if (offered) response.resources.push(offered);
   }
   return responses;
 }

@@ -33,6 +33,8 @@ const LAST_RETRY_MS = 60_000;
  */
 export class Session {
   readonly subscriptions: Record<ResourceType, Subscription>;
+  /** The same, in order of sending. */
+  readonly #all: readonly Subscription[];
   readonly #options: SessionOptions;
   readonly #usage: Usage;
   #sequence = 0;
@@ -46,6 +48,7 @@ export class Session {
   constructor(options: SessionOptions, previous?: Session) {
     this.#options = options;
     this.subscriptions = perType((type) => new Subscription(type, options.mode));
+    this.#all = RESOURCE_TYPES.map((type) => this.subscriptions[type]);
     this.#usage = new Usage(this.subscriptions, options);
     if (!previous) return;
     // The next client with this id must not be handed another's keys.
@@ -58,18 +61,16 @@ export class Session {
   /** When `tick` next has something to do. */
   get deadline(): number {
     let deadline = Math.min(this.#resumeDeadline, this.#retryAt, this.#usage.deadline);
-    for (const type of RESOURCE_TYPES) deadline = Math.min(deadline, this.subscriptions[type].deadline);
+    for (const subscription of this.#all) deadline = Math.min(deadline, subscription.deadline);
     return deadline;
   }
 
   get hasWork(): boolean {
-    return Object.values(this.subscriptions).some(
-      ({ owed, dirty, retained }) => owed || dirty.size + retained.size > 0,
-    );
+    return this.#all.some((each) => !each.resting && (each.owed || each.dirty.size + each.retained.size > 0));
   }
 
   get hasRejections(): boolean {
-    return RESOURCE_TYPES.some((type) => this.subscriptions[type].rejected.size > 0);
+    return this.#all.some((each) => !each.resting && each.rejected.size > 0);
   }
 
   /** Notes that a desired resource was added, changed or removed. Returns whether the client cares. */
@@ -89,7 +90,7 @@ export class Session {
     // Some clients repeat a nonce, error and all, when they only change their names.
     const answers = sequence > subscription.lastAnswered && sequence <= subscription.lastSent;
     const rejection = answers ? this.#answer(subscription, sequence, request) : undefined;
-    const resubscribed = subscription.subscribe(request, desired[type].keys());
+    const resubscribed = subscription.subscribe(request, desired[type]);
     if (first) open(subscription, request, desired[type]);
     if (type !== "endpoints" && (first || answers || resubscribed)) this.#usage.invalidate();
     return { acked: answers && !rejection, rejection, resubscribed };
@@ -99,9 +100,8 @@ export class Session {
   flush(): Response[] {
     const responses: Response[] = [];
     this.#release();
-    for (const type of RESOURCE_TYPES) {
-      const subscription = this.subscriptions[type];
-      if (subscription.opened && (subscription.owed || subscription.dirty.size > 0))
+    for (const subscription of this.#all) {
+      if (!subscription.resting && subscription.opened && (subscription.owed || subscription.dirty.size > 0))
         responses.push(...this.#respond(subscription));
     }
     return responses;
@@ -137,8 +137,9 @@ export class Session {
   /** Whether the client has accepted everything up to the revision, or else the rejection that stops it. */
   progress(revision: number): boolean | Rejection {
     let done = true;
-    for (const type of RESOURCE_TYPES) {
-      const subscription = this.subscriptions[type];
+    for (const subscription of this.#all) {
+      if (subscription.resting) continue;
+      const { type } = subscription;
       for (const { rejection, from, to } of subscription.rejected)
         if (rejection && from <= revision && revision <= to) return rejection;
       for (const { from } of subscription.unanswered) if (from <= revision) done = false;
@@ -176,7 +177,7 @@ export class Session {
 
   /** Set if the resource uses something that the client is not ready to use; with a rejection, if it never will be. */
   #obstacle(resource: EncodedResource | undefined): { rejection?: Rejection | undefined } | undefined {
-    if (!resource || resource.type === "clusters" || !this.#gated) return undefined;
+    if (!resource || resource.type === "clusters" || resource.type === "endpoints" || !this.#gated) return undefined;
     const { clusters, endpoints, routes } = this.subscriptions;
     for (const name of resource.clusters) {
       const cluster = this.#options.desired.clusters.get(name);
@@ -204,10 +205,10 @@ export class Session {
 
   /** Marks for removal what was retained and is no longer needed. */
   #release(): void {
-    for (const type of RESOURCE_TYPES) {
-      const subscription = this.subscriptions[type];
+    for (const subscription of this.#all) {
+      if (subscription.resting) continue;
       for (const [name, revision] of subscription.retained) {
-        if (this.#usage.needs(type, name)) continue;
+        if (this.#usage.needs(subscription.type, name)) continue;
         subscription.retained.delete(name);
         if (subscription.held.get(name)?.unconfirmed) subscription.force(name, revision);
         else subscription.mark(name, revision);
@@ -250,7 +251,7 @@ export class Session {
         subscription.retained.set(name, from);
         resource = holding.rejection || subscription.suspects.has(holding) ? holding.accepted : holding.sent;
       } else {
-        subscription.retained.delete(name);
+        if (subscription.retained.size > 0) subscription.retained.delete(name);
         // Envoy ignores the removal of an assignment, and a warming cluster waits for one.
         if (!resource && type === "endpoints") resource = emptyAssignment(name);
       }

@@ -46,7 +46,7 @@ export class Holding {
 }
 
 const sameNames = (a: readonly string[], b: readonly string[]) =>
-  a.length === b.length && a.every((name, index) => name === b[index]);
+  a === b || (a.length === b.length && a.every((name, index) => name === b[index]));
 const sameReferences = (a: EncodedResource, b: EncodedResource | undefined) =>
   a.assignment === b?.assignment &&
   sameNames(a.clusters, b?.clusters ?? []) &&
@@ -60,8 +60,10 @@ export interface Span {
 }
 
 const DIGEST_RANGE = 2 ** 48;
-const digestOf = (resource: EncodedResource | undefined) =>
-  resource ? Number.parseInt(resource.version.slice(0, 12), 16) : 0;
+// Printed in halves, since only small integers print quickly.
+const HALF_RANGE = 2 ** 24;
+const hex = (half: number) => (half | 0).toString(16).padStart(6, "0");
+const digestOf = (resource: EncodedResource | undefined) => resource?.digest ?? 0;
 
 /** One stream's state for one type: what the client wants, what it holds and what it is owed. */
 export class Subscription {
@@ -93,6 +95,8 @@ export class Subscription {
   /** When to stop waiting for the client's answer. */
   deadline = Infinity;
   stalled = false;
+  /** Known to have nothing due, in flight or rejected, so that a push of one type need not look into the others. */
+  #resting = false;
   #named = false;
   #lastNames: readonly string[] | undefined;
   #digest = 0;
@@ -110,7 +114,12 @@ export class Subscription {
     let digest = this.wholeState ? 0 : this.#digest;
     if (this.wholeState)
       for (const { offered } of this.held.values()) digest = (digest + digestOf(offered)) % DIGEST_RANGE;
-    return digest.toString(16).padStart(12, "0");
+    return hex(Math.floor(digest / HALF_RANGE)) + hex(digest % HALF_RANGE);
+  }
+
+  get resting(): boolean {
+    return (this.#resting ||=
+      !this.owed && this.dirty.size + this.retained.size + this.unanswered.size + this.rejected.size === 0);
   }
 
   get awaitingAnswer(): boolean {
@@ -122,6 +131,7 @@ export class Subscription {
   }
 
   mark(name: string, from: number, to = from): void {
+    this.#resting = false;
     const span = this.dirty.get(name);
     this.dirty.set(name, span ? { from: Math.min(span.from, from), to: Math.max(span.to, to) } : { from, to });
   }
@@ -133,7 +143,7 @@ export class Subscription {
 
   clean(name: string): void {
     this.dirty.delete(name);
-    this.forced.delete(name);
+    if (this.forced.size > 0) this.forced.delete(name);
   }
 
   /** When a suspect changes or goes, the others go again: they may have been rejected only for its sake. */
@@ -145,6 +155,7 @@ export class Subscription {
 
   /** Records that the latest response carries the resource, or its removal. */
   dispatch(name: string, resource: EncodedResource | undefined, from: number, to: number): void {
+    this.#resting = false;
     const holding = this.holding(name);
     holding.from = this.#withdraw(holding) ? Math.min(holding.from, from) : from;
     holding.to = to;
@@ -156,8 +167,10 @@ export class Subscription {
 
   /** Takes what the responses up to `sequence` carried. It is not `complete` if some has been replaced since. */
   answered(sequence: number): { batch: Holding[]; complete: boolean } {
+    this.#resting = false;
     const batch = [...this.unanswered].filter((holding) => holding.sequence <= sequence);
-    for (const holding of batch) this.unanswered.delete(holding);
+    if (batch.length === this.unanswered.size) this.unanswered.clear();
+    else for (const holding of batch) this.unanswered.delete(holding);
     const complete = this.#overtaken <= this.lastAnswered;
     this.lastAnswered = sequence;
     this.stalled = false;
@@ -180,11 +193,13 @@ export class Subscription {
     ) {
       (holding.superseded ??= []).push(previous);
     }
-    this.#digest = (this.#digest + DIGEST_RANGE - digestOf(previous) + digestOf(resource)) % DIGEST_RANGE;
+    const sum = this.#digest - digestOf(previous) + digestOf(resource);
+    // Not `%`, which is slow on numbers this large.
+    this.#digest = sum - Math.floor(sum / DIGEST_RANGE) * DIGEST_RANGE;
     holding.sent = resource;
     holding.usable &&= resource !== undefined;
+    if (holding.rejection) this.rejected.delete(holding);
     holding.rejection = undefined;
-    this.rejected.delete(holding);
   }
 
   forget(name: string): void {
@@ -199,7 +214,8 @@ export class Subscription {
   }
 
   /** Applies the request's names. Returns whether the client now wants something else. */
-  subscribe(request: Request, available: Iterable<string>): boolean {
+  subscribe(request: Request, available: ReadonlyMap<string, EncodedResource>): boolean {
+    this.#resting = false;
     const { added, dropped } = this.#difference(request);
     // Only listeners and clusters have an implied wildcard, and only until the client names something.
     if (!this.opened && added.length === 0 && (this.type === "listeners" || this.type === "clusters")) added.push("*");
@@ -216,13 +232,15 @@ export class Subscription {
     for (const name of added) {
       if (name === "*") this.wildcard = true;
       else {
-        this.names.add(name);
-        this.force(name, 0);
+        // The resource's own string, which all streams share.
+        const shared = available.get(name)?.name ?? name;
+        this.names.add(shared);
+        this.force(shared, 0);
       }
     }
     if (this.wildcard && !wasWildcard) {
       this.owed = true;
-      for (const name of available) this.mark(name, 0);
+      for (const name of available.keys()) this.mark(name, 0);
     }
     if (!this.wildcard && (wasWildcard || !this.opened)) {
       for (const name of [...this.held.keys(), ...this.dirty.keys()]) if (!this.names.has(name)) this.forget(name);

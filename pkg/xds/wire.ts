@@ -1,8 +1,7 @@
 // Discovery messages are read and written by hand: responses are joined from shared bytes,
 // and a request is mostly a list of names that has not changed since the last one.
 import protobuf from "protobufjs";
-import { sotwField, type EncodedResource } from "../envoy/resource.ts";
-import { MESSAGE_NAMES, RESOURCE_TYPES, typeUrl, type ResourceType } from "../envoy/types.ts";
+import { MESSAGE_NAMES, perType, RESOURCE_TYPES, typeUrl, type ResourceType } from "../envoy/types.ts";
 import type { Mode, Request, Response } from "./protocol.ts";
 
 export interface WireRequest extends Request {
@@ -91,13 +90,27 @@ export function sotwReader(): (bytes: Buffer) => WireRequest {
   };
 }
 
-const deltaField = (resource: EncodedResource) => resource.wire;
+const TYPE_FIELDS = perType((type) =>
+  Buffer.from(protobuf.Writer.create().uint32(tag(4)).string(typeUrl(MESSAGE_NAMES[type])).finish()),
+);
+
+/** For our own versions and nonces, which are ASCII and shorter than 128. Returns where the field ends. */
+function writeShort(bytes: Buffer, at: number, field: number, text: string): number {
+  bytes[at++] = tag(field);
+  bytes[at++] = text.length;
+  for (let index = 0; index < text.length; index++) bytes[at++] = text.charCodeAt(index);
+  return at;
+}
 
 export function responseBytes(mode: Mode, { type, version, nonce, resources, removed }: Response): Buffer {
-  const rest = protobuf.Writer.create().uint32(tag(1)).string(version);
-  rest.uint32(tag(4)).string(typeUrl(MESSAGE_NAMES[type])).uint32(tag(5)).string(nonce);
-  for (const name of removed) rest.uint32(tag(6)).string(name);
-  const parts: Uint8Array[] = resources.map(mode === "delta" ? deltaField : sotwField);
-  parts.push(rest.finish());
-  return Buffer.concat(parts);
+  const parts: Uint8Array[] = resources.map((resource) => (mode === "delta" ? resource.wire : resource.sotwWire));
+  parts.push(TYPE_FIELDS[type]);
+  for (const name of removed) parts.push(protobuf.Writer.create().uint32(tag(6)).string(name).finish());
+  const bytes = Buffer.allocUnsafe(parts.reduce((size, part) => size + part.length, version.length + nonce.length + 4));
+  let at = writeShort(bytes, writeShort(bytes, 0, 1, version), 5, nonce);
+  for (const part of parts) {
+    bytes.set(part, at);
+    at += part.length;
+  }
+  return bytes;
 }

@@ -46,7 +46,7 @@ await obey({
     delta = mode === "delta";
     const initial = responses(new Map(recording.resources.map(encoded).entries()));
     const server = new Server({ "grpc.enable_channelz": 0 });
-    const method = rawMethod(`${SERVICE}/${delta ? "Delta" : "Stream"}AggregatedResources`, true);
+    const method = rawMethod(`${SERVICE}/${delta ? "Delta" : "Stream"}AggregatedResources`);
     const serve = (call) => {
       let unsent;
       call.on("data", (request) => {

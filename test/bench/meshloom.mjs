@@ -15,6 +15,12 @@ await obey({
     await plane.apply(resources);
     return { address: plane.xdsAddress, loadMs: nowMs() - at };
   },
+  async tokens() {
+    const { proxies } = readJson(process.argv[2]);
+    const tokens = [];
+    for (const proxy of proxies) tokens.push(await plane.issueToken({ proxy }));
+    return { tokens };
+  },
   async apply({ resources }) {
     const at = nowMs();
     await plane.apply(resources);
@@ -22,14 +28,17 @@ await obey({
   },
   /** Applies changes on a fixed schedule, however far behind it falls. Each is timed from when it was due to its last ACK. */
   async pace({ changes, perSecond }) {
-    const [start, lags] = [nowMs(), []];
+    const start = nowMs();
+    const lags = [];
+    const waits = [];
     for (const [index, resources] of changes.entries()) {
       const due = start + (index * 1000) / perSecond;
       if (due > nowMs()) await sleep(due - nowMs());
       const acknowledged = plane.apply(resources).then(({ revision }) => plane.acknowledged(revision));
-      lags.push(acknowledged.then(() => nowMs() - due));
+      waits.push(acknowledged.then(() => lags.push(nowMs() - due)));
     }
-    return { lags: await Promise.all(lags) };
+    for (const wait of waits) await wait;
+    return { lags };
   },
   async burst({ changes }) {
     for (const { apply, remove } of changes) await (apply ? plane.apply(apply) : plane.delete(remove));

@@ -83,8 +83,8 @@ function serverProcess(name: ServerName, { mesh, recording }: Paths) {
 export interface RigOptions {
   /** For `createControlPlane`. */
   options?: object;
-  /** The proxies' side of TLS. */
-  credentials?: { ca: string; tokens: string[] };
+  /** The server's certificate. With it, proxies connect by TLS, each with its own token. */
+  ca?: string;
 }
 
 export async function startedServer(name: ServerName, mode: Mode, paths: Paths, options?: object) {
@@ -99,12 +99,12 @@ export async function withRig<T>(
   mode: Mode,
   paths: Paths,
   use: (rig: Rig) => Promise<T>,
-  { options, credentials }: RigOptions = {},
+  { options, ca }: RigOptions = {},
 ): Promise<T> {
   const { server, address, loadMs } = await startedServer(name, mode, paths, options);
   const load = child(GO_BINARY, "load", paths.recording);
   const rig = new Rig(name, server, load, loadMs);
-  const connect = { address, mode, node: envoyNode(), ...credentials };
+  const connect = { address, mode, node: envoyNode(), ...(ca && { ca, ...(await server.ask("tokens")) }) };
   await load.ask("usage");
   await rig.quiet();
   rig.cold = await rig.sampled(async () => {

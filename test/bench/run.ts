@@ -1,5 +1,6 @@
 // `make bench`, or `npx jiti test/bench/run.ts [measure...] [delta|sotw]` for a part. See docs/performance.md.
-import { mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { cpus } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -163,6 +164,25 @@ async function files() {
   );
 }
 
+async function secure() {
+  const tls = { certFile: join(WORK, "cert.pem"), keyFile: join(WORK, "key.pem") };
+  const request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench";
+  const output = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", tls.certFile, "-keyout", tls.keyFile];
+  execFileSync("openssl", [...request.split(" "), ...output], { stdio: "pipe" });
+  const paths = recorded("secure", generatedMesh("sparse", { mutualTls: true }), hotSteps);
+  const access = { options: { tls, requireTokens: true }, ca: readFileSync(tls.certFile, "utf8") };
+  await withRig(
+    "meshloom",
+    "mixed",
+    paths,
+    async (rig) => {
+      shown("TLS and mTLS: 2,000 connect", "meshloom", "mixed", rig.cold);
+      shown("TLS and mTLS: hot endpoint", "meshloom", "mixed", await rig.series(hotSteps, 10, true));
+    },
+    access,
+  );
+}
+
 async function sustained() {
   const paced = range(2000, (index) => serviceStep(index, "sparse").apply);
   // Dataplanes that are never seen again, so that anything kept by name would show.
@@ -202,6 +222,7 @@ const measures = {
   idle: inEachMode(idle),
   load,
   files,
+  secure,
   sustained,
 };
 

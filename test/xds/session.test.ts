@@ -14,8 +14,15 @@ const SEED = Number(process.env.PROPERTY_SEED ?? 1);
 
 function resource(type: ResourceType, name: string, content: object): ModelResource {
   const version = contentHash(JSON.stringify([type, name, content]));
-  const blank = { wire: Buffer.alloc(10), anyAt: 0, valueAt: 0, clusters: [], routes: [], secrets: [] };
-  return { type, name, version, ...blank, ...content };
+  const blank = {
+    wire: Buffer.alloc(10),
+    sotwWire: Buffer.alloc(10),
+    valueAt: 0,
+    clusters: [],
+    routes: [],
+    secrets: [],
+  };
+  return { type, name, version, digest: Number.parseInt(version.slice(0, 12), 16), ...blank, ...content };
 }
 
 interface Setting {
