@@ -7,6 +7,7 @@ import { adsClient } from "../support/ads-client.ts";
 import { describeWithEnvoy, startEnvoy } from "../support/envoy.ts";
 import { balancedService, loadBalancer } from "../support/kubernetes.ts";
 import { get, HOST, httpBackend, nextPort } from "../support/network.ts";
+import { project } from "../support/project.ts";
 import { caller, endpoint, httpRoute, prefixRule } from "../support/resources.ts";
 import { ALLOW_ALL, mtlsMesh } from "../support/tls.ts";
 import { until } from "../support/wait.ts";
@@ -153,6 +154,19 @@ describe.runIf(POSTGRES.available)("two replicas on one PostgreSQL", () => {
     await until(async () => expect(await addresses(second)).toEqual({ b: "10.9.0.1" }));
   });
 
+  test("one that cannot start exits, whether or not it got into the database", async () => {
+    const [url, { meshloom }] = [await postgres.database(), project({ "bad.yaml": "type: [" })];
+    const run = `run --xds ${HOST}:0 --api ${HOST}:0 --store`;
+    for (const [line, reason] of [
+      [`${run} ${url.replace("admin:", "admin:x")}`, "password authentication failed"],
+      [`${run} ${url} -f bad.yaml`, "not starting"],
+    ]) {
+      const { code, stderr } = await meshloom(line);
+      expect([code, stderr]).toEqual([1, expect.stringContaining(reason)]);
+      expect(stderr).not.toContain(postgres.password.slice(5));
+    }
+  });
+
   describeWithEnvoy("with Envoys under load, over mutual TLS", () => {
     test("fail no request when one is killed or the database crashes", { timeout: 240_000 }, async ({ annotate }) => {
       const url = await postgres.database();
@@ -211,6 +225,7 @@ describe.runIf(POSTGRES.available)("two replicas on one PostgreSQL", () => {
       expect(refused.body).toContain("cannot write to the store");
       await traffic.more();
       expect((await two.call("GET", "/readyz")).status).toBe(200);
+      expect((await two.call("GET", "/_diagnostics")).body).toContain("cannot use the store postgres://");
       // With no database, the replica that is left still takes the proxies in and certifies them.
       await two.stop("SIGKILL");
       await serves(one, "server", "web-0", "web-1");
