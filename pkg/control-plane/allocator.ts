@@ -2,13 +2,13 @@ import { isDeepStrictEqual } from "node:util";
 import { plannedAllocations } from "../context/allocation.ts";
 import { meshState } from "../context/build.ts";
 import { resourceOf, type Reader } from "../context/state.ts";
-import { errorText, type Finding } from "../model/diagnostic.ts";
 import { isKind } from "../model/kinds/index.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
 import { ALLOCATION, LOAD_BALANCER, type Allocation } from "../model/kinds/load-balancer.ts";
 import { resourceKey, type ResourceChange } from "../model/resource.ts";
 import { StaleWriteError } from "../sources/stores/store.ts";
 import type { MeshStore } from "./mesh-store.ts";
+import { Writer } from "./writer.ts";
 
 export interface AllocationChange {
   readonly mesh: string;
@@ -40,8 +40,6 @@ interface Work {
   vacancy: boolean;
 }
 
-const RETRY_MS = 2000;
-
 const recordOf = (reader: Reader, name: string) => resourceOf(reader, ALLOCATION, name)?.spec;
 const losesAddress = (before: Allocation | undefined, after: Allocation | undefined) =>
   before?.addresses.some((address) => !after?.addresses.includes(address)) ?? false;
@@ -50,23 +48,19 @@ const losesAddress = (before: Allocation | undefined, after: Allocation | undefi
 export class Allocator {
   readonly #store: MeshStore;
   readonly #recorder: Recorder;
-  readonly #failed: (error: unknown) => void;
+  readonly writer: Writer;
   #pending = new Map<string, Work>();
   /** The keys of the records that some other recorder keeps. */
   readonly #foreign = new Set<string>();
-  #running: Promise<void> = Promise.resolve();
-  #retry: NodeJS.Timeout | undefined;
-  #fault: Finding | undefined;
-  #closed = false;
 
   constructor(store: MeshStore, recorder: Recorder, failed: (error: unknown) => void) {
     this.#store = store;
     this.#recorder = recorder;
-    this.#failed = failed;
-  }
-
-  findings(): Finding[] {
-    return this.#fault ? [this.#fault] : [];
+    this.writer = new Writer(
+      () => this.#run(),
+      "load-balancer addresses cannot be recorded, so new ones are not served",
+      failed,
+    );
   }
 
   /** Resolves once the changes' Services are recorded, or that has failed. Nothing, if they are no concern of a load balancer. */
@@ -97,23 +91,13 @@ export class Allocator {
       else (isBalanced ? work.names : work.gone).add(name);
       concerned = true;
     }
-    return concerned ? this.#schedule() : undefined;
+    return concerned ? this.writer.schedule() : undefined;
   }
 
   /** Looks at every Service again, as when this replica has just become the one that records them. */
   review(): Promise<void> {
     for (const mesh of this.#store.snapshot.keys()) this.#work(mesh).all = true;
-    return this.#schedule();
-  }
-
-  idle(): Promise<void> {
-    return this.#running;
-  }
-
-  close(): Promise<void> {
-    this.#closed = true;
-    clearTimeout(this.#retry);
-    return this.#running;
+    return this.writer.schedule();
   }
 
   #work(mesh: string): Work {
@@ -122,13 +106,10 @@ export class Allocator {
     return work;
   }
 
-  #schedule(): Promise<void> {
-    return (this.#running = this.#running.then(() => this.#run()));
-  }
-
   async #run(): Promise<void> {
     const batch = this.#pending;
     this.#pending = new Map();
+    const failures: unknown[] = [];
     for (const [mesh, work] of batch) {
       try {
         const forgotten = await this.#record(mesh, (reader) =>
@@ -143,19 +124,12 @@ export class Allocator {
         while (freed) freed = await this.#record(mesh, (reader) => this.#changes(reader, reader.keys("balanced")));
         if (work.vacancy)
           await this.#record(mesh, (reader) => this.#changes(reader, reader.keys("balanced"), { onlyAdding: true }));
-        this.#fault = undefined;
       } catch (error) {
-        this.#fault = {
-          severity: "error",
-          code: "store-failed",
-          message: `load-balancer addresses cannot be recorded, so new ones are not served: ${errorText(error)}`,
-        };
-        this.#failed(error);
+        failures.push(error);
         Object.assign(this.#work(mesh), { all: true, gone: new Set([...work.gone, ...this.#work(mesh).gone]) });
-        clearTimeout(this.#retry);
-        if (!this.#closed) this.#retry = setTimeout(() => void this.#schedule(), RETRY_MS).unref();
       }
     }
+    if (failures.length > 0) throw failures[0];
   }
 
   #keeps(kind: string, mesh: string, name: string): boolean {

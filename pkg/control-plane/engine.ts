@@ -82,8 +82,8 @@ export class Engine {
   }
 
   /** Whatever writes to a store in answer to a change. */
-  get #keepers() {
-    return [this.security, ...this.#allocators];
+  get #writers() {
+    return [this.security, ...this.#allocators].map(({ writer }) => writer);
   }
 
   /** Resolves when the connected proxies' configuration reflects the commit. */
@@ -103,7 +103,7 @@ export class Engine {
       await Promise.all(recording);
       ({ revision } = this.store);
       await this.generator.nextRound();
-      found.push(...this.store.traced(this.#keepers.flatMap((keeper) => keeper.findings())));
+      found.push(...this.store.traced(this.#writers.flatMap((writer) => writer.findings())));
     }
     this.#listeners.delete(found);
     return { revision, diagnostics: found.length > 0 ? sortedDiagnostics([...diagnostics, ...found]) : diagnostics };
@@ -140,7 +140,7 @@ export class Engine {
     });
     this.addSource(source);
     await source.load(watch);
-    await Promise.all(this.#keepers.map((keeper) => keeper.idle()));
+    await Promise.all(this.#writers.map((writer) => writer.idle()));
     loaded = true;
   }
 
@@ -156,7 +156,7 @@ export class Engine {
     return sortedDiagnostics([
       ...this.store.traced(outage === undefined ? [] : [{ severity: "error", code: "store-failed", message }]),
       ...this.store.diagnostics(),
-      ...this.store.traced([...this.generator.findings(), ...this.#keepers.flatMap((keeper) => keeper.findings())]),
+      ...this.store.traced([...this.generator.findings(), ...this.#writers.flatMap((writer) => writer.findings())]),
     ]);
   }
 
@@ -193,7 +193,7 @@ export class Engine {
   }
 
   async close(): Promise<void> {
-    await Promise.all([...this.#sources, ...this.#keepers].map((each) => each.close()));
+    await Promise.all([...this.#sources, ...this.#writers].map((each) => each.close()));
     await this.records.store.close();
     await this.generator.idle();
   }

@@ -3,36 +3,26 @@ import { meshState, type Step } from "../context/build.ts";
 import { issuers } from "../context/identities.ts";
 import { resourceOf } from "../context/state.ts";
 import { newAuthority } from "../identity/certificates.ts";
-import { errorText, type Finding } from "../model/diagnostic.ts";
 import { AUTHORITY, MESH_IDENTITY, TLS_READY } from "../model/kinds/identity.ts";
 import { MESH } from "../model/kinds/mesh.ts";
 import { resourceKey } from "../model/resource.ts";
 import type { StoreChange } from "../sources/stores/store.ts";
 import type { MeshStore } from "./mesh-store.ts";
 import type { Records } from "./records.ts";
-
-const RETRY_MS = 2000;
+import { Writer } from "./writer.ts";
 
 export class Security {
   readonly #store: MeshStore;
   readonly #records: Records;
-  readonly #failed: (error: unknown) => void;
+  readonly writer: Writer;
   /** Meshes that may lack a CA, and readiness that is yet to be written. */
   readonly #meshes = new Set<string>();
   readonly #readiness = new Map<string, StoreChange>();
-  #running: Promise<void> = Promise.resolve();
-  #retry: NodeJS.Timeout | undefined;
-  #fault: Finding | undefined;
-  #closed = false;
 
   constructor(store: MeshStore, records: Records, failed: (error: unknown) => void) {
     this.#store = store;
     this.#records = records;
-    this.#failed = failed;
-  }
-
-  findings(): Finding[] {
-    return this.#fault ? [this.#fault] : [];
+    this.writer = new Writer(() => this.#run(), "mutual TLS waits until its CA and readiness can be recorded", failed);
   }
 
   /** Resolves once what the step calls for is recorded. Nothing, if it calls for nothing. */
@@ -50,7 +40,7 @@ export class Security {
       if (this.#readiness.has(key) || resourceOf(meshState(this.#store.snapshot, mesh), TLS_READY, name))
         this.#readiness.set(key, { key, value: undefined });
     }
-    return this.#meshes.size + this.#readiness.size > 0 ? this.#schedule() : undefined;
+    return this.#meshes.size + this.#readiness.size > 0 ? this.writer.schedule() : undefined;
   }
 
   /** Whether the record of the Dataplane's readiness is missing, or is for some other identity. */
@@ -65,19 +55,9 @@ export class Security {
   /** The Dataplane's proxy has accepted its certificate and TLS listeners. Many such are written as one revision. */
   ready(mesh: string, name: string, identity: string): void {
     const key = resourceKey({ kind: TLS_READY.name, mesh, name });
-    if (this.#closed || this.#readiness.has(key)) return;
+    if (this.writer.closed || this.#readiness.has(key)) return;
     this.#readiness.set(key, { key, value: { identity } });
-    if (this.#readiness.size === 1) void this.#schedule();
-  }
-
-  idle(): Promise<void> {
-    return this.#running;
-  }
-
-  close(): Promise<void> {
-    this.#closed = true;
-    clearTimeout(this.#retry);
-    return this.#running;
+    if (this.#readiness.size === 1) void this.writer.schedule();
   }
 
   #missingAuthorities(mesh: string) {
@@ -87,42 +67,26 @@ export class Security {
     );
   }
 
-  #schedule(): Promise<void> {
-    return (this.#running = this.#running.then(() => this.#run()));
-  }
-
   async #run(): Promise<void> {
     const { store } = this.#records;
-    try {
-      await this.#records.open();
-      for (const mesh of this.#meshes) {
-        for (let [next] = this.#missingAuthorities(mesh); next; [next] = this.#missingAuthorities(mesh)) {
-          // If another replica gets there first, its CA is the one that comes back.
-          await store.create(
-            resourceKey({ kind: AUTHORITY.name, mesh, name: next.name }),
-            await newAuthority(next.trustDomain, next.lifetime, next.rsaBits),
-          );
-          if (this.#missingAuthorities(mesh)[0]?.name === next.name)
-            throw new Error("the store did not give the CA back");
-        }
-        this.#meshes.delete(mesh);
+    await this.#records.open();
+    for (const mesh of this.#meshes) {
+      for (let [next] = this.#missingAuthorities(mesh); next; [next] = this.#missingAuthorities(mesh)) {
+        // If another replica gets there first, its CA is the one that comes back.
+        await store.create(
+          resourceKey({ kind: AUTHORITY.name, mesh, name: next.name }),
+          await newAuthority(next.trustDomain, next.lifetime, next.rsaBits),
+        );
+        if (this.#missingAuthorities(mesh)[0]?.name === next.name)
+          throw new Error("the store did not give the CA back");
       }
-      while (this.#readiness.size > 0) {
-        await new Promise(setImmediate);
-        const batch = [...this.#readiness.values()];
-        await store.write(batch);
-        for (const change of batch) if (this.#readiness.get(change.key) === change) this.#readiness.delete(change.key);
-      }
-      this.#fault = undefined;
-    } catch (error) {
-      this.#fault = {
-        severity: "error",
-        code: "store-failed",
-        message: `mutual TLS waits until its CA and readiness can be recorded: ${errorText(error)}`,
-      };
-      this.#failed(error);
-      clearTimeout(this.#retry);
-      if (!this.#closed) this.#retry = setTimeout(() => void this.#schedule(), RETRY_MS).unref();
+      this.#meshes.delete(mesh);
+    }
+    while (this.#readiness.size > 0) {
+      await new Promise(setImmediate);
+      const batch = [...this.#readiness.values()];
+      await store.write(batch);
+      for (const change of batch) if (this.#readiness.get(change.key) === change) this.#readiness.delete(change.key);
     }
   }
 }

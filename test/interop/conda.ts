@@ -5,8 +5,13 @@ import { basename, join } from "node:path";
 import { promisify } from "node:util";
 import { test } from "vitest";
 
-export function condaPrograms(folder: string, packages: string[], programs: string[]) {
-  const prefix = join(import.meta.dirname, "../../.cache", folder);
+export function condaPrograms(
+  folder: string,
+  packages: string[],
+  programs: string[],
+  cache = join(import.meta.dirname, "../../.cache"),
+) {
+  const prefix = join(cache, folder);
   const path = (program: string) => join(prefix, "bin", program);
   const isInstalled = () => programs.every((program) => existsSync(path(program)));
   const available = isInstalled() || spawnSync("micromamba", ["--version"]).status === 0;

@@ -13,7 +13,14 @@ import { HOST, nextPort } from "../support/network.ts";
 import { until } from "../support/wait.ts";
 import { condaPrograms } from "./conda.ts";
 
-export const POSTGRES = condaPrograms("postgresql", ["postgresql"], ["initdb", "postgres", "pg_dump", "pg_restore"]);
+// Under root it runs as nobody, who may not be able to read root's checkout.
+const cache = process.getuid?.() === 0 ? "/var/cache/meshloom-tests" : undefined;
+export const POSTGRES = condaPrograms(
+  "postgresql",
+  ["postgresql"],
+  ["initdb", "postgres", "pg_dump", "pg_restore"],
+  cache,
+);
 
 export async function connected(url: string) {
   const client = new pg.Client(url);

@@ -220,7 +220,7 @@ test("readiness is forgotten when mutual TLS is turned off, and needs every endp
   const { engine } = await loaded([permissive, API]);
   const isReady = () => engine.store.mesh("default").tls("api")?.ready;
   engine.security.ready("default", "api-1", engine.store.meshes()[0].get("identities", "api-1")!.fingerprint);
-  await engine.security.idle();
+  await engine.security.writer.idle();
   expect(isReady()).toBe(true);
   await put(engine, endpoint("api-2", "api", "http", 81));
   expect(isReady()).toBe(false);

@@ -70,9 +70,9 @@ function httpPolicy(http: Http): RetryPolicy {
   if (conditions.length === 0) conditions.push(...HTTP_DEFAULT);
   if (retriableResponseHeaders.length > 0) conditions.push("retriable-headers");
   return {
+    retryOn: conditions.join(","),
     ...commonPolicy(http),
     ...hostSelection(http),
-    retryOn: conditions.join(","),
     retriableStatusCodes: statuses,
     retriableHeaders: retriableResponseHeaders.map(headerMatcher),
     retriableRequestHeaders: [

@@ -38,12 +38,11 @@ const hooks = {
     cluster.connectTimeout = connectionTimeout ?? cluster.connectTimeout;
     const options = httpOptions(cluster);
     if (!options) return;
-    options.commonHttpProtocolOptions = {
-      ...options.commonHttpProtocolOptions,
+    Object.assign((options.commonHttpProtocolOptions ??= {}), {
       idleTimeout,
       maxStreamDuration: unlessZero(http?.maxStreamDuration),
       maxConnectionDuration: unlessZero(http?.maxConnectionDuration),
-    };
+    });
   },
 
   listener(listener: Listener, { conf: { idleTimeout, http } }: Context) {
@@ -51,7 +50,7 @@ const hooks = {
     for (const manager of httpManagers(listener)) {
       manager.streamIdleTimeout = http?.streamIdleTimeout;
       manager.requestHeadersTimeout = http?.requestHeadersTimeout;
-      manager.commonHttpProtocolOptions = { ...manager.commonHttpProtocolOptions, idleTimeout };
+      (manager.commonHttpProtocolOptions ??= {}).idleTimeout = idleTimeout;
     }
   },
 
