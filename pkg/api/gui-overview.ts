@@ -8,6 +8,7 @@ import type { ApiContext } from "./context.ts";
 import { Calls } from "./gui-calls.ts";
 import { topologyOf, type Topology } from "./gui-topology.ts";
 import type { NackView, Overview, ProxyView } from "./gui/view.ts";
+import { proxyStatus } from "./proxies.ts";
 
 export interface Tagged {
   readonly json: string;
@@ -21,10 +22,12 @@ export function tagged(value: unknown): Tagged {
 
 const FRESH_MS = 1000;
 /** On a mesh so large that the work takes long, it is done less often. */
-const REST_FACTOR = 10;
+const REST_FACTOR = 5;
+/** A resource that only moves within its file changes nothing but its diagnostics' lines. */
+const RECHECK_MS = 15_000;
 const DIAGNOSTICS_AT_MOST = 1000;
 const MESSAGE_AT_MOST = 2000;
-const WORST_FIRST: ProxyView["state"][] = ["rejecting", "waiting", "syncing", "synced", "offline"];
+const WORST_FIRST: ProxyView["state"][] = ["rejected", "waiting", "pending", "synced", "offline"];
 
 /** A proxy may quote what it rejects, and a diagnostic what is invalid. */
 function shownText(message: string, isAboutSecret: boolean): string {
@@ -33,26 +36,21 @@ function shownText(message: string, isAboutSecret: boolean): string {
   return message.trim().slice(0, MESSAGE_AT_MOST);
 }
 
-function nacksOf({ session }: Stream): NackView[] {
-  if (!session?.hasRejections) return [];
-  const rejected = Object.values(session.subscriptions).flatMap((subscription) => [...subscription.rejected]);
-  return Array.from(
-    new Set(rejected.flatMap(({ rejection }) => rejection ?? [])),
-    ({ type, message, sources = [] }) => ({
-      type,
-      message: shownText(message, type === "secrets"),
-      sources,
-    }),
-  );
-}
+/** The full status walks every resource of the stream, so it is asked only of those that reject something. */
+const nacksOf = (stream: Stream): NackView[] =>
+  (stream.session?.hasRejections ? proxyStatus(stream).rejections : []).map(({ type, message, sources }) => ({
+    type,
+    message: shownText(message, type === "secrets"),
+    sources,
+  }));
 
 function connectedView(stream: Stream, { proxies }: Topology): ProxyView {
   const { id, node, mode, lease } = stream;
   const nacks = nacksOf(stream);
-  const progress = stream.progress(Infinity) === true ? "synced" : "syncing";
+  const progress = stream.progress(Infinity) === true ? "synced" : "pending";
   return {
     id,
-    state: nacks.length > 0 ? "rejecting" : lease?.feed.state === "withheld" ? "waiting" : progress,
+    state: nacks.length > 0 ? "rejected" : lease?.feed.state === "withheld" ? "waiting" : progress,
     client: `${node.userAgentName || "unknown"}, ${mode}`,
     zone: node.locality?.zone || (proxies.get(id)?.zone ?? ""),
     services: proxies.get(id)?.services ?? [],
@@ -67,6 +65,7 @@ export class MeshOverview {
   #topology: Topology | undefined;
   #latest: Promise<Tagged & { topology: Topology }> | undefined;
   #freshUntil = 0;
+  #checked: { stamp: string; at: number; diagnostics: Diagnostic[] } | undefined;
 
   constructor(context: ApiContext, mesh: string) {
     this.#context = context;
@@ -83,8 +82,24 @@ export class MeshOverview {
     }));
   }
 
-  async #made(): Promise<Tagged & { topology: Topology }> {
+  /** Checking every resource is the costly part, so it waits until a cheaper sign says that something has changed. */
+  #diagnostics(): Diagnostic[] {
     const { engine, plane, serving } = this.#context;
+    const { store, generator } = engine;
+    const stamp = JSON.stringify([
+      store.revision,
+      store.catalog.diagnostics(),
+      generator.findings(),
+      serving.diagnostics(),
+    ]);
+    const at = performance.now();
+    if (this.#checked?.stamp !== stamp || at > this.#checked.at + RECHECK_MS)
+      this.#checked = { stamp, at, diagnostics: plane.diagnostics() };
+    return this.#checked.diagnostics;
+  }
+
+  async #made(): Promise<Tagged & { topology: Topology }> {
+    const { engine, serving } = this.#context;
     const { revision, snapshot } = engine.store;
     const mesh = this.#mesh;
     const state = meshState(snapshot, mesh);
@@ -101,7 +116,7 @@ export class MeshOverview {
     const offline = [...topology.proxies].flatMap(([id, known]): ProxyView[] =>
       online.has(id) ? [] : [{ id, state: "offline", client: "", nacks: [], ...known }],
     );
-    const diagnostics = plane.diagnostics().filter(({ resource }) => isHere(resource?.split("/")[1]));
+    const diagnostics = this.#diagnostics().filter(({ resource }) => isHere(resource?.split("/")[1]));
 
     const overview: Overview = {
       revision,

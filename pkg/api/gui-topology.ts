@@ -25,6 +25,8 @@ export interface Topology {
 const SLICE_MS = 10;
 const ENDPOINTS_A_ZONE = 25;
 
+const NATURAL = new Intl.Collator("en", { numeric: true });
+
 const nodeId = (service: string) => service.replace(/^(MeshService|Tag)\//, "service/");
 
 const tlsOf = (tls: ServiceTls | undefined): PortView["tls"] =>
@@ -104,7 +106,7 @@ export async function topologyOf(state: MeshState, calls: Calls): Promise<Topolo
 
   return {
     state,
-    services: [...nodes.values()].toSorted((a, b) => compareText(a.name, b.name) || compareText(a.id, b.id)),
+    services: [...nodes.values()].toSorted((a, b) => NATURAL.compare(a.name, b.name) || compareText(a.id, b.id)),
     calls: [...edges].toSorted(([a], [b]) => compareText(a, b)).map(([, call]) => call),
     proxies,
     portIds,

@@ -31,7 +31,7 @@ function zoneList({ zone, total, ready, endpoints }: ZoneView): HTMLElement {
     ),
     ...endpoints.map((endpoint) =>
       row(
-        html("span", { class: "dot", "data-state": endpoint.ready ? "synced" : "rejecting" }),
+        html("span", { class: "dot", "data-state": endpoint.ready ? "synced" : "rejected" }),
         html("code", {}, endpoint.address),
         html("span", { class: "muted" }, endpoint.ready ? endpoint.name : `${endpoint.name}, not ready`),
       ),
@@ -83,7 +83,6 @@ export function details(service: ServiceView, overview: Overview, endpoints: End
     ),
     muted(summary(service)),
     section("Ports", [...ports.entries()], ([at, port]) => portCard(port, endpoints?.[at])),
-    calls("Called by", "to", "from"),
     calls("Calls", "from", "to"),
     section(
       "Proxies",
@@ -96,6 +95,7 @@ export function details(service: ServiceView, overview: Overview, endpoints: End
           ...proxy.nacks.map(nackNote),
         ),
     ),
+    calls("Called by", "to", "from"),
     section("Labels", Object.entries(labels), ([key, value]) => html("li", {}, html("code", {}, `${key}: ${value}`))),
   ];
 }

@@ -9,7 +9,7 @@ const MARGIN = 12;
 const ARROW = 7;
 const NAME_LENGTH = 17;
 // Smaller than this, names cannot be read, so the drawing scrolls instead.
-const LEAST_SCALE = 0.7;
+const LEAST_SCALE = 0.75;
 
 /** Names often differ only at the end, so it is the middle that goes. */
 function shortened(name: string): string {
@@ -55,7 +55,12 @@ interface End extends Point {
   towards: number;
 }
 
-export function graph(drawn: Selection, focus: string | undefined, rejecting: Set<string>, room: number): SVGElement {
+export function graph(
+  drawn: Selection,
+  focus: string | undefined,
+  rejecting: Set<string>,
+  room: HTMLElement,
+): SVGElement {
   const { services, calls, lit } = drawn;
   const names = new Map(services.map(({ id, name }) => [id, name]));
   const { nodes, links, width, height } = layered(
@@ -108,7 +113,10 @@ export function graph(drawn: Selection, focus: string | undefined, rejecting: Se
   });
 
   const [across, down] = [width + 2 * MARGIN, height + 2 * MARGIN];
-  const scale = Math.max(LEAST_SCALE, Math.min(1.1, room / across));
+  const scale = Math.max(
+    LEAST_SCALE,
+    Math.min(1.1, (room.clientWidth - 2 * MARGIN) / across, (room.clientHeight - 2 * MARGIN) / down),
+  );
   const size = { width: Math.floor(across * scale), height: Math.floor(down * scale) };
   const viewBox = `${-MARGIN} ${-MARGIN} ${across} ${down}`;
   return svg("svg", { viewBox, ...size, "aria-label": "Services and their calls" }, ...edges, ...shapes);

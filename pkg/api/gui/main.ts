@@ -50,7 +50,7 @@ async function poll(): Promise<void> {
 
 addEventListener("hashchange", () => {
   draw();
-  document.querySelector(".node.focus")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  document.querySelector(".node.focus")?.scrollIntoView({ block: "nearest", inline: "center" });
   void poll();
 });
 addEventListener("resize", draw);

@@ -37,7 +37,7 @@ function showHeader({ mesh, meshes, services, proxies, diagnostics, diagnosticCo
   show(
     "tabs",
     tab("", "Services", services.length, false),
-    tab("proxies", "Proxies", proxies.length, proxies[0]?.state === "rejecting"),
+    tab("proxies", "Proxies", proxies.length, proxies[0]?.state === "rejected"),
     tab("diagnostics", "Diagnostics", diagnosticCount, diagnostics[0]?.severity === "error"),
   );
   show("mesh", ...meshes.map((name) => html("option", { value: name }, name)));
@@ -46,7 +46,7 @@ function showHeader({ mesh, meshes, services, proxies, diagnostics, diagnosticCo
 
 function showServices(overview: Overview, query: string, endpoints: EndpointsView | undefined): void {
   const focus = overview.services.find(({ id }) => id === place().service);
-  const rejecting = new Set(overview.proxies.flatMap(({ state, services }) => (state === "rejecting" ? services : [])));
+  const rejecting = new Set(overview.proxies.flatMap(({ state, services }) => (state === "rejected" ? services : [])));
   const found = foundServices(overview, query);
   const [listed, more] = capped(found, LISTED, "; search to find them");
   const items = listed.map((service) => {
@@ -66,14 +66,15 @@ function showServices(overview: Overview, query: string, endpoints: EndpointsVie
   show("details", ...(focus ? details(focus, overview, endpoints) : []));
 
   const drawn = selection(overview, found, focus);
-  const room = byId("graph", HTMLElement).clientWidth - 24;
+  // These first, since the drawing is fitted to the room that they leave.
+  show("caption", drawn.caption);
+  show("legend", ...legend(drawn));
+  const room = byId("graph", HTMLElement);
   const empty = query ? "No service matches." : "This mesh has no services yet. Add a Dataplane or a MeshService.";
   show(
     "graph",
     drawn.services.length > 0 ? graph(drawn, focus?.id, rejecting, room) : html("p", { class: "empty" }, empty),
   );
-  show("caption", drawn.caption);
-  show("legend", ...legend(drawn));
 }
 
 export function render(overview: Overview, query: string, endpoints: EndpointsView | undefined): void {

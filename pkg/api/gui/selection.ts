@@ -1,10 +1,11 @@
 // Which part of a mesh is drawn. A drawing of more than a few dozen services can be neither read nor laid out quickly.
 import { counted, number } from "./dom.ts";
+import { layered } from "./layout.ts";
 import type { CallView, Overview, ServiceView } from "./view.ts";
 
 const WHOLE_UP_TO = { services: 40, calls: 120 };
-const SAMPLE = 20;
-const NEIGHBOURS_A_SIDE = 20;
+const SAMPLE = { services: 24, candidates: 100, width: 1000 };
+const NEIGHBOURS_A_SIDE = 12;
 
 export interface Selection {
   services: ServiceView[];
@@ -14,10 +15,25 @@ export interface Selection {
   caption: string;
 }
 
+const among = (calls: readonly CallView[], ids: ReadonlySet<string>) =>
+  calls.filter(({ from, to }) => ids.has(from) && ids.has(to));
+
+/** Those with the most calls, passing over any that would make the drawing too wide to take in. */
 function busiest(services: readonly ServiceView[], calls: readonly CallView[]): string[] {
+  const ids = services.map(({ id }) => id);
+  if (ids.length <= SAMPLE.services) return ids;
   const counts = new Map<string, number>();
   for (const { from, to } of calls) for (const id of [from, to]) counts.set(id, (counts.get(id) ?? 0) + 1);
-  return services.map(({ id }) => id).toSorted((a, b) => (counts.get(b) ?? 0) - (counts.get(a) ?? 0));
+  const candidates = new Set(
+    ids.toSorted((a, b) => (counts.get(b) ?? 0) - (counts.get(a) ?? 0)).slice(0, SAMPLE.candidates),
+  );
+  const links = among(calls, candidates).filter(({ from, to }) => from !== to);
+  const chosen = new Set<string>();
+  for (const id of candidates) {
+    if (layered([...chosen.add(id)], among(links, chosen)).width > SAMPLE.width) chosen.delete(id);
+    if (chosen.size === SAMPLE.services) break;
+  }
+  return [...chosen];
 }
 
 /** `found` is the services that match the search. */
@@ -40,13 +56,13 @@ export function selection(
   const ids = new Set(
     focus
       ? [focus.id, ...callers.slice(0, NEIGHBOURS_A_SIDE), ...callees.slice(0, NEIGHBOURS_A_SIDE)]
-      : busiest(found, calls).slice(0, SAMPLE),
+      : busiest(found, calls),
   );
   const isPart = Math.max(callers.length, callees.length) > NEIGHBOURS_A_SIDE;
-  const which = ids.size < found.length ? `The ${ids.size} with the most calls, of ` : "";
+  const which = ids.size < found.length ? `${ids.size} of the most connected, out of ` : "";
   return {
     services: services.filter(({ id }) => ids.has(id)),
-    calls: (focus ? own : calls).filter(({ from, to }) => ids.has(from) && ids.has(to)),
+    calls: among(focus ? own : calls, ids),
     lit: undefined,
     caption: focus
       ? `${counted(callers.length, "caller")}, and ${number(callees.length)} that it calls.${isPart ? ` Up to ${NEIGHBOURS_A_SIDE} of each are drawn.` : ""}`

@@ -38,7 +38,7 @@ export interface NackView {
 
 export interface ProxyView {
   id: string;
-  state: "rejecting" | "waiting" | "syncing" | "synced" | "offline";
+  state: "rejected" | "waiting" | "pending" | "synced" | "offline";
   /** Such as `envoy, delta`. */
   client: string;
   zone: string;

@@ -1,0 +1,186 @@
+// What the page is told, and how it is laid out. test/interop/gui.test.ts opens it in a browser.
+import fc from "fast-check";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { guiRoutes } from "../../pkg/api/gui.ts";
+import { layered, NODE } from "../../pkg/api/gui/layout.ts";
+import { Engine } from "../../pkg/control-plane/engine.ts";
+import { adsClient } from "../support/ads-client.ts";
+import { workload } from "../support/meshes.ts";
+import { caller, endpoint, httpRoute, prefixRule, service, tcpRoute } from "../support/resources.ts";
+import { running } from "../support/running.ts";
+import { until } from "../support/wait.ts";
+
+/** The routes with no server, on a clock that moves only when told to. */
+async function page(resources) {
+  const engine = new Engine();
+  await engine.records.open();
+  onTestFinished(() => engine.close());
+  const apply = async (...changed) => {
+    const { diagnostics } = await engine.publish(engine.store.apply(changed));
+    expect(diagnostics.filter(({ severity }) => severity === "error")).toEqual([]);
+  };
+  await apply(...resources);
+  vi.useFakeTimers({ toFake: ["performance"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const checks = vi.fn(() => engine.diagnostics());
+  const app = guiRoutes({
+    engine,
+    plane: { diagnostics: checks },
+    serving: { ads: { streams: [] }, diagnostics: () => [] },
+  });
+  const data = async (path = "data") => (await app.request(`/gui/${path}`)).json();
+  const calls = async () =>
+    (await data()).calls.map(({ from, to, protocol, via }) => [from, to, protocol, via ?? []].flat().join(" "));
+  return { app, engine, apply, checks, data, calls, later: () => vi.advanceTimersByTime(1000) };
+}
+
+test("calls are outbounds and the backends of the routes that take effect for the caller", async () => {
+  const canary = (to) =>
+    httpRoute("canary", "api", [prefixRule("/", { backendRefs: [service(to), service("unused", { weight: 0 })] })]);
+  const forWeb = ({ spec, ...rest }) => ({
+    ...rest,
+    spec: { ...spec, targetRef: { kind: "Dataplane", labels: { app: "web" } } },
+  });
+  const { calls, apply, later, engine, data } = await page([
+    ...["api", "api-v2", "api-v3", "unused"].map((name) => endpoint(name, name, "http", 80)),
+    ...["db", "replica"].map((name) => endpoint(name, name, "tcp", 80)),
+    ...["web-1", "web-2"].map((name) => caller(name, { 1: "api", 2: "gone" }, { app: "web" })),
+    workload("jobs-1", "jobs", "grpc", ["api", "db"]),
+    forWeb(canary("api-v2")),
+    tcpRoute("moved", "db", [service("replica")]),
+    httpRoute("no-effect", "db", [prefixRule("/", { backendRefs: [service("unused")] })]),
+  ]);
+  expect(await calls()).toEqual([
+    "client/web service/api http",
+    "client/web service/api-v2 http api",
+    "client/web service/gone unknown",
+    "service/jobs service/api http",
+    "service/jobs service/db tcp",
+    "service/jobs service/replica tcp db",
+  ]);
+  expect((await data()).services.find(({ name }) => name === "gone").role).toBe("missing");
+  expect([...engine.generator.workshop.pluginCounts.values()].filter(({ wanted }) => wanted > 0)).toEqual([]);
+
+  await apply(forWeb(canary("api-v3")));
+  later();
+  expect((await calls())[1]).toBe("client/web service/api-v3 http api");
+  await apply(endpoint("gone", "gone", "grpc", 80));
+  later();
+  expect((await calls())[2]).toBe("client/web service/gone grpc");
+});
+
+test("it shows ports, TLS readiness, endpoints by zone and load balancers, a mesh at a time", async () => {
+  const zoned = (name, zone, state) =>
+    endpoint(name, "api", "http", 80, { state, tags: { "topology.kubernetes.io/zone": zone } });
+  const backends = [{ name: "ca", type: "builtin", mode: "PERMISSIVE" }];
+  const ports = [
+    { name: "a", port: 53, protocol: "UDP" },
+    { name: "b", port: 80, appProtocol: "http" },
+  ];
+  const { data, calls } = await page([
+    { type: "Mesh", name: "secure", mtls: { enabledBackend: "ca", backends } },
+    ...[zoned("a", "z1", "Ready"), zoned("b", "z1", "NotReady"), zoned("c", "z2", "Ready")].map((each) => ({
+      ...each,
+      mesh: "secure",
+    })),
+    { type: "LoadBalancer", name: "edge", spec: { addresses: ["127.0.0.0/30"] } },
+    {
+      apiVersion: "v1",
+      kind: "Service",
+      metadata: { name: "dns", namespace: "ns" },
+      spec: { type: "LoadBalancer", ports },
+    },
+  ]);
+  expect(await calls()).toEqual(["balancer/edge service/dns.ns http", "balancer/edge service/dns.ns udp"]);
+  expect(await data("data?mesh=secure")).toMatchObject({
+    meshes: ["default", "secure"],
+    services: [
+      {
+        name: "api",
+        ports: [{ protocol: "http", reason: "all its endpoints agree", tls: "pending", endpoints: 3, ready: 2 }],
+      },
+    ],
+  });
+  expect(await data("endpoints?mesh=secure&service=service/api")).toMatchObject([
+    [
+      { zone: "z1", total: 2, ready: 1, endpoints: [{ name: "b", ready: false }, { name: "a" }] },
+      { zone: "z2", total: 1, ready: 1 },
+    ],
+  ]);
+  expect((await data("data?mesh=nowhere")).mesh).toBe("default");
+});
+
+test("the mesh is looked at only when asked for, once a second at most, and only if it changed", async () => {
+  const { app, apply, checks, data, later } = await page([endpoint("a", "a", "http", 80)]);
+  await apply(endpoint("b", "b", "http", 80));
+  later();
+  expect(checks).toHaveBeenCalledTimes(0);
+  await Promise.all([data(), data(), data("data?mesh=nowhere")]);
+  await apply(endpoint("c", "c", "http", 80));
+  expect([(await data()).services.length, checks.mock.calls.length]).toEqual([2, 1]);
+  later();
+  expect([(await data()).services.length, checks.mock.calls.length]).toEqual([3, 2]);
+  const headers = { "if-none-match": (await app.request("/gui/data")).headers.get("etag") };
+  later();
+  expect([(await app.request("/gui/data", { headers })).status, checks.mock.calls.length]).toEqual([304, 2]);
+});
+
+test("only the page's own files are served", async () => {
+  const { app } = await page([]);
+  const status = async (path) => (await app.request(path)).status;
+  expect(await Promise.all(["/gui", "/gui/assets/main.js", "/gui/assets/page.css", "/gui/"].map(status))).toEqual([
+    200, 200, 200, 302,
+  ]);
+  for (const name of ["none.js", "..%2Fserver.js", "%2e%2e%2fserver.js", "main.js%00", "main.js/..%2F..%2Fserver.js"])
+    expect(await status(`/gui/assets/${name}`)).toBe(404);
+});
+
+test("no Secret or key reaches the page, even one that is invalid or that a proxy quotes", async () => {
+  const good = [
+    endpoint("api", "api", "http", 80),
+    caller("web", { 1: "api" }),
+    { type: "Secret", name: "good", data: btoa("hunter2") },
+  ];
+  const run = await running(good);
+  run.write([{ type: "Secret", name: "bad", data: "hunter2!" }], "bad.yaml");
+  const client = adsClient({ xds: run.xds, mode: "delta", node: "default.web" });
+  client.subscribe("clusters");
+  client.nack(await client.next(), 'inline_string: "-----BEGIN PRIVATE KEY-----\\nhunter2"');
+  const text = await until(async () => {
+    const body = await (await run.get("/gui/data")).text();
+    return body.includes("Secret/default/bad") && body.includes('"code":"nack"') && body.includes('"rejected"') && body;
+  });
+  expect(text).not.toMatch(/hunter2|aHVudGVyMg|PRIVATE KEY/);
+});
+
+test("in any graph, cycles included, nothing overlaps and every link has a lane through each column that it skips", () => {
+  const ids = Array.from({ length: 12 }, (_, at) => `n${at}`);
+  const link = fc
+    .record({ from: fc.constantFrom(...ids), to: fc.constantFrom(...ids) })
+    .filter(({ from, to }) => from !== to);
+  const property = fc.property(fc.array(link, { maxLength: 40, size: "max" }), (links) => {
+    const { nodes, links: routed, width, height } = layered(ids, links);
+    const boxes = [...nodes.values()];
+    const lanes = routed.flatMap((each) => each.lanes);
+    expect([nodes.size, routed.length]).toEqual([ids.length, links.length]);
+    for (const box of boxes) {
+      const near = (others, reach) => others.filter(({ x, y }) => x === box.x && Math.abs(y - box.y) < reach).length;
+      expect([near(boxes, NODE.height), near(lanes, NODE.height / 2)]).toEqual([1, 0]);
+      expect(box.x >= 0 && box.x + NODE.width <= width && box.y > 0 && box.y + NODE.height / 2 <= height).toBe(true);
+    }
+    for (const {
+      link: { from, to },
+      backward,
+      lanes: own,
+    } of routed) {
+      const [left, right] = (backward ? [to, from] : [from, to]).map((id) => nodes.get(id).x);
+      expect(left).toBeLessThan(right);
+      expect(own.map(({ x }) => x)).toEqual(
+        [...new Set([...boxes, ...lanes].map(({ x }) => x))]
+          .filter((x) => x > left && x < right)
+          .toSorted((a, b) => a - b),
+      );
+    }
+  });
+  fc.assert(property, { seed: 1, numRuns: 100 });
+});
