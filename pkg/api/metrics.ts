@@ -29,7 +29,7 @@ function eventLoopLag(closing: AbortSignal): () => Reading {
   return () => Object.fromEntries(percentiles.map((each, at) => [each, Math.max(read(each), last[at] ?? 0)]));
 }
 
-function registryFor({ engine: { store, generator }, serving: { ads }, closing }: ApiContext): Registry {
+function registryFor({ engine: { store, generator, records }, serving: { ads }, closing }: ApiContext): Registry {
   const registry = new Registry();
   const metric =
     (Kind: typeof Counter | typeof Gauge) => (name: string, help: string, read: () => Reading, label?: string) => {
@@ -84,6 +84,7 @@ function registryFor({ engine: { store, generator }, serving: { ads }, closing }
   activity.onAccepted = (ms) => accepted.observe(ms / 1000);
 
   gauge("meshloom_revision", "The newest revision of the resources.", () => store.revision);
+  gauge("meshloom_store_up", "0 while the database is away.", () => Number(records.store.outage === undefined));
   counter("meshloom_builds_total", "Envoy resources built and encoded.", () => builds, "type");
   counter(
     "meshloom_plugin_builds_total",

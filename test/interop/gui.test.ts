@@ -72,6 +72,7 @@ describe.skipIf(!CHROMIUM)("the page", () => {
     await shows(".zone > :first-child").toEqual(["eu-west-1a2/2 ready", "eu-west-1b1/2 ready"]);
     expect(await texts(".port dd")).toEqual(["all its endpoints agree", "Off"]);
     await shows("#details .badge[data-state]").toEqual(Array(4).fill("synced"));
+    await page.mouse.move(0, 0);
     if (process.env.SCREENSHOT) await page.screenshot({ path: process.env.SCREENSHOT });
 
     run.write([endpoint("checkout-9", "checkout", "tcp", 80)], "more.yaml");
