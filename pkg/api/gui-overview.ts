@@ -85,9 +85,10 @@ export class MeshOverview {
   /** Checking every resource is the costly part, so it waits until a cheaper sign says that something has changed. */
   #diagnostics(): Diagnostic[] {
     const { engine, plane, serving } = this.#context;
-    const { store, generator } = engine;
+    const { store, generator, records } = engine;
     const stamp = JSON.stringify([
       store.revision,
+      records.store.outage,
       store.catalog.diagnostics(),
       generator.findings(),
       serving.diagnostics(),

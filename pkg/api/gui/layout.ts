@@ -30,18 +30,22 @@ interface Slot extends Point {
   right: Slot[];
 }
 
-/** An order in which every link but those that close a cycle points forward. */
+/** An order in which links point forward: all of them if there is no cycle, and otherwise most. */
 function callOrder(ids: readonly string[], links: readonly Link[]): string[] {
-  const [seen, order] = [new Set<string>(), [] as string[]];
-  const visit = (id: string) => {
-    if (seen.has(id)) return;
-    seen.add(id);
-    for (const { from, to } of links) if (from === id) visit(to);
-    order.unshift(id);
-  };
-  const called = new Set(links.map(({ to }) => to));
-  for (const id of [...ids.filter((each) => !called.has(each)), ...ids]) visit(id);
-  return order;
+  const rest = new Set(ids);
+  const [front, back]: [string[], string[]] = [[], []];
+  while (rest.size > 0) {
+    const open = links.filter(({ from, to }) => rest.has(from) && rest.has(to));
+    const degree = (id: string, end: keyof Link) => open.filter((link) => link[end] === id).length;
+    const nodes = Array.from(rest, (id) => ({ id, calls: degree(id, "from"), callers: degree(id, "to") }));
+    const { id, calls } =
+      nodes.find((node) => node.calls === 0 || node.callers === 0) ??
+      nodes.reduce((best, node) => (node.calls - node.callers > best.calls - best.callers ? node : best));
+    if (calls === 0) back.unshift(id);
+    else front.push(id);
+    rest.delete(id);
+  }
+  return [...front, ...back];
 }
 
 const mean = (values: number[]) => values.reduce((sum, value) => sum + value, 0) / values.length;
