@@ -194,9 +194,9 @@ export function createDirectEncoder(
       return (map, depth) => write(map, depth) && ruleProblem(rules, map) === undefined;
     }
     if (!field.repeated) return single(plan, field.id, rules);
-    // Lists of numbers are packed.
-    if (field.type !== "string" && !(field.resolvedType instanceof protobuf.Type)) return giveUp;
-    const write = single(plan, field.id, rules?.repeated?.items);
+    // Lists of numbers are packed, so only an empty one is taken.
+    const packed = field.type !== "string" && !(field.resolvedType instanceof protobuf.Type);
+    const write = packed ? giveUp : single(plan, field.id, rules?.repeated?.items);
     return (list, depth) => {
       if (!Array.isArray(list)) return false;
       for (const item of list) if (!write(item, depth)) return false;

@@ -131,7 +131,7 @@ export class Attempt {
     let removed = false;
     const remove = () => void (removed = true);
     for (const step of recipe.type === "secrets" ? [] : finishers) {
-      this.run(step, (context) => step.plugin.definition.proxy?.finish?.(finished, { ...context, remove }));
+      this.run(step, (context) => step.plugin.definition.proxy?.finish?.(finished, { remove, ...context }));
       if (removed) return { ...this.result(undefined), needs: [], backends: [] };
     }
     const { codec } = this.#scope.workshop;

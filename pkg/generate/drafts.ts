@@ -69,8 +69,8 @@ export function listenerDraft(
     ? {
         name: "envoy.filters.network.http_connection_manager",
         typedConfig: typed(HTTP_MANAGER, {
-          ...httpManagerConfig(statPrefix, target),
           upgradeConfigs: [{ upgradeType: "websocket" }],
+          ...httpManagerConfig(statPrefix, target),
           // WebSockets cross HTTP/2 as extended CONNECT.
           ...(protocol !== "http" && { http2ProtocolOptions: { allowConnect: true } }),
         }),

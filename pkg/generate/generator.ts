@@ -214,7 +214,7 @@ export class Generator implements Schedule {
   *#refreshStale(): globalThis.Generator<void> {
     const { memo } = this.workshop;
     for (const cell of memo.doubtful) {
-      const [holder] = cell.holders ?? [];
+      const holder = cell.holders?.[0];
       if (holder instanceof Slot && holder.need?.recipe.costly) for (const each of cell.holders ?? []) each.stale();
       else if (holder) yield this.#contained(() => memo.read(cell));
     }

@@ -29,14 +29,14 @@ export function inboundListenerRecipe(
   };
   const key = `${name} ${JSON.stringify(inbound)}`;
   const full = (context: HookContext<unknown, unknown>, { inboundEntries: entries = [] }: Applied) => ({
-    ...context,
     inbound,
     entries,
+    ...context,
   });
 
   const cluster: Recipe<"clusters"> = {
-    ...common,
     key: `inbound-cluster ${key} ${workload.address} ${workload.port}`,
+    ...common,
     type: "clusters",
     hooked: (definition) => definition.inbound?.cluster,
     make(applied, run) {
@@ -53,8 +53,8 @@ export function inboundListenerRecipe(
 
   // Sent by RDS, like outbound routes, so that editing them drains nothing.
   const routes: Recipe<"routes"> = {
-    ...common,
     key: `inbound-routes ${cluster.key}`,
+    ...common,
     type: "routes",
     hooked: (definition) => definition.inbound?.virtualHost ?? definition.inbound?.route,
     make(applied, run) {
@@ -69,10 +69,10 @@ export function inboundListenerRecipe(
   };
 
   return {
-    ...common,
     key: `inbound-listener ${cluster.key} ${listen.address} ${JSON.stringify(tags)}`,
+    ...common,
     type: "listeners",
-    tags: Object.freeze({ ...tags }),
+    tags: Object.freeze(Object.assign({}, tags)),
     hooked: (definition) => definition.inbound?.listener,
     make(applied, run) {
       const listener = listenerDraft(name, listen, "INBOUND", inbound.protocol, name);

@@ -5,6 +5,8 @@ const DIRTY = 2;
 
 /** Whoever uses a value from outside the cache. */
 export interface Holder {
+  /** Where it is among its cell's holders, which the cache keeps. A set would cost more than the holder does. */
+  position: number;
   /** The value is now another. */
   stale(): void;
 }
@@ -24,7 +26,7 @@ export class Cell<T = unknown> {
   reads = NO_CELLS;
   // Most cells have only readers or only holders, and an empty set is larger than a cell.
   readers: Set<Cell> | undefined;
-  holders: Set<Holder> | undefined;
+  holders: Holder[] | undefined;
 
   constructor(key: string, compute?: () => T, equal: (a: never, b: never) => boolean = Object.is) {
     this.key = key;
@@ -85,19 +87,23 @@ export class Memo {
   }
 
   hold(cell: Cell, holder: Holder): void {
-    (cell.holders ??= new Set()).add(holder);
+    holder.position = cell.holders?.length ?? 0;
+    if (cell.holders) cell.holders.push(holder);
+    else cell.holders = [holder];
   }
 
   release(cell: Cell, holder: Holder): void {
-    cell.holders?.delete(holder);
-    if (!cell.holders?.size) this.#unused.add(cell);
+    const { holders = [] } = cell;
+    const last = holders.pop();
+    if (last && last !== holder) holders[(last.position = holder.position)] = last;
+    if (holders.length === 0) this.#unused.add(cell);
   }
 
   /** Drops what nothing uses. It is a step of its own so that a value can pass from one user to the next. */
   *sweep(): Generator<void> {
     for (const cell of this.#unused) {
       this.#unused.delete(cell);
-      if (cell.readers?.size || cell.holders?.size) continue;
+      if (cell.readers?.size || cell.holders?.length) continue;
       cell.dropped = true;
       (cell.compute ? this.#cells : this.#facts).delete(cell.key);
       this.#onRelease.get(cell.key)?.();
@@ -126,10 +132,17 @@ export class Memo {
       for (const holder of cell.holders ?? []) holder.stale();
     } finally {
       this.#reads = outer;
-      for (const read of cell.reads) if (!reads.has(read)) this.#unlink(cell, read);
-      for (const read of reads) (read.readers ??= new Set()).add(cell);
-      cell.reads = [...reads];
+      this.#relink(cell, reads);
     }
+  }
+
+  /** Most of what a value reads, it read the last time too, and in the same place. */
+  #relink(cell: Cell, reads: ReadonlySet<Cell>): void {
+    const before = cell.reads;
+    for (const read of before) if (!reads.has(read)) this.#unlink(cell, read);
+    cell.reads = [...reads];
+    for (const [index, read] of cell.reads.entries())
+      if (read !== before[index]) (read.readers ??= new Set()).add(cell);
   }
 
   #unlink(reader: Cell, read: Cell): void {

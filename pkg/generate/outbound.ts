@@ -12,6 +12,7 @@ import type { Recipe, RunHook } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
 import { PLAIN, protect, protectionKey, protectionOf } from "./transport.ts";
 
+// Here and below, no object begins with a spread and then adds to it: V8 would give each one a hidden class of its own.
 function common(scope: Scope, destination: ResolvedDestination): Pick<Recipe, "direction" | "source" | "applied"> {
   const [kind] = destination.serviceId.split("/");
   return {
@@ -37,7 +38,7 @@ function assignment(
   if (closed) return { clusterName: destination.cluster };
   let affinity = scope.context.zonalAffinity(destination);
   for (const each of applied)
-    run(each, (context) => (affinity = hooksOf(each)?.zonalAffinity?.({ ...context, destination }) ?? affinity));
+    run(each, (context) => (affinity = hooksOf(each)?.zonalAffinity?.({ destination, ...context }) ?? affinity));
   const draft = assignmentDraft(
     destination.cluster,
     prioritized(scope.context.endpoints(destination), zone, affinity),
@@ -45,7 +46,7 @@ function assignment(
   );
   const endpointOf = (endpoint: object) => records.get(endpoint);
   for (const each of applied)
-    run(each, (context) => hooksOf(each)?.endpoints?.(draft, { ...context, destination, endpointOf }));
+    run(each, (context) => hooksOf(each)?.endpoints?.(draft, { destination, endpointOf, ...context }));
   return draft;
 }
 
@@ -56,15 +57,15 @@ function endpointsRecipe(
   zone?: string,
 ): Recipe<"endpoints"> {
   return {
-    ...common(scope, destination),
     key: `endpoints ${destination.key} ${closed} ${JSON.stringify(zone)}`,
+    ...common(scope, destination),
     type: "endpoints",
     // The zone joins the cache key only where it can matter, so other services' assignments are shared across zones.
     forProfile(profile) {
       const matters =
         scope.get("affinities", destination.serviceId) ??
         outboundApplied(scope, profile, destination).find((each) => hooksOf(each)?.zonalAffinity);
-      return endpointsRecipe(scope, destination, closed, matters && profile.zone);
+      return matters ? endpointsRecipe(scope, destination, closed, profile.zone) : this;
     },
     hooked: ({ outbound }) => outbound?.endpoints ?? outbound?.zonalAffinity,
     make: (applied, run) => assignment(scope, destination, applied, run, { zone, closed }),
@@ -74,11 +75,14 @@ function endpointsRecipe(
 export function clusterRecipe(scope: Scope, destination: ResolvedDestination, protection = PLAIN): Recipe<"clusters"> {
   const { closed, external, findings } = protection;
   return {
-    ...common(scope, destination),
     key: `cluster ${destination.key} ${protectionKey(protection)}`,
+    ...common(scope, destination),
     type: "clusters",
     findings,
-    forProfile: (profile) => clusterRecipe(scope, destination, protectionOf(scope, destination, profile)),
+    forProfile(profile) {
+      const called = protectionOf(scope, destination, profile);
+      return called === protection ? this : clusterRecipe(scope, destination, called);
+    },
     hooked: ({ outbound }) => outbound?.cluster ?? outbound?.endpoints,
     make(applied, run) {
       const { context: mesh } = scope;
@@ -95,7 +99,7 @@ export function clusterRecipe(scope: Scope, destination: ResolvedDestination, pr
       );
       protect(scope, cluster, destination, protection, (host) => records.get(host));
       for (const each of applied)
-        run(each, (context) => hooksOf(each)?.cluster?.(cluster, { ...context, destination }));
+        run(each, (context) => hooksOf(each)?.cluster?.(cluster, { destination, ...context }));
       return cluster;
     },
     needs: (cluster) => [
@@ -120,8 +124,8 @@ function rewriteExternalHost({ route }: Route, isExternal: (cluster: string) => 
 
 export function routesRecipe(scope: Scope, destination: ResolvedDestination): Recipe<"routes"> {
   return {
-    ...common(scope, destination),
     key: `routes ${destination.key}`,
+    ...common(scope, destination),
     type: "routes",
     hooked: ({ outbound }) => outbound?.virtualHost ?? outbound?.route,
     make(applied, run) {
@@ -131,8 +135,8 @@ export function routesRecipe(scope: Scope, destination: ResolvedDestination): Re
       for (const each of applied) {
         run(each, (context) =>
           hooksOf(each)?.virtualHost?.(host, {
-            ...context,
             destination,
+            ...context,
             attribute: (route, origin) => void origins.set(route, origin),
             useCluster(backend) {
               if (context.mesh.service(backend)?.external) external.add(backend.cluster);
@@ -146,7 +150,7 @@ export function routesRecipe(scope: Scope, destination: ResolvedDestination): Re
         const origin = origins.get(route);
         for (const each of applied) {
           const aimed = origin && each.byRoute?.get(`${origin.kind}/${origin.name}`);
-          run(each, (context) => hooksOf(each)?.route?.(route, { ...context, destination, origin }), aimed);
+          run(each, (context) => hooksOf(each)?.route?.(route, { destination, origin, ...context }), aimed);
         }
       }
       return { name: destination.cluster, virtualHosts: [host] };
@@ -162,10 +166,10 @@ export function outboundListenerRecipe(
   socket: Socket,
 ): Recipe<"listeners"> {
   return {
-    ...common(scope, destination),
     key: `listener ${name} ${socket.address} ${socket.port} ${destination.key}`,
+    ...common(scope, destination),
     type: "listeners",
-    tags: Object.freeze({ ...destination.subset, [LABELS.service]: destination.name }),
+    tags: Object.freeze(Object.assign({}, destination.subset, { [LABELS.service]: destination.name })),
     hooked: ({ outbound }) => outbound?.listener,
     make(applied, run) {
       const listener = listenerDraft(
@@ -177,7 +181,7 @@ export function outboundListenerRecipe(
       );
       for (const each of applied) {
         const routeConfs = new Map(Array.from(each.byRoute ?? [], ([route, { conf }]) => [route, conf]));
-        run(each, (context) => hooksOf(each)?.listener?.(listener, { ...context, destination, routeConfs }));
+        run(each, (context) => hooksOf(each)?.listener?.(listener, { destination, routeConfs, ...context }));
       }
       return listener;
     },

@@ -134,7 +134,7 @@ function callerData(
       return values.length > 0 ? [[key, values]] : [];
     });
     // Through JSON, so that hooks get exactly what the cache key holds.
-    const json = JSON.stringify(caller(deepFrozen({ ...facts(), namedTags: Object.fromEntries(named) })));
+    const json = JSON.stringify(caller(deepFrozen({ namedTags: Object.fromEntries(named), ...facts() })));
     return json === undefined ? {} : { caller: deepFrozen(JSON.parse(json)) };
   } catch (error) {
     return { callerError: String(error) };

@@ -26,6 +26,7 @@ export class Slot {
   readonly cell: Cell<Piece>;
   readonly need: Need | undefined;
   users = 0;
+  position = 0;
   piece: Piece | undefined;
   /** The piece's, or the last good one. */
   built: Built | undefined;

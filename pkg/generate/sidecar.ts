@@ -118,7 +118,9 @@ class Sidecar {
       if (name === undefined) continue;
       const plan = {
         name,
-        inbound: Object.freeze({ ...inboundOf(scope, dataplane, inbound), ...(!canSecure && { tls: "off" as const }) }),
+        inbound: Object.freeze(
+          Object.assign({}, inboundOf(scope, dataplane, inbound), !canSecure && { tls: "off" as const }),
+        ),
         tags: inboundTags(dataplane, inbound),
         listen: { address: inbound.address, port: inbound.port },
         workload,

@@ -178,7 +178,8 @@ function parsedSpec(
     if ("finding" in computed) return { findings: [...findings, computed.finding] };
     return {
       findings,
-      resource: deepFrozen({ ...meta, labels: { ...meta.labels, ...computed.labels }, annotations, spec: value, uses }),
+      // A spread that came first would give each resource a hidden class of its own.
+      resource: deepFrozen({ annotations, spec: value, uses, ...meta, labels: { ...meta.labels, ...computed.labels } }),
     };
   } catch (error) {
     return {
