@@ -1,10 +1,8 @@
 // Meshloom as an embedding program runs it: the compiled package, with its defaults.
-import { monitorEventLoopDelay } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createControlPlane } from "../../dist/control-plane/index.js";
 import { nowMs, obey, readJson } from "./commands.mjs";
 
-const delay = monitorEventLoopDelay({ resolution: 1 });
 let plane;
 
 await obey({
@@ -43,14 +41,6 @@ await obey({
   async burst({ changes }) {
     for (const { apply, remove } of changes) await (apply ? plane.apply(apply) : plane.delete(remove));
     await plane.acknowledged(plane.revision);
-  },
-  watchLoop() {
-    delay.reset();
-    delay.enable();
-  },
-  longestBlock() {
-    delay.disable();
-    return { ms: delay.max / 1e6 };
   },
   heap() {
     globalThis.gc();

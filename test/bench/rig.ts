@@ -39,12 +39,17 @@ function envoyNode(): string {
   return Buffer.from(codecFor().encode("envoy.config.core.v3.Node", node).bytes).toString("base64");
 }
 
-/** Writes a mesh, and a recording of it and of the steps, for the processes to read. */
+/** Returns the path of a file for the processes to read. */
+export function written(name: string, value: object): string {
+  const path = join(WORK, `${name}.json`);
+  writeFileSync(path, JSON.stringify(value));
+  return path;
+}
+
+/** Writes a mesh, and a recording of it and of the steps. */
 export function recorded(name: string, mesh: object, steps: Pick<Step, "name" | "apply">[]) {
-  const paths = { mesh: join(WORK, `${name}.json`), recording: join(WORK, `${name}.recording.json`) };
-  const stepsPath = join(WORK, `${name}.steps.json`);
-  writeFileSync(paths.mesh, JSON.stringify(mesh));
-  writeFileSync(stepsPath, JSON.stringify(steps));
+  const paths = { mesh: written(name, mesh), recording: join(WORK, `${name}.recording.json`) };
+  const stepsPath = written(`${name}.steps`, steps);
   execFileSync(process.execPath, [join(HERE, "record.mjs"), paths.mesh, stepsPath, paths.recording], {
     stdio: "inherit",
   });
@@ -103,7 +108,7 @@ export async function withRig<T>(
 ): Promise<T> {
   const { server, address, loadMs } = await startedServer(name, mode, paths, options);
   const load = child(GO_BINARY, "load", paths.recording);
-  const rig = new Rig(name, server, load, loadMs);
+  const rig = new Rig(name, mode, server, load, loadMs);
   const connect = { address, mode, node: envoyNode(), ...(ca && { ca, ...(await server.ask("tokens")) }) };
   await load.ask("usage");
   await rig.quiet();
@@ -134,6 +139,7 @@ export class Rig {
 
   constructor(
     readonly name: ServerName,
+    readonly mode: Mode,
     readonly server: Child,
     readonly load: Child,
     readonly loadMs: number,
@@ -170,10 +176,12 @@ export class Rig {
   }
 
   /** Runs the steps one after another; if `spaced`, each from rest. The first `warmUp` do not count. */
-  async series(steps: Step[], warmUp: number, spaced: boolean): Promise<Sample> {
+  async series(steps: Step[], { warmUp = 0, spaced = false, budgetMs = Infinity }): Promise<Sample> {
     const run = async (some: Step[]) => {
       const times: number[] = [];
+      const until = performance.now() + budgetMs;
       for (const step of some) {
+        if (performance.now() > until) break;
         if (this.name === "floor") await this.server.ask("prepare", { step: step.name });
         if (spaced) await this.quiet();
         times.push(await this.timed(step));

@@ -5,9 +5,20 @@ import { cpus } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { nowMs } from "./commands.mjs";
-import { asYaml, generatedMesh, hotStep, policyStep, serviceStep, type Shape } from "./meshes.ts";
+import { asYaml, generatedMesh, hotStep, policyStep, serviceStep, type Shape, type Step } from "./meshes.ts";
 import { median, printHeading, printRow, rounded } from "./report.ts";
-import { buildGo, recorded, startedServer, withRig, WORK, type Mode, type Sample, type ServerName } from "./rig.ts";
+import {
+  buildGo,
+  recorded,
+  startedServer,
+  withRig,
+  WORK,
+  written,
+  type Mode,
+  type Rig,
+  type Sample,
+  type ServerName,
+} from "./rig.ts";
 
 const TARGETS = {
   hotVsFloor: 1.5,
@@ -19,117 +30,146 @@ const TARGETS = {
   loadGrowthAt10x: 12,
   rssMb: 350,
 };
+const MEASURES = ["hot", "policy", "cold", "growth", "idle", "load", "wide", "files", "secure", "sustained"] as const;
+const MODES = ["delta", "sotw"] as const;
 const CHANGES = 200;
 const STARTS = 3;
 // Both ends ping every 15 s.
 const IDLE_MS = 15_000;
+// go-control-plane can take over a second for a change, and the whole run must fit in ten minutes.
+const PEER_BUDGET_MS = 30_000;
 
 const args = process.argv.slice(2);
-const modes = (["delta", "sotw"] as const).filter((mode) => args.includes(mode) || !/delta|sotw/.test(args.join()));
+const unknown = args.find((arg) => ![...MEASURES, ...MODES].some((known) => known === arg));
+if (unknown) throw new Error(`${unknown} is not known; choose from ${[...MEASURES, ...MODES].join(", ")}`);
+
+/** Those that the arguments name, or else all. */
+function chosen<T extends string>(all: readonly T[]): readonly T[] {
+  const named = all.filter((each) => args.includes(each));
+  return named.length > 0 ? named : all;
+}
+
+const wanted = (...names: (typeof MEASURES)[number][]) => names.some((name) => chosen(MEASURES).includes(name));
 const results: Partial<typeof TARGETS> = {};
 const notes: string[] = [];
+const loadTimes = { sparse: [] as number[], "10x": [] as number[] };
 
 function keepWorst(key: keyof typeof TARGETS, value: number): void {
   results[key] = Math.max(results[key] ?? 0, rounded(value));
 }
 
-const range = <T>(length: number, make: (index: number) => T, from = 0) =>
-  Array.from({ length }, (_, index) => make(from + index));
-const hotSteps = range(40, hotStep);
-const policySteps = range(17, policyStep);
-const serviceSteps = (shape: Shape, warmUp: number) => range(warmUp + CHANGES, (index) => serviceStep(index, shape));
-
-const recordings = new Map<Shape, ReturnType<typeof recorded>>();
-function mesh(shape: Shape) {
-  const steps = [...serviceSteps(shape, CHANGES), ...(shape === "sparse" ? [...hotSteps, ...policySteps] : [])];
-  if (!recordings.has(shape)) recordings.set(shape, recorded(shape, generatedMesh(shape), steps));
-  return recordings.get(shape)!;
-}
-
-function shown(measure: string, server: ServerName, mode: Mode, sample: Sample): Sample {
-  printRow(measure, server, mode, sample);
+function shown(measure: string, { name, mode }: Rig, sample: Sample): Sample {
+  printRow(measure, name, mode, sample);
   return sample;
 }
 
-async function push(mode: Mode) {
-  const on = (server: ServerName) =>
-    withRig(server, mode, mesh("sparse"), async (rig) => {
-      const hot = shown("sparse: hot endpoint", server, mode, await rig.series(hotSteps, 10, true));
-      if (server === "meshloom") await rig.server.ask("watchLoop");
-      const policy = shown("sparse: mesh-wide timeout", server, mode, await rig.series(policySteps, 2, true));
-      if (server === "meshloom") {
-        const { ms } = await rig.server.ask("longestBlock");
-        notes.push(
-          `${mode}: ${policySteps.length} mesh-wide edits blocked the event loop for at most ${rounded(ms)} ms`,
-        );
-      }
-      return { hot: median(hot.times), policy: median(policy.times) };
-    });
-  const [ours, floor] = [await on("meshloom"), await on("floor")];
-  keepWorst("hotVsFloor", ours.hot / floor.hot);
-  keepWorst("policyVsFloor", ours.policy / floor.policy);
+const range = <T>(length: number, make: (index: number) => T) => Array.from({ length }, (_, index) => make(index));
+const hotSteps = range(40, hotStep);
+const policySteps = range(11, policyStep);
+const serviceSteps = (shape: Shape, warmUp: number) => range(warmUp + CHANGES, (index) => serviceStep(index, shape));
+const paced = range(2000, (index) => serviceStep(index, "sparse").apply);
+
+function lazy<T>(make: () => T): () => T {
+  let value: T | undefined;
+  return () => (value ??= make());
 }
 
-async function cold(mode: Mode) {
-  const on = async (server: ServerName) => {
-    const samples: Sample[] = [];
-    for (let run = 0; run < STARTS; run++)
-      samples.push(await withRig(server, mode, mesh("sparse"), async (rig) => rig.cold));
-    const of = (key: "cpuMs" | "loadCpuMs") => median(samples.map((sample) => sample[key]));
-    const times = samples.flatMap((sample) => sample.times);
-    printRow("sparse: 2,000 connect", server, mode, { times, cpuMs: of("cpuMs"), loadCpuMs: of("loadCpuMs") });
-    return median(times);
-  };
-  keepWorst("coldVsFloor", (await on("meshloom")) / (await on("floor")));
+const meshes = {
+  sparse: lazy(() => {
+    const afterPaced = { name: "paced", apply: paced.slice(1000).flat() };
+    const steps = [...serviceSteps("sparse", CHANGES), ...hotSteps, ...policySteps];
+    return recorded("sparse", generatedMesh("sparse"), [...steps, afterPaced]);
+  }),
+  wide: lazy(() => recorded("wide", generatedMesh("wide"), serviceSteps("wide", 50))),
+  // Its connected proxies must be sent just what the sparse mesh's are.
+  "10x": lazy(() => ({ ...meshes.sparse(), mesh: written("10x", generatedMesh("10x")) })),
+};
+
+async function endpointCpu(rig: Rig, shape: Shape): Promise<number> {
+  const sample = await rig.series(serviceSteps(shape, CHANGES), { warmUp: CHANGES });
+  return shown(`${shape}: endpoint, 40 subscribers`, rig, sample).cpuMs;
 }
 
-async function growth(mode: Mode) {
-  const on = (shape: Shape) =>
-    withRig("meshloom", mode, mesh(shape), async (rig) => {
-      const sample = await rig.series(serviceSteps(shape, CHANGES), CHANGES, false);
-      return shown(`${shape}: endpoint, 40 subscribers`, "meshloom", mode, sample).cpuMs;
-    });
-  const sparse = await on("sparse");
-  keepWorst("growthAt10x", (await on("10x")) / sparse);
+/** The median times of the changes that reach every proxy. */
+async function pushes(rig: Rig): Promise<{ hot?: number; policy?: number }> {
+  const timed = async (measure: string, steps: Step[], warmUp: number) =>
+    median(shown(measure, rig, await rig.series(steps, { warmUp, spaced: true })).times);
+  const hot = wanted("hot") ? await timed("sparse: hot endpoint", hotSteps, 10) : undefined;
+  if (!wanted("policy")) return { hot };
+  if (rig.name === "meshloom") await rig.server.ask("watchLoop");
+  const policy = await timed("sparse: mesh-wide timeout", policySteps, 2);
+  if (rig.name !== "meshloom") return { hot, policy };
+  const { ms } = await rig.server.ask("longestBlock");
+  notes.push(`${rig.name}, ${rig.mode}: the event loop's longest block in a mesh-wide edit was ${rounded(ms)} ms`);
+  return { hot, policy };
+}
+
+async function idle({ server, mode }: Rig): Promise<void> {
+  await sleep(IDLE_MS);
+  const before = await server.ask("usage");
+  await sleep(IDLE_MS);
+  const { cpuMs, rssMb } = await server.ask("usage");
+  const share = rounded(((cpuMs - before.cpuMs) / IDLE_MS) * 100);
+  notes.push(`meshloom, ${mode}: idle, it uses ${share}% of a core and ${rounded(rssMb)} MB`);
+  keepWorst("rssMb", rssMb);
+}
+
+/** Adds to one cold start those of further new processes, and returns the median time. */
+async function coldStarts(first: Rig): Promise<number> {
+  const { name, mode } = first;
+  const rigs = [first];
+  while (rigs.length < STARTS) rigs.push(await withRig(name, mode, meshes.sparse(), async (rig) => rig));
+  const of = (key: "cpuMs" | "loadCpuMs") => median(rigs.map(({ cold }) => cold[key]));
+  const times = rigs.flatMap(({ cold }) => cold.times);
+  shown("sparse: 2,000 connect", first, { times, cpuMs: of("cpuMs"), loadCpuMs: of("loadCpuMs") });
+  return median(times);
+}
+
+async function sparse(mode: Mode) {
+  const ours = await withRig("meshloom", mode, meshes.sparse(), async (rig) => {
+    loadTimes.sparse.push(rig.loadMs);
+    const cpuMs = wanted("growth") ? await endpointCpu(rig, "sparse") : undefined;
+    if (wanted("idle")) await idle(rig);
+    return { rig, cpuMs, ...(await pushes(rig)) };
+  });
+  if (wanted("hot", "policy", "cold")) {
+    const floor = await withRig("floor", mode, meshes.sparse(), async (rig) => ({ rig, ...(await pushes(rig)) }));
+    if (ours.hot && floor.hot) keepWorst("hotVsFloor", ours.hot / floor.hot);
+    if (ours.policy && floor.policy) keepWorst("policyVsFloor", ours.policy / floor.policy);
+    if (wanted("cold")) keepWorst("coldVsFloor", (await coldStarts(ours.rig)) / (await coldStarts(floor.rig)));
+  }
+  if (ours.cpuMs === undefined) return;
+  const cpuAt10x = await withRig("meshloom", mode, meshes["10x"](), (rig) => {
+    loadTimes["10x"].push(rig.loadMs);
+    return endpointCpu(rig, "10x");
+  });
+  keepWorst("growthAt10x", cpuAt10x / ours.cpuMs);
 }
 
 async function wide(mode: Mode) {
-  const on = (server: ServerName, warmUp: number) =>
-    withRig(server, mode, mesh("wide"), async (rig) => {
-      const sample = await rig.series(serviceSteps("wide", warmUp), warmUp, false);
-      return shown("wide: endpoint", server, mode, sample).cpuMs;
+  const on = (server: ServerName, options: { warmUp: number; budgetMs?: number }) =>
+    withRig(server, mode, meshes.wide(), async (rig) => {
+      const sample = await rig.series(serviceSteps("wide", options.warmUp), options);
+      return shown("wide: endpoint", rig, sample).cpuMs;
     });
-  const ours = await on("meshloom", 50);
-  keepWorst("cpuVsLinearCache", ours / (await on("linear", 50)));
-  if (!args.includes("no-snapshot")) keepWorst("cpuVsSnapshotCache", ours / (await on("snapshot", 2)));
-}
-
-async function idle(mode: Mode) {
-  await withRig("meshloom", mode, mesh("sparse"), async (rig) => {
-    await rig.series(serviceSteps("sparse", 0), 0, false);
-    await sleep(IDLE_MS);
-    const before = await rig.server.ask("usage");
-    await sleep(IDLE_MS);
-    const { cpuMs, rssMb } = await rig.server.ask("usage");
-    const share = rounded(((cpuMs - before.cpuMs) / IDLE_MS) * 100);
-    notes.push(`${mode}: idle, it uses ${share}% of a core and ${rounded(rssMb)} MB`);
-    keepWorst("rssMb", rssMb);
-  });
+  const ours = await on("meshloom", { warmUp: 50 });
+  // Go has no JIT to warm up.
+  const peer = { warmUp: 2, budgetMs: PEER_BUDGET_MS };
+  keepWorst("cpuVsLinearCache", ours / (await on("linear", peer)));
+  keepWorst("cpuVsSnapshotCache", ours / (await on("snapshot", peer)));
 }
 
 async function load() {
-  const on = async (shape: Shape) => {
-    const times: number[] = [];
-    for (let run = 0; run < STARTS; run++) {
-      const { server, loadMs } = await startedServer("meshloom", "mixed", mesh(shape));
+  for (const shape of ["sparse", "10x"] as const) {
+    const times = loadTimes[shape];
+    while (times.length < STARTS) {
+      const { server, loadMs } = await startedServer("meshloom", "mixed", meshes[shape]());
       times.push(loadMs);
       await server.stop();
     }
     printRow(`${shape}: load and build`, "meshloom", "", { times });
-    return median(times);
-  };
-  const sparse = await on("sparse");
-  keepWorst("loadGrowthAt10x", (await on("10x")) / sparse);
+  }
+  keepWorst("loadGrowthAt10x", median(loadTimes["10x"]) / median(loadTimes.sparse));
 }
 
 async function files() {
@@ -142,7 +182,7 @@ async function files() {
   await withRig(
     "meshloom",
     "mixed",
-    mesh("sparse"),
+    meshes.sparse(),
     async (rig) => {
       printRow("sparse: load from YAML", "meshloom", "", { times: [rig.loadMs] });
       const sample = await rig.sampled(async () => {
@@ -158,7 +198,7 @@ async function files() {
         }
         return times;
       });
-      shown("sparse: hot endpoint, in a file", "meshloom", "mixed", sample);
+      shown("sparse: hot endpoint, in a file", rig, sample);
     },
     { options: { files: [folder] } },
   );
@@ -176,24 +216,22 @@ async function secure() {
     "mixed",
     paths,
     async (rig) => {
-      shown("TLS and mTLS: 2,000 connect", "meshloom", "mixed", rig.cold);
-      shown("TLS and mTLS: hot endpoint", "meshloom", "mixed", await rig.series(hotSteps, 10, true));
+      shown("TLS and mTLS: 2,000 connect", rig, rig.cold);
+      shown("TLS and mTLS: hot endpoint", rig, await rig.series(hotSteps, { warmUp: 10, spaced: true }));
     },
     access,
   );
 }
 
 async function sustained() {
-  const paced = range(2000, (index) => serviceStep(index, "sparse").apply);
   // Dataplanes that are never seen again, so that anything kept by name would show.
   const passing = range(5000, (index) => ({ ...serviceStep(index, "sparse").apply[0], name: `passing-${index}` }));
   const changes = passing.flatMap((each) => [{ apply: [each] }, { remove: [each] }]);
-  const paths = recorded("sustained", generatedMesh("sparse"), [{ name: "paced", apply: paced.slice(1000).flat() }]);
-  await withRig("meshloom", "mixed", paths, async (rig) => {
+  await withRig("meshloom", "mixed", meshes.sparse(), async (rig) => {
     const sample = await rig.sampled(
       async () => (await rig.server.ask("pace", { changes: paced, perSecond: 200 })).lags,
     );
-    const { times } = shown("sparse: 200 a second, to last ACK", "meshloom", "mixed", sample);
+    const { times } = shown("sparse: 200 a second, to last ACK", rig, sample);
     const [first, last] = [times.slice(0, 200), times.slice(-200)].map((some) => rounded(median(some)));
     notes.push(`at 200 changes a second, one takes ${first} ms in the first second and ${last} ms in the tenth`);
     rig.applied.push("paced");
@@ -211,31 +249,17 @@ async function sustained() {
   });
 }
 
-const inEachMode = (measure: (mode: Mode) => Promise<void>) => async () => {
-  for (const mode of modes) await measure(mode);
-};
-const measures = {
-  push: inEachMode(push),
-  cold: inEachMode(cold),
-  growth: inEachMode(growth),
-  wide: inEachMode(wide),
-  idle: inEachMode(idle),
-  load,
-  files,
-  secure,
-  sustained,
-};
-
-const unknown = args.find((arg) => !(arg in measures) && !["delta", "sotw", "no-snapshot"].includes(arg));
-if (unknown) throw new Error(`${unknown} is no measure or mode; choose from ${Object.keys(measures).join(", ")}`);
-const chosen = Object.entries(measures).filter(([name]) => args.includes(name));
-
 buildGo();
 console.log(
   `Node ${process.versions.node}, ${cpus().length} cores of ${cpus()[0]?.model}. CPU is in ms for each run.\n`,
 );
 printHeading();
-for (const [, measure] of chosen.length > 0 ? chosen : Object.entries(measures)) await measure();
+if (wanted("hot", "policy", "cold", "growth", "idle")) for (const mode of chosen(MODES)) await sparse(mode);
+if (wanted("load")) await load();
+if (wanted("wide")) for (const mode of chosen(MODES)) await wide(mode);
+if (wanted("files")) await files();
+if (wanted("secure")) await secure();
+if (wanted("sustained")) await sustained();
 
 console.log(
   `\n${[...notes, `every proxy's configuration was checked; ${Math.round(process.uptime())} s in all`].join("\n")}\n`,
