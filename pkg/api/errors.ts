@@ -30,8 +30,8 @@ export class ApiError extends Error {
     const title = STATUS_CODES[status];
     return Response.json(
       withoutKeys({ type: "/std-errors", status, title, detail, details: detail, ...invalid, ...this.extra }),
-      // The second challenge makes a browser ask for the token.
-      { status, headers: status === 401 ? { "WWW-Authenticate": 'Basic realm="Meshloom", Bearer' } : {} },
+      // This makes a browser ask for the token. Chromium ignores a header that lists Bearer as well.
+      { status, headers: status === 401 ? { "WWW-Authenticate": 'Basic realm="Meshloom"' } : {} },
     );
   }
 }

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { plannedAllocations } from "../context/allocation.ts";
 import { meshState } from "../context/build.ts";
 import { resourceOf, type Reader } from "../context/state.ts";
+import type { Finding } from "../model/diagnostic.ts";
 import { isKind } from "../model/kinds/index.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
 import { ALLOCATION, LOAD_BALANCER, type Allocation } from "../model/kinds/load-balancer.ts";

@@ -115,7 +115,7 @@ export class ClusterRecorder implements Recorder {
 
   async close(): Promise<void> {
     this.#closed.abort();
-    await Promise.all([this.#tending, this.#allocator.idle()]);
+    await Promise.all([this.#tending, this.#allocator.writer.idle()]);
     await this.#lease.close();
   }
 
