@@ -26,6 +26,8 @@ const writtenRecord = z.object({
   document: z.record(z.string(), z.unknown()),
   /** Shown with it, but no part of it. */
   addedLabels: z.record(z.string(), z.string()).optional(),
+  /** So that it still fails closed after a start without its plugin. */
+  guardsTraffic: z.boolean().optional(),
   creationTime: z.string(),
   modificationTime: z.string(),
 });
@@ -35,6 +37,14 @@ export type Written = z.output<typeof writtenRecord>;
 
 /** What the control plane remembers. Each record is stored under its resource's key, and holds its spec. */
 const RECORDED_KINDS = new Map<string, Kind>([ALLOCATION, AUTHORITY, TLS_READY].map((kind) => [kind.name, kind]));
+
+const missingGuard = (name: string): Kind => ({
+  name,
+  guardsTraffic: true,
+  schema: z.never({
+    error: "guards traffic, but its plugin is not loaded, so what it selects is closed; load the plugin, or delete it",
+  }),
+});
 
 export const ownResource = <Spec>(kind: Kind<Spec>, mesh: string, name: string, spec: Spec): Resource<Spec> =>
   deepFrozen({ kind: kind.name, mesh, name, labels: {}, annotations: {}, uses: [], spec });
@@ -91,7 +101,13 @@ export class Records implements Recorder {
     await this.open();
     this.#writers.add(writer);
     try {
-      await this.store.write(Array.from(resources, ([key, value]) => ({ key: WRITTEN + key, value })));
+      const marked = (key: string, value: Written) =>
+        this.#meshes.registry.kinds.get(key.slice(0, key.indexOf("/")))?.guardsTraffic
+          ? { ...value, guardsTraffic: true }
+          : value;
+      await this.store.write(
+        Array.from(resources, ([key, value]) => ({ key: WRITTEN + key, value: value && marked(key, value) })),
+      );
     } finally {
       this.#writers.delete(writer);
     }
@@ -105,7 +121,8 @@ export class Records implements Recorder {
     const [type = "", mesh, name] = key.split("/");
     this.writtenKinds.add(type);
     const { data } = writtenRecord.safeParse(value);
-    const document = { value: data?.document };
+    const lacksPlugin = data?.guardsTraffic && !this.#meshes.registry.kinds.has(type);
+    const document = { value: data?.document, kind: lacksPlugin ? missingGuard(type) : undefined };
     if (data && this.#meshes.catalog.read(API_OWNER, [document])[0]?.parsed.key === key) {
       this.#written.set(key, data);
       return [document];

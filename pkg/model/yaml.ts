@@ -16,6 +16,7 @@ import {
 import { isObject } from "../envoy/check.ts";
 import { errorText, type Path } from "./diagnostic.ts";
 import { LimitError, MAX_DEPTH, MAX_VALUES, plainCopy, Spelled } from "./plain.ts";
+import type { Kind } from "./resource.ts";
 
 export const MAX_FILE_BYTES = 32 * 2 ** 20;
 
@@ -24,6 +25,8 @@ export interface Document {
   /** Plain JSON. */
   readonly value: unknown;
   readonly file?: string | undefined;
+  /** How to read it, if no plugin can. */
+  readonly kind?: Kind | undefined;
   /** The line of a field, or of the nearest enclosing one that is written. */
   line?(path: Path): number | undefined;
 }

@@ -148,7 +148,9 @@ export class Catalog {
   /** What these documents would define. It changes nothing. */
   read(owner: string, documents: readonly Document[]): Definition[] {
     return documents.map((document) => {
-      const parsed = this.#parsed.get(document) ?? parsedResource(document.value, this.#kinds);
+      const parsed =
+        this.#parsed.get(document) ??
+        parsedResource(document.value, document.kind ? new Map([[document.kind.name, document.kind]]) : this.#kinds);
       this.#parsed.set(document, parsed);
       return { owner, document, parsed };
     });

@@ -6,6 +6,8 @@ import { Engine } from "../../pkg/control-plane/engine.ts";
 import { explanation } from "../../pkg/control-plane/explain.ts";
 import { createControlPlane } from "../../pkg/control-plane/index.ts";
 import { issuedCertificate, loadedAuthority } from "../../pkg/identity/certificates.ts";
+import { definePolicy, z } from "../../pkg/policy/index.ts";
+import { memoryStore } from "../../pkg/sources/stores/store.ts";
 import { folderWith } from "../support/folder.ts";
 import { recordingLogger } from "../support/plane.ts";
 import { caller, endpoint, policy } from "../support/resources.ts";
@@ -279,4 +281,22 @@ test("a damaged certificate in a MeshTrust is reported and left out", async () =
     ["self_inbound_dp_80"],
     [{ severity: "error", field: "spec.caBundles[0].pem.value" }],
   ]);
+});
+
+test("a stored guard still fails closed after a start without its plugin", async () => {
+  const records = memoryStore();
+  const first = new Engine({
+    records,
+    plugins: [definePolicy({ kind: "MeshGate", guardsTraffic: true, conf: z.object({}), inbound: {} })],
+  });
+  const [key, document] = ["MeshGate/default/g", policy("MeshGate", "g", { rules: [{ default: {} }] })];
+  await first.records.write(new Map([[key, { document, creationTime: "", modificationTime: "" }]]));
+  const { engine, listeners } = await loaded([API], { records });
+  await engine.records.open();
+  expect([await listeners(), engine.diagnostics()[0].message]).toEqual([
+    [],
+    expect.stringContaining("plugin is not loaded"),
+  ]);
+  await engine.records.write(new Map([[key, undefined]]));
+  expect(await listeners()).toEqual(["self_inbound_dp_80"]);
 });
