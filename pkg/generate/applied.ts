@@ -64,10 +64,11 @@ export function targetOf(scope: Pick<Scope, "get">, destination: ResolvedDestina
 export function outboundApplied(scope: Scope, profile: Profile, destination: ResolvedDestination): readonly Applied[] {
   const compute = () => {
     const target = targetOf(scope, destination);
-    const matched = setsFor(scope, profile, "outbound").map(([set, standing]) => ({
+    const sets = scope.cached(`outbound-sets ${profile.key}`, () => setsFor(scope, profile, "outbound"));
+    const matched = sets.map(([set, standing]) => ({
       set,
       standing,
-      entries: set.outboundEntries(target),
+      entries: set.to.length > 0 ? set.outboundEntries(target) : [],
     }));
     const routePolicies = new Set(
       matched.flatMap(({ set, entries }) =>
@@ -77,6 +78,7 @@ export function outboundApplied(scope: Scope, profile: Profile, destination: Res
     return matched.flatMap(({ set, standing, entries }) => {
       const everywhere = set.plugin.definition.outbound?.everywhere && standing.caller !== undefined;
       const merged = set.merged("outbound", entries, everywhere);
+      if (routePolicies.size === 0) return merged ? applied(set, standing, merged, entries) : [];
       const byRoute = new Map<string, Merged>();
       for (const route of routePolicies) {
         const aimed = set.routeEntries(target, route);

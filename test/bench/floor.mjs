@@ -1,4 +1,6 @@
 // The cost of the wire: bare grpc-js writing the responses that Meshloom would, made beforehand. It reads no ACK.
+import { once } from "node:events";
+import { createServer } from "node:net";
 import { Server, ServerCredentials } from "@grpc/grpc-js";
 import protobuf from "protobufjs";
 import { rawMethod } from "../../dist/xds/grpc.js";
@@ -62,12 +64,11 @@ await obey({
       });
     };
     server.addService({ method }, { method: serve });
-    const port = await new Promise((resolve, reject) =>
-      server.bindAsync("127.0.0.1:0", ServerCredentials.createInsecure(), (error, bound) =>
-        error ? reject(error) : resolve(bound),
-      ),
-    );
-    return { address: `127.0.0.1:${port}` };
+    // Sockets are accepted as Meshloom accepts them: grpc-js's own backlog would make 2,000 proxies wait for a retry.
+    const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
+    const listener = createServer({ noDelay: true }, (socket) => injector.injectConnection(socket));
+    await once(listener.listen({ host: "127.0.0.1", port: 0, backlog: 4096 }), "listening");
+    return { address: `127.0.0.1:${listener.address().port}` };
   },
   prepare({ step }) {
     const changes = recording.steps[step].map((change) => [
