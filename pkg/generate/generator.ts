@@ -17,8 +17,8 @@ export interface GeneratorEvents {
   failed?(error: unknown): void;
 }
 
-// We live in someone else's process.
-const SLICE_MS = 10;
+// We live in someone else's process, and one turn of its loop may also hold a slice of sending, and its ACKs.
+const SLICE_MS = 5;
 // A crowd that reconnects is taken in over many rounds, so that changes for the others go out in between.
 const NEW_PROXIES_A_ROUND = 50;
 

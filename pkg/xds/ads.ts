@@ -43,8 +43,7 @@ export interface AdsOptions extends AdsAccess {
 }
 
 const SERVICE = "/envoy.service.discovery.v3.AggregatedDiscoveryService";
-// Long enough that a small change reaches most streams before their ACKs start to compete with it.
-const SLICE_MS = 20;
+const SLICE_MS = 10;
 // Envoy backs off for at most 30 s before it reconnects.
 const REMEMBER_MS = 35_000;
 const REMEMBER_AT_MOST = 5000;
