@@ -21,6 +21,7 @@ export interface GeneratorEvents {
 const SLICE_MS = 5;
 // A crowd that reconnects is taken in over many rounds, so that changes for the others go out in between.
 const NEW_PROXIES_A_ROUND = 50;
+const UNSWEPT_AT_MOST = 100_000;
 
 // Looking at the clock costs more than most slots do.
 const SLOTS_A_STEP = 16;
@@ -208,7 +209,9 @@ export class Generator implements Schedule {
       yield this.#contained(() => this.#commit(proxy, first));
     }
     this.#contained(() => this.#report());
-    yield* this.workshop.memo.sweep();
+    // Proxies that are still waiting are likely to want what the last ones have let go.
+    const { memo } = this.workshop;
+    if (this.#starting.size === 0 || memo.unswept > UNSWEPT_AT_MOST) yield* memo.sweep();
   }
 
   *#refreshStale(): globalThis.Generator<void> {

@@ -53,6 +53,11 @@ export class Memo {
     return this.#cells.size + this.#facts.size;
   }
 
+  /** How many cells the next sweep will look at. */
+  get unswept(): number {
+    return this.#unused.size;
+  }
+
   /** The key must say all that `compute` depends on, other than what it reads through this cache. */
   cell<T>(key: string, compute: () => T, equal?: (a: T, b: T) => boolean): Cell<T> {
     let cell = this.#cells.get(key);
