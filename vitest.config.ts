@@ -1,4 +1,5 @@
 import { defineConfig } from "vitest/config";
+import { noSkips } from "./test/support/no-skips.ts";
 
 // Generous, since tests wait on conditions and a busy machine is slow to start an Envoy.
 const shared = { testTimeout: 90_000, hookTimeout: 90_000 };
@@ -6,6 +7,7 @@ const shared = { testTimeout: 90_000, hookTimeout: 90_000 };
 export default defineConfig({
   test: {
     maxWorkers: 3,
+    reporters: process.env.CI === "true" ? ["default", noSkips] : ["default"],
     globalSetup: "test/support/find-envoy.ts",
     projects: [
       {

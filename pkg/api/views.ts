@@ -62,7 +62,7 @@ export function definitionOf(engine: Engine, key: string): Definition {
 }
 
 /** The fields that every resource starts with. */
-export function shownEnvelope(engine: Engine, own: Meta): Json {
+function shownEnvelope(engine: Engine, own: Meta): Json {
   const meta = shownMeta(engine, own);
   const { shortName, scope } = apiKind(engine, meta.kind);
   const written = engine.records.written(resourceKey(meta));

@@ -122,7 +122,7 @@ function rewriteExternalHost({ route }: Route, isExternal: (cluster: string) => 
   if (clusters.some((name) => name !== undefined && isExternal(name))) route.autoHostRewrite = true;
 }
 
-export function routesRecipe(scope: Scope, destination: ResolvedDestination): Recipe<"routes"> {
+function routesRecipe(scope: Scope, destination: ResolvedDestination): Recipe<"routes"> {
   return {
     key: `routes ${destination.key}`,
     ...common(scope, destination),

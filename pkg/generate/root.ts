@@ -12,7 +12,7 @@ import type { Scope } from "./scope.ts";
 import { sidecarPiece } from "./sidecar.ts";
 
 /** Why a proxy of this mesh and name can be sent nothing. */
-export function withholding(reader: Reader, name: string): string | undefined {
+function withholding(reader: Reader, name: string): string | undefined {
   const { mesh } = reader;
   if (resourceOf(reader, { name: BROKEN }, `Mesh/${mesh}`)) return `the Mesh ${JSON.stringify(mesh)} is invalid`;
   // A Mesh that is yet to arrive may turn on security, so its proxies wait for it.

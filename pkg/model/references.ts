@@ -3,7 +3,7 @@ import { z } from "zod";
 import { count, labels, marked, nonEmptyText, port, unsupported, type Labels } from "./fields.ts";
 import { displayName, hasLabels, LABELS, selectableLabels, type Meta } from "./resource.ts";
 
-export const TARGET_KINDS = [
+const TARGET_KINDS = [
   "Mesh",
   "Dataplane",
   "MeshSubset",

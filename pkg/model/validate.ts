@@ -93,7 +93,7 @@ function inspect(schema: z.core.$ZodType, value: unknown, path: Path, findings: 
   }
 }
 
-export function unknownField(path: Path, known: readonly string[]): Finding {
+function unknownField(path: Path, known: readonly string[]): Finding {
   const fix = suggestion(
     String(path.at(-1)),
     known,

@@ -21,7 +21,7 @@ export interface XdsLimits {
   maxUnauthenticated: number;
 }
 
-export const DEFAULT_LIMITS: XdsLimits = {
+const DEFAULT_LIMITS: XdsLimits = {
   ackTimeoutMs: 10_000,
   stallTimeoutMs: 60_000,
   keepaliveMs: 15_000,

@@ -1,23 +1,16 @@
 // Loopback collectors of logs and spans.
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import net from "node:net";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import * as grpc from "@grpc/grpc-js";
 import { onTestFinished } from "vitest";
+import { folderWith } from "./folder.ts";
 import { HOST, httpBackend, nextPort } from "./network.ts";
 
 const linesOf = (text: string) => text.split("\n").slice(0, -1);
 
-function scratchDir() {
-  const dir = mkdtempSync(join(tmpdir(), "meshloom-"));
-  onTestFinished(() => rmSync(dir, { recursive: true }));
-  return dir;
-}
-
 export function logFile() {
-  const path = join(scratchDir(), "access.log");
+  const path = folderWith().path("access.log");
   return {
     lines: () => linesOf(readFileSync(path, "utf8")),
     backend: (format?: object) => ({ type: "File", file: { path, format } }),

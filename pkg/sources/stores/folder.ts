@@ -10,7 +10,7 @@ import { watchFolder } from "./folder-watch.ts";
 import { deliver, lastChanges, turns, type Store, type StoreChange, type StoreListener } from "./store.ts";
 
 /** Raise it, with a migration, when a record's meaning changes. */
-export const FOLDER_FORMAT = 1;
+const FOLDER_FORMAT = 1;
 
 /** Not `.json`, which would be read as resources if the state were inside a folder given to `-f`. */
 const EXTENSION = ".record";

@@ -4,7 +4,7 @@ import type { Client } from "pg";
 import type { StoreChange } from "./store.ts";
 
 /** Raise it, with a migration, when the tables or a record's meaning change. */
-export const POSTGRES_FORMAT = 1;
+const POSTGRES_FORMAT = 1;
 
 /** For how many revisions a deletion leaves a row. A reader that is further behind reads everything. */
 export const HISTORY = 1000;
