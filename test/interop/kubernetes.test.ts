@@ -137,7 +137,9 @@ describe.runIf(KUBERNETES.available)("against a real API server, with only the p
     await until(() => listeners(proxy).length === 0);
     child.kill("SIGTERM");
     expect(await once(child, "exit")).toEqual([0, null]);
-    expect(log).not.toMatch(/"level":"error"|cannot/);
+    // The API server asks for a retry while the cache of a new CRD fills.
+    const unexpected = log.replaceAll(/^\{"level":"warn".*429: storage is \(re\)initializing.*$/gm, "");
+    expect(unexpected).not.toMatch(/"level":"error"|cannot/);
   });
 
   test("a sticky backend and the address outlive the control plane, and nothing is written again", async () => {
