@@ -4,6 +4,7 @@ import { existsSync, rmSync, symlinkSync } from "node:fs";
 import { basename, join } from "node:path";
 import { promisify } from "node:util";
 import { test } from "vitest";
+import { announceSkip } from "../support/announce-skip.ts";
 
 export function condaPrograms(
   folder: string,
@@ -33,11 +34,7 @@ export function condaPrograms(
       if (available) return;
       test(`${programs.join(" and ")} need micromamba`, (context) => {
         const reason = "micromamba is not on the PATH; install it";
-        if (process.env.CI === "true") throw new Error(`${reason}\nUnder CI=true a skipped test is a failure.`);
-        const bar = "!".repeat(100);
-        process.stderr.write(
-          `\n${bar}\nSKIPPED: every test that needs ${packages.join(" and ")}.\n${reason}\n${bar}\n`,
-        );
+        announceSkip(`every test that needs ${packages.join(" and ")}`, reason);
         context.skip(reason);
       });
     },

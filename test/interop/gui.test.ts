@@ -4,6 +4,7 @@ import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { announceSkip } from "../support/announce-skip.ts";
 import { adsClient } from "../support/ads-client.ts";
 import { describeWithEnvoy, startEnvoy } from "../support/envoy.ts";
 import { largeMesh, shop } from "../support/meshes.ts";
@@ -14,13 +15,8 @@ import { running } from "../support/running.ts";
 
 const onPath = (name) => (process.env.PATH ?? "").split(delimiter).map((dir) => join(dir, name));
 const CHROMIUM = process.env.CHROMIUM_BIN ?? ["chromium", "chromium-browser"].flatMap(onPath).find(existsSync);
-if (!CHROMIUM) {
-  const reason = "There is no chromium on PATH; install it, or set CHROMIUM_BIN.";
-  if (process.env.CI === "true") throw new Error(`${reason}\nUnder CI=true a skipped test is a failure.`);
-  process.stderr.write(
-    `\n${"!".repeat(100)}\nSKIPPED: every test of the page in a browser.\n${reason}\n${"!".repeat(100)}\n`,
-  );
-}
+if (!CHROMIUM)
+  announceSkip("every test of the page in a browser", "There is no chromium on PATH; install it, or set CHROMIUM_BIN.");
 
 const eventually = (read) => expect.poll(read, { timeout: 30_000 });
 

@@ -2,6 +2,7 @@ import { execFile, spawnSync } from "node:child_process";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { beforeAll, describe, test } from "vitest";
+import { announceSkip } from "../support/announce-skip.ts";
 import { proxylessSuite } from "../support/proxyless-suite.ts";
 
 const here = import.meta.dirname;
@@ -45,9 +46,7 @@ for (const {
     }
     test(`needs ${tool}`, (context) => {
       const reason = `${tool} is not on the PATH; install it`;
-      if (process.env.CI === "true") throw new Error(`${reason}\nUnder CI=true a skipped test is a failure.`);
-      const bar = "!".repeat(100);
-      process.stderr.write(`\n${bar}\nSKIPPED: every test of a proxyless client on ${name}.\n${reason}\n${bar}\n`);
+      announceSkip(`every test of a proxyless client on ${name}`, reason);
       context.skip(reason);
     });
   });

@@ -1,4 +1,5 @@
 import { spawnSync } from "node:child_process";
+import { announceSkip } from "./announce-skip.ts";
 
 /** Finds Envoy once for all tests. Without one they are skipped, loudly, except in CI. */
 export default function setup() {
@@ -6,10 +7,7 @@ export default function setup() {
   process.env.MESHLOOM_TEST_ENVOY = status === 0 ? stdout.trim() : "";
   if (status === 0) return undefined;
   const reason = stderr.trim().split("\n").at(-1);
-  if (process.env.CI === "true") throw new Error(`${reason}\nUnder CI=true a skipped test is a failure.`);
-  const bar = "!".repeat(100);
-  const shout = () =>
-    console.error(`\n${bar}\nSKIPPED: every test that sends traffic through real Envoy.\n${reason}\n${bar}\n`);
+  const shout = () => announceSkip("every test that sends traffic through real Envoy", reason);
   shout();
   return shout;
 }
