@@ -30,8 +30,7 @@ export class Serving {
         const proxy = generator.open(node.id ?? "", clientOf(node, engine.store.registry));
         const lease: Lease = { feed: proxy.feed, release: () => generator.close(proxy) };
         if (isProxyless(node))
-          lease.wantListeners = (names) =>
-            generator.reopen(proxy, { ...proxy.client, listeners: [...names].toSorted() });
+          lease.wantListeners = (names) => generator.reopen(proxy, { ...proxy.client, listeners: names.toSorted() });
         this.#proxies.set(lease, proxy);
         return lease;
       },
@@ -50,9 +49,7 @@ export class Serving {
   /** One for each resource behind whatever a connected proxy is rejecting now. */
   diagnostics(): Diagnostic[] {
     const findings = [...this.ads.streams].flatMap((stream) => {
-      const rejected = Object.values(stream.session?.subscriptions ?? {}).flatMap((subscription) => [
-        ...subscription.rejected,
-      ]);
+      const rejected = Object.values(stream.session?.subscriptions ?? {}).flatMap((each) => each.rejected.list);
       return [...new Set(rejected.flatMap(({ rejection }) => rejection ?? []))].flatMap((rejection) =>
         this.#sources(stream, rejection).map((resource): Finding => {
           const message = `${stream.id} rejected ${rejection.type} made from this: ${rejection.message.trim()}; correct it, or the other resources named`;
@@ -69,7 +66,7 @@ export class Serving {
     if (!lease || !session || identity === undefined || !this.#engine.security.awaits(mesh, name, identity)) return;
     const { listeners, routes, secrets } = lease.feed.resources;
     const accepted = (resource: EncodedResource | undefined) =>
-      resource && session.subscriptions[resource.type].held.get(resource.name)?.accepted?.version === resource.version;
+      resource && session.subscriptions[resource.type].held(resource.name)?.accepted?.version === resource.version;
     // A listener serves only once it has its routes and secrets too.
     const needed = [...listeners.values()]
       .filter((listener) => listener.secrets.includes(IDENTITY_SECRET))

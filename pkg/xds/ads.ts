@@ -190,7 +190,7 @@ export class AdsServer implements StreamHost, GateHost {
   }
 
   stalled(stream: Stream, type: ResourceType): void {
-    const names = [...(stream.session?.subscriptions[type].unanswered ?? [])]
+    const names = (stream.session?.subscriptions[type].unanswered.list ?? [])
       .slice(0, 10)
       .map((holding) => holding.name);
     this.logger.warn(

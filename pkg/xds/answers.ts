@@ -1,10 +1,11 @@
 // What an ACK or a NACK tells us about the client.
 import { blame } from "./blame.ts";
+import type { Holding } from "./holding.ts";
 import type { Rejection } from "./protocol.ts";
-import type { Holding, Subscription } from "./subscription.ts";
+import type { Subscription } from "./subscription.ts";
 
 function accept(subscription: Subscription, holding: Holding): void {
-  if (subscription.suspects.size > 0) subscription.suspects.delete(holding);
+  subscription.suspects.delete(holding);
   if (holding.sent && subscription.strays.size > 0) subscription.strays.delete(holding.name);
   holding.accepted = holding.sent;
   holding.usable = holding.sent !== undefined;
@@ -14,14 +15,14 @@ function accept(subscription: Subscription, holding: Holding): void {
   holding.opaque = false;
   holding.unconfirmed = false;
   // Envoy ignores the removal of a route, so we remember that it has an outdated one.
-  if (!holding.sent && subscription.type !== "routes") subscription.held.delete(holding.name);
+  if (!holding.sent && subscription.type !== "routes") subscription.vacate(holding);
 }
 
 /** Records an ACK of the responses up to `sequence`. */
 export function recordAck(subscription: Subscription, sequence: number): void {
   for (const holding of subscription.answered(sequence).batch) accept(subscription, holding);
   if (!subscription.wholeState || sequence < subscription.lastSent) return;
-  for (const holding of subscription.rejected) {
+  for (const holding of subscription.rejected.list) {
     // It had to be repeated, and has now been accepted, so the fault was another's.
     if (!holding.sent || holding.offered !== holding.sent) continue;
     subscription.setSent(holding, holding.sent);
@@ -34,7 +35,7 @@ export function recordNack(subscription: Subscription, sequence: number, nonce: 
   const { type, wholeState } = subscription;
   const { batch, complete } = subscription.answered(sequence);
   // A whole-state response also repeats whatever the client has yet to accept, so that may be the fault.
-  const repeated = wholeState ? [...subscription.held.values()].filter((each) => each.sent !== each.accepted) : [];
+  const repeated = wholeState ? subscription.holdings().filter((each) => each.sent !== each.accepted) : [];
   const suspects = new Set([...batch, ...repeated.filter((each) => !each.rejection || each.offered === each.sent)]);
   const { names, itemised } = blame(
     message,

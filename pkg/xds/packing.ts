@@ -1,9 +1,13 @@
 import type { EncodedResource } from "../envoy/resource.ts";
+import type { Holding } from "./holding.ts";
 import type { Response } from "./protocol.ts";
 import type { Subscription } from "./subscription.ts";
 
-/** New content by name; nothing, for a removal. */
-export type Updates = Map<string, EncodedResource | undefined>;
+export interface Update {
+  readonly holding: Holding;
+  /** Nothing, for a removal. */
+  readonly resource: EncodedResource | undefined;
+}
 
 export interface Packing {
   maxResponseBytes: number;
@@ -13,7 +17,7 @@ export interface Packing {
 }
 
 /** Turns updates into responses, as few as the size limit allows, and records them as sent. */
-export function packed(subscription: Subscription, updates: Updates, packing: Packing): Response[] {
+export function packed(subscription: Subscription, updates: readonly Update[], packing: Packing): Response[] {
   const { type, wholeState } = subscription;
   const responses: Response[] = [];
   let room = 0;
@@ -26,13 +30,12 @@ export function packed(subscription: Subscription, updates: Updates, packing: Pa
     return response;
   }
 
-  for (const [name, resource] of updates) {
-    const from = subscription.dirty.get(name)?.from ?? 0;
-    subscription.clean(name);
+  for (const { holding, resource } of updates) {
+    const { name } = holding;
     // These types have no way to say "gone" in this mode; the client lets go when it unsubscribes.
     if (!resource && subscription.mode === "sotw" && !wholeState) {
-      const holding = subscription.held.get(name);
-      if (holding) subscription.setSent(holding, undefined);
+      subscription.setSent(holding, undefined);
+      subscription.clean(holding);
       continue;
     }
     const size = resource?.wire.length ?? name.length;
@@ -40,7 +43,7 @@ export function packed(subscription: Subscription, updates: Updates, packing: Pa
     room -= size;
     if (resource) response.resources.push(resource);
     else if (!wholeState) response.removed.push(name);
-    subscription.dispatch(name, resource, from, packing.revision);
+    subscription.dispatch(holding, resource, packing.revision);
   }
   if (subscription.owed && responses.length === 0) begin();
   subscription.owed = false;
@@ -49,7 +52,7 @@ export function packed(subscription: Subscription, updates: Updates, packing: Pa
     response.version = subscription.version;
     if (!wholeState) continue;
     response.resources = [];
-    for (const { offered } of subscription.held.values()) if (offered) response.resources.push(offered);
+    for (const { offered } of subscription.all()) if (offered) response.resources.push(offered);
   }
   return responses;
 }

@@ -4,17 +4,17 @@ import type { Request } from "./protocol.ts";
 import type { Subscription } from "./subscription.ts";
 
 export function inherit(subscription: Subscription, previous: Subscription): void {
-  for (const [name, versions] of previous.strays) subscription.strays.set(name, versions);
+  for (const [name, versions] of previous.strays) subscription.addStray(name, versions);
   // It may still claim one that it removed as part of a response that it rejected.
-  if (previous.wildcard) for (const name of previous.forced) subscription.holding(name).unconfirmed = true;
-  for (const old of previous.held.values()) {
+  if (previous.wildcard) for (const { name } of previous.forced.list) subscription.hold(name).unconfirmed = true;
+  for (const old of previous.holdings()) {
     const { accepted, opaque, supersededOpaque, usable, used } = old;
-    const holding = subscription.holding(old.name);
+    const holding = subscription.hold(old.name);
     subscription.setSent(holding, old.sent);
     Object.assign(holding, { accepted, opaque, supersededOpaque, usable, used });
     holding.rejection = old.rejection;
     holding.superseded = old.superseded?.slice();
-    holding.unconfirmed = old.unconfirmed || previous.forced.has(old.name);
+    holding.unconfirmed = old.unconfirmed || previous.forced.has(old);
   }
 }
 
@@ -28,8 +28,9 @@ export function open(
   subscription.opened = true;
   subscription.owed = subscription.wildcard;
   // It may have missed our last response, or be another client with the same id.
-  const asRemembered = subscription.held.size > 0 && version === subscription.version;
-  for (const holding of subscription.held.values()) {
+  const remembered = subscription.holdings();
+  const asRemembered = remembered.length > 0 && version === subscription.version;
+  for (const holding of remembered) {
     // Its version proves that it accepted our last response, even if the ACK was lost.
     if (asRemembered && holding.sent && !holding.rejection) holding.accepted = holding.sent;
     holding.usable &&= asRemembered || versions?.has(holding.name) === true;
@@ -37,11 +38,11 @@ export function open(
   }
 
   if (version && !asRemembered && type !== "endpoints" && type !== "secrets")
-    for (const name of subscription.dirty.keys()) subscription.holding(name).opaque = true;
+    for (const { name } of subscription.dirty.list) subscription.hold(name).opaque = true;
 
   for (const [name, claimed] of versions ?? []) {
     if (!subscription.wants(name)) continue;
-    const holding = subscription.holding(name);
+    const holding = subscription.hold(name);
     // It may have applied what we last sent without noting its version.
     const uncertain = holding.unconfirmed || (holding.sent !== undefined && holding.sent.version !== claimed);
     const known = [desired.get(name), holding.sent, holding.accepted].find((each) => each?.version === claimed);
@@ -54,7 +55,7 @@ export function open(
     if (resend) subscription.force(name, 0);
     else {
       subscription.mark(name, 0);
-      subscription.forced.delete(name);
+      subscription.forced.delete(holding);
     }
   }
 }

@@ -2,10 +2,11 @@ import type { EncodedResource } from "../envoy/resource.ts";
 import { perType, RESOURCE_TYPES, type ResourceType } from "../envoy/types.ts";
 import { recordAck, recordNack } from "./answers.ts";
 import { isBusyPort, isItemised } from "./blame.ts";
-import { packed, type Updates } from "./packing.ts";
+import type { Holding } from "./holding.ts";
+import { packed, type Update } from "./packing.ts";
 import type { Desired, Mode, Rejection, Request, Response } from "./protocol.ts";
 import { inherit, open } from "./resume.ts";
-import { Subscription, type Holding } from "./subscription.ts";
+import { sameReferences, Subscription } from "./subscription.ts";
 import { Usage } from "./usage.ts";
 
 export interface SessionOptions {
@@ -41,6 +42,9 @@ export class Session {
   /** Until then, types that the client held on its last stream are expected to be asked for again. */
   #resumeDeadline = Infinity;
   #inheritedWildcard = false;
+  #inheritedRejections = false;
+  /** The first revision that the client has yet to accept, if that is known. */
+  #behindSince: number | undefined;
   #retryAt = Infinity;
   #retryDelay = FIRST_RETRY_MS;
 
@@ -55,6 +59,7 @@ export class Session {
     for (const type of RESOURCE_TYPES)
       if (type !== "secrets") inherit(this.subscriptions[type], previous.subscriptions[type]);
     this.#inheritedWildcard = previous.#gated;
+    this.#inheritedRejections = this.#all.some((each) => each.holdings().some(({ rejection }) => rejection));
     this.#resumeDeadline = options.now() + options.ackTimeoutMs;
   }
 
@@ -73,10 +78,16 @@ export class Session {
     return this.#all.some((each) => !each.resting && each.rejected.size > 0);
   }
 
+  /** The client has run out of time to answer. One that holds back only its CDS ACK is warming. */
+  get silent(): boolean {
+    return this.#all.some(({ type, stalled }) => stalled && type !== "clusters");
+  }
+
   /** Notes that a desired resource was added, changed or removed. Returns whether the client cares. */
   changed(type: ResourceType, name: string, revision: number): boolean {
     const subscription = this.subscriptions[type];
     if (type !== "endpoints") this.#usage.invalidate();
+    this.#behindSince = undefined;
     if (!subscription.wants(name)) return false;
     subscription.mark(name, revision, Math.max(revision, this.#options.revision()));
     return true;
@@ -86,6 +97,7 @@ export class Session {
     const subscription = this.subscriptions[type];
     const { noncePrefix, desired } = this.#options;
     const first = !subscription.opened;
+    this.#behindSince = undefined;
     const sequence = request.nonce.startsWith(noncePrefix) ? Number(request.nonce.slice(noncePrefix.length)) : 0;
     // Some clients repeat a nonce, error and all, when they only change their names.
     const answers = sequence > subscription.lastAnswered && sequence <= subscription.lastSent;
@@ -99,6 +111,7 @@ export class Session {
   /** The responses that may go out now, in order. */
   flush(): Response[] {
     const responses: Response[] = [];
+    this.#behindSince = undefined;
     this.#release();
     for (const subscription of this.#all) {
       if (!subscription.resting && subscription.opened && (subscription.owed || subscription.dirty.size > 0))
@@ -110,24 +123,25 @@ export class Session {
   /** Acts on deadlines. Returns the types for which the client has just run out of time to answer. */
   tick(): ResourceType[] {
     const now = this.#options.now();
+    this.#behindSince = undefined;
     const late = RESOURCE_TYPES.filter((type) => this.subscriptions[type].deadline <= now);
     for (const type of late) {
       const subscription = this.subscriptions[type];
       subscription.stalled = true;
       subscription.deadline = Infinity;
-      for (const holding of subscription.unanswered) holding.usable = holding.sent !== undefined;
+      for (const holding of subscription.unanswered.list) holding.usable = holding.sent !== undefined;
     }
     if (this.#resumeDeadline <= now) {
       this.#resumeDeadline = Infinity;
       this.#inheritedWildcard = false;
       for (const subscription of Object.values(this.subscriptions)) {
-        if (!subscription.opened) for (const name of subscription.held.keys()) subscription.forget(name);
+        if (!subscription.opened) for (const holding of subscription.holdings()) subscription.forget(holding);
       }
     }
     if (this.#retryAt <= now) {
       this.#retryAt = Infinity;
       const { listeners } = this.subscriptions;
-      for (const holding of listeners.rejected)
+      for (const holding of listeners.rejected.list)
         if (isBusyPort(holding.rejection?.message)) listeners.force(holding.name, holding.from);
     }
     this.#usage.invalidate();
@@ -136,22 +150,42 @@ export class Session {
 
   /** Whether the client has accepted everything up to the revision, or else the rejection that stops it. */
   progress(revision: number): boolean | Rejection {
-    let done = true;
+    const rejection = (this.#inheritedRejections || this.hasRejections) && this.#rejectionOf(revision);
+    if (rejection) return rejection;
+    const since = (this.#behindSince ??= this.#firstUnaccepted());
+    return since === Infinity || revision < since;
+  }
+
+  #rejectionOf(revision: number): Rejection | undefined {
+    for (const subscription of this.#all) {
+      for (const { rejection, from, to } of subscription.rejected.list)
+        if (rejection && from <= revision && revision <= to) return rejection;
+      for (const holding of subscription.dirty.list) {
+        const { dirtyFrom: from, dirtyTo: to } = holding;
+        const rejection = from <= revision && (revision <= to || from === 0) && this.#blocker(subscription, holding);
+        if (rejection) return rejection;
+      }
+    }
+    return undefined;
+  }
+
+  /** What a rejection holds back is not waited for. */
+  #firstUnaccepted(): number {
+    const rejecting = this.#inheritedRejections || this.hasRejections;
+    let first = Infinity;
     for (const subscription of this.#all) {
       if (subscription.resting) continue;
-      const { type } = subscription;
-      for (const { rejection, from, to } of subscription.rejected)
-        if (rejection && from <= revision && revision <= to) return rejection;
-      for (const { from } of subscription.unanswered) if (from <= revision) done = false;
-      for (const [name, { from, to }] of subscription.dirty) {
-        if (from > revision) continue;
-        const rejection = this.#obstacle(this.#options.desired[type].get(name))?.rejection;
-        if (!rejection) done = false;
-        else if (revision <= to || from === 0) return rejection;
-      }
-      if (subscription.owed) done = false;
+      if (subscription.owed) return 0;
+      for (const { from } of subscription.unanswered.list) first = Math.min(first, from);
+      for (const holding of subscription.dirty.list)
+        if (holding.dirtyFrom < first && !(rejecting && this.#blocker(subscription, holding)))
+          first = holding.dirtyFrom;
     }
-    return done;
+    return first;
+  }
+
+  #blocker({ type }: Subscription, { name }: Holding): Rejection | undefined {
+    return this.#obstacle(this.#options.desired[type].get(name))?.rejection;
   }
 
   #answer(subscription: Subscription, sequence: number, { error, nonce }: Request): Rejection | undefined {
@@ -179,38 +213,39 @@ export class Session {
   #obstacle(resource: EncodedResource | undefined): { rejection?: Rejection | undefined } | undefined {
     if (!resource || resource.type === "clusters" || resource.type === "endpoints" || !this.#gated) return undefined;
     const { clusters, endpoints, routes } = this.subscriptions;
-    for (const name of resource.clusters) {
+    // At rest, the client has accepted every cluster that there is.
+    const settled = clusters.opened && clusters.resting && endpoints.dirty.size === 0 && !this.#inheritedRejections;
+    for (const name of settled ? [] : resource.clusters) {
       const cluster = this.#options.desired.clusters.get(name);
       if (!cluster) continue; // The bootstrap's, for all we know.
-      const holding = clusters.held.get(name);
+      const holding = clusters.held(name);
       // A client that rejects a cluster and still asks for its endpoints has an earlier version.
-      const hasEarlier =
-        holding?.opaque && holding.rejection && cluster.assignment === name && endpoints.names.has(name);
+      const hasEarlier = holding?.opaque && holding.rejection && cluster.assignment === name && endpoints.isNamed(name);
       if (!holding?.usable && !hasEarlier)
-        return { rejection: clusters.dirty.has(name) ? undefined : holding?.rejection };
-      if (!holding?.used && endpoints.dirty.has(cluster.assignment ?? "")) return {};
+        return { rejection: clusters.isDirty(name) ? undefined : holding?.rejection };
+      if (!holding?.used && endpoints.isDirty(cluster.assignment ?? "")) return {};
     }
     for (const name of resource.routes) {
       // A route that we removed lives on while a listener drains, and a new listener would serve it at once.
-      const holding = routes.names.has(name) && this.#options.desired.routes.has(name) && routes.held.get(name);
+      const holding = routes.isNamed(name) && this.#options.desired.routes.has(name) && routes.held(name);
       if (holding && !holding.usable) return { rejection: this.#blockedRoute(holding) };
     }
     return undefined;
   }
 
-  #blockedRoute({ name, rejection }: Holding): Rejection | undefined {
-    if (!this.subscriptions.routes.dirty.has(name)) return rejection;
-    return this.#obstacle(this.#options.desired.routes.get(name))?.rejection;
+  #blockedRoute(holding: Holding): Rejection | undefined {
+    const { routes } = this.subscriptions;
+    return routes.dirty.has(holding) ? this.#blocker(routes, holding) : holding.rejection;
   }
 
   /** Marks for removal what was retained and is no longer needed. */
   #release(): void {
     for (const subscription of this.#all) {
-      if (subscription.resting) continue;
+      if (subscription.resting || subscription.retained.size === 0) continue;
       for (const [name, revision] of subscription.retained) {
         if (this.#usage.needs(subscription.type, name)) continue;
         subscription.retained.delete(name);
-        if (subscription.held.get(name)?.unconfirmed) subscription.force(name, revision);
+        if (subscription.held(name)?.unconfirmed) subscription.force(name, revision);
         else subscription.mark(name, revision);
       }
     }
@@ -220,10 +255,11 @@ export class Session {
     const { mode, noncePrefix, maxResponseBytes, ackTimeoutMs, now, revision } = this.#options;
     // A delta client that adds a name is answered at once, whatever it has yet to answer itself.
     if (subscription.awaitingAnswer && !(mode === "delta" && subscription.forced.size > 0)) return [];
-    const { updates, waiting } = this.#due(subscription);
-    if (subscription.type === "listeners" && !this.#settleListeners(subscription, updates, waiting)) return [];
-    for (const [name, resource] of updates)
-      if (resource) this.#noteSent(resource, subscription.dirty.get(name)?.from ?? 0);
+    const { due, waiting } = this.#due(subscription);
+    const updates = subscription.type === "listeners" ? this.#listenersInTurn(subscription, due, waiting) : due;
+    if (!updates) return [];
+    for (const { holding, resource } of updates)
+      if (resource) this.#noteSent(resource, holding.dirtyFrom, holding.sent);
     const responses = packed(subscription, updates, {
       maxResponseBytes,
       revision: revision(),
@@ -231,81 +267,80 @@ export class Session {
     });
     // What stands in for a rejected cluster may not be quite the version that the client has.
     if (subscription.wholeState && responses.length > 0)
-      for (const { offered, from } of subscription.rejected) if (offered) this.#noteSent(offered, from);
-    if (subscription.type !== "endpoints" && updates.size > 0) this.#usage.invalidate();
+      for (const { offered, from } of subscription.rejected.list) if (offered) this.#noteSent(offered, from);
+    if (subscription.type !== "endpoints" && updates.length > 0) this.#usage.invalidate();
     if (responses.length > 0 && subscription.deadline === Infinity) subscription.deadline = now() + ackTimeoutMs;
     return responses;
   }
 
   /** Sorts the dirty names into what goes now and what must wait. Those that need no message become clean. */
-  #due(subscription: Subscription): { updates: Updates; waiting: EncodedResource[] } {
-    const { type } = subscription;
+  #due(subscription: Subscription): { due: Update[]; waiting: EncodedResource[] } {
+    const { type, dirty, forced, suspects, wholeState } = subscription;
     const { desired, emptyAssignment } = this.#options;
-    const updates: Updates = new Map();
+    const due: Update[] = [];
     const waiting: EncodedResource[] = [];
-    for (const [name, { from }] of subscription.dirty) {
-      const holding = subscription.held.get(name);
+    const queue = dirty.list.slice();
+    for (const holding of queue) {
+      const { name, held } = holding;
       let resource = desired[type].get(name);
-      const retained = !resource && holding !== undefined && this.#usage.needs(type, name);
+      const retained = !resource && held && this.#usage.needs(type, name);
       if (retained) {
-        subscription.retained.set(name, from);
-        resource = holding.rejection || subscription.suspects.has(holding) ? holding.accepted : holding.sent;
+        subscription.retain(name, holding.dirtyFrom);
+        resource = holding.rejection || suspects.has(holding) ? holding.accepted : holding.sent;
       } else {
         if (subscription.retained.size > 0) subscription.retained.delete(name);
         // Envoy ignores the removal of an assignment, and a warming cluster waits for one.
         if (!resource && type === "endpoints") resource = emptyAssignment(name);
       }
-      const differs = resource?.version !== holding?.sent?.version;
+      const differs = resource?.version !== holding.sent?.version;
       // Told that a secret does not exist, Envoy stops waiting and serves without it.
-      if (type === "secrets" && !resource && !holding) subscription.forced.delete(name);
+      if (type === "secrets" && !resource && !held) forced.delete(holding);
       // With no good content to keep it by, say nothing; unless that repeats what spoils every whole-state response.
-      const silent =
-        retained && !resource && !(differs && subscription.wholeState && !isItemised(holding.rejection?.message));
-      if (silent || (!differs && !subscription.forced.has(name) && (retained || !holding?.opaque)))
-        subscription.clean(name);
+      const silent = retained && !resource && !(differs && wholeState && !isItemised(holding.rejection?.message));
+      if (silent || (!differs && !forced.has(holding) && (retained || !holding.opaque))) subscription.clean(holding);
       else if (resource && this.#obstacle(resource)) {
         waiting.push(resource);
         continue;
-      } else updates.set(name, resource);
-      if (differs && holding) subscription.acquit(holding);
-      if (differs && silent && !subscription.wholeState) subscription.setSent(holding, undefined);
+      } else due.push({ holding, resource });
+      if (differs && suspects.has(holding)) queue.push(...subscription.acquit(holding));
+      if (differs && silent && !wholeState) subscription.setSent(holding, undefined);
     }
-    return { updates, waiting };
+    return { due, waiting };
   }
 
-  /** Takes out of an update the listeners whose turn has not come. Returns false if the whole response must wait too. */
-  #settleListeners(listeners: Subscription, updates: Updates, waiting: EncodedResource[]): boolean {
+  /** Leaves out the listeners whose turn has not come. Nothing, if the whole response must wait for them. */
+  #listenersInTurn(listeners: Subscription, due: Update[], waiting: EncodedResource[]): Update[] | undefined {
     // Envoy starts serving on its first listeners, so those go together.
-    if (listeners.lastSent === 0 && waiting.some((listener) => !this.#obstacle(listener)?.rejection)) return false;
-    const freed = new Map<string, EncodedResource>();
-    const sockets = new Set(waiting.map((listener) => listener.socket));
-    for (const [name, resource] of updates) {
-      // A listener keeps its port until its successor can take it.
-      const leaving = resource ? undefined : listeners.held.get(name)?.sent;
-      if (leaving?.socket === undefined) continue;
-      if (sockets.has(leaving.socket)) updates.delete(name);
-      else freed.set(leaving.socket, leaving);
-    }
-    for (const [name, resource] of updates) {
-      // Envoy closes a socket a moment after removing its listener, too late for one that must bind it anew.
-      const leaving = resource?.socket === undefined ? undefined : freed.get(resource.socket);
-      if (leaving && leaving.binding !== resource?.binding) updates.delete(name);
-    }
+    if (listeners.lastSent === 0 && waiting.some((listener) => !this.#obstacle(listener)?.rejection)) return undefined;
+    const unknown = (holding: Holding | undefined) => holding?.opaque && !holding.offered;
     // Leaving one out would delete whatever version the client has.
-    return (
-      !listeners.wholeState ||
-      waiting.every(({ name }) => listeners.held.get(name)?.offered || !listeners.held.get(name)?.opaque)
-    );
+    if (listeners.wholeState && waiting.some(({ name }) => unknown(listeners.held(name)))) return undefined;
+    const awaited = new Set(waiting.map((listener) => listener.socket));
+    const freed = new Map<string, EncodedResource>();
+    for (const {
+      holding: { sent },
+      resource,
+    } of due)
+      if (!resource && sent?.socket !== undefined && !awaited.has(sent.socket)) freed.set(sent.socket, sent);
+    return due.filter(({ holding: { sent }, resource }) => {
+      // A listener keeps its port until its successor can take it.
+      if (!resource) return sent?.socket === undefined || !awaited.has(sent.socket);
+      // Envoy closes a socket a moment after removing its listener, too late for one that must bind it anew.
+      const leaving = resource.socket === undefined ? undefined : freed.get(resource.socket);
+      return !leaving || leaving.binding === resource.binding;
+    });
   }
 
-  #noteSent({ assignment, clusters: used }: EncodedResource, revision: number): void {
+  #noteSent(resource: EncodedResource, revision: number, previous?: EncodedResource): void {
     const { clusters, endpoints } = this.subscriptions;
+    const { assignment } = resource;
     // A changed cluster warms until it is sent its endpoints again, changed or not.
-    if (assignment !== undefined && endpoints.names.has(assignment)) endpoints.force(assignment, revision);
-    for (const name of used) {
-      const holding = clusters.held.get(name);
+    if (assignment !== undefined && endpoints.isNamed(assignment)) endpoints.force(assignment, revision);
+    if (resource.clusters.length === 0 || (clusters.wildcard && sameReferences(resource, previous))) return;
+    for (const name of resource.clusters) {
+      const holding = clusters.held(name);
       if (holding) holding.used = true;
-      else if (!clusters.wildcard && this.#options.desired.clusters.has(name)) clusters.holding(name).used = true;
+      else if (!clusters.wildcard && this.#options.desired.clusters.has(name)) clusters.hold(name).used = true;
     }
   }
 }

@@ -17,10 +17,14 @@ export function* resourceStatuses({ session, lease }: Stream): Generator<Resourc
   for (const type of RESOURCE_TYPES) {
     const subscription = session.subscriptions[type];
     const desired = lease.feed.resources[type];
-    for (const name of new Set([...desired.keys(), ...subscription.names, ...subscription.held.keys()])) {
-      const holding = subscription.opened ? subscription.held.get(name) : undefined;
+    for (const name of new Set([
+      ...desired.keys(),
+      ...subscription.names(),
+      ...subscription.holdings().map((each) => each.name),
+    ])) {
+      const holding = subscription.opened ? subscription.held(name) : undefined;
       const rejection = holding?.rejection;
-      const behind = subscription.dirty.has(name) || (holding && subscription.unanswered.has(holding));
+      const behind = subscription.isDirty(name) || subscription.unanswered.has(holding);
       const status = rejection ? "ERROR" : !holding?.sent ? "NOT_SENT" : behind ? "STALE" : "SYNCED";
       yield { type, name, status, resource: holding?.sent ?? desired.get(name), rejection };
     }

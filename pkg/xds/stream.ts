@@ -1,6 +1,6 @@
 import { status, type ServerDuplexStream } from "@grpc/grpc-js";
 import type { Codec } from "../envoy/codec.ts";
-import { RESOURCE_TYPES, type Node, type ResourceType } from "../envoy/types.ts";
+import type { Node, ResourceType } from "../envoy/types.ts";
 import type { Activity } from "./activity.ts";
 import type { Change, Feed, FeedWatcher } from "./feed.ts";
 import { endCall, type Grant } from "./gate.ts";
@@ -16,7 +16,7 @@ export type Call = ServerDuplexStream<Buffer, Buffer>;
 export interface Lease {
   readonly feed: Feed;
   /** The client asks for these listeners by name, as gRPC clients do. */
-  wantListeners?(names: ReadonlySet<string>): void;
+  wantListeners?(names: readonly string[]): void;
   release(): void;
 }
 
@@ -97,7 +97,9 @@ export class Stream implements FeedWatcher {
     if (this.closed || !this.session || this.lease?.feed.state === "withheld") return true;
     if (this.lease?.feed.state === "loading") return false;
     const progress = this.session.progress(revision);
-    return progress === true ? performance.now() >= this.#startupDeadline : progress;
+    if (progress !== true) return progress;
+    const deadline = this.#startupDeadline;
+    return deadline === 0 || performance.now() >= deadline;
   }
 
   /** Sends what is due, unless an earlier write is still on its way: then this runs again when that is done. */
@@ -120,9 +122,7 @@ export class Stream implements FeedWatcher {
           this.call.write(bytes, response === responses.at(-1) ? this.#written : undefined);
         }
       }
-      this.#arm(now);
-      this.#finishTiming(now);
-      this.#host.progressed(this);
+      this.#settle(now);
     });
   }
 
@@ -143,14 +143,22 @@ export class Stream implements FeedWatcher {
     return starting ? this.#heardAt + this.#host.limits.ackTimeoutMs : 0;
   }
 
-  /** When to give up on a client that reads or answers nothing. One that holds back only its CDS ACK is warming. */
+  /** When to give up on a client that reads or answers nothing. */
   get #evictionDeadline(): number {
-    const silent = RESOURCE_TYPES.some((type) => type !== "clusters" && this.session?.subscriptions[type].stalled);
-    return Math.min(this.#writingSince, silent ? this.#heardAt : Infinity) + this.#host.limits.stallTimeoutMs;
+    return (
+      Math.min(this.#writingSince, this.session?.silent ? this.#heardAt : Infinity) + this.#host.limits.stallTimeoutMs
+    );
   }
 
   get #patienceDeadline(): number {
     return !this.#served && isProxyless(this.node) ? this.#openedAt + PROXYLESS_PATIENCE_MS : Infinity;
+  }
+
+  #settle(now: number): void {
+    if (this.closed) return;
+    this.#arm(now);
+    this.#finishTiming(now);
+    this.#host.progressed(this);
   }
 
   #finishTiming(now: number): void {
@@ -199,12 +207,14 @@ export class Stream implements FeedWatcher {
     if (!session || !type) return;
 
     const { acked, rejection, resubscribed } = session.receive(type, request);
-    const { names } = session.subscriptions[type];
-    if (names.size > this.#host.limits.maxNames)
+    const subscription = session.subscriptions[type];
+    if (subscription.nameCount > this.#host.limits.maxNames)
       return this.end(status.RESOURCE_EXHAUSTED, `more than ${this.#host.limits.maxNames} names of one type`);
-    if (type === "listeners" && resubscribed) this.lease?.wantListeners?.(names);
-    this.#host.schedule(this);
+    if (type === "listeners" && resubscribed) this.lease?.wantListeners?.(subscription.names());
     if (acked || rejection) this.#host.answered(this, type, rejection);
+    // Most requests are ACKs that leave nothing to send.
+    if (acked && !resubscribed && !session.hasWork) this.#settle(this.#heardAt);
+    else this.#host.schedule(this);
   }
 
   #start(node: Node | undefined, request: WireRequest): Session | undefined {

@@ -1,69 +1,25 @@
 import type { EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType } from "../envoy/types.ts";
-import type { Mode, Rejection, Request } from "./protocol.ts";
-
-/** What we know of one resource at the client. */
-export class Holding {
-  readonly name: string;
-  /** What it was last sent; nothing after a removal. */
-  sent: EncodedResource | undefined;
-  /** What it last accepted. */
-  accepted: EncodedResource | undefined;
-  /** Earlier versions that it may still be using, if those refer to other resources than `sent` does. */
-  superseded: EncodedResource[] | undefined;
-  /** It holds a version from an earlier stream, whose content we do not know. */
-  opaque = false;
-  /** Such a version may still be serving, while the one that replaces it warms. */
-  supersededOpaque = false;
-  /** It has not accepted what it was last sent, and may or may not have applied that. */
-  unconfirmed = false;
-  /** Others may refer to it: it was accepted, or we gave up waiting. */
-  usable = false;
-  /** A route or listener has been sent that uses it. */
-  used = false;
-  rejection: Rejection | undefined;
-  /** The response that last carried it, and the revisions from and to which that brought the client. */
-  sequence = 0;
-  from = 0;
-  to = 0;
-
-  constructor(name: string) {
-    this.name = name;
-  }
-
-  /**
-   * What stands for it in a whole-state response. In place of what the client rejected goes what it has, or every later
-   * response would be rejected too; unless we do not know what it has, since leaving it out would delete that.
-   */
-  get offered(): EncodedResource | undefined {
-    return this.rejection ? (this.accepted ?? (this.opaque ? this.sent : undefined)) : this.sent;
-  }
-
-  /** Every version that the client may be using. */
-  get versions(): EncodedResource[] {
-    return [...(this.superseded ?? []), ...(this.sent ? [this.sent] : [])];
-  }
-}
+import { Holding, Roster } from "./holding.ts";
+import type { Mode, Request } from "./protocol.ts";
 
 const sameNames = (a: readonly string[], b: readonly string[]) =>
   a === b || (a.length === b.length && a.every((name, index) => name === b[index]));
-const sameReferences = (a: EncodedResource, b: EncodedResource | undefined) =>
+export const sameReferences = (a: EncodedResource, b: EncodedResource | undefined) =>
   a.assignment === b?.assignment &&
   sameNames(a.clusters, b?.clusters ?? []) &&
   sameNames(a.routes, b?.routes ?? []) &&
   sameNames(a.secrets, b?.secrets ?? []);
-
-/** The first and the last revision that touched a resource since it was sent. */
-export interface Span {
-  from: number;
-  to: number;
-}
 
 const DIGEST_RANGE = 2 ** 48;
 // Printed in halves, since only small integers print quickly.
 const HALF_RANGE = 2 ** 24;
 const hex = (half: number) => (half | 0).toString(16).padStart(6, "0");
 const digestOf = (resource: EncodedResource | undefined) => resource?.digest ?? 0;
+// Stands in for a map that few subscriptions ever write to, since even an empty one takes 200 bytes.
+const UNWRITTEN = new Map<string, never>();
+const writable = <T>(map: Omit<Map<string, T>, "set">) =>
+  map === UNWRITTEN ? new Map<string, T>() : (map as Map<string, T>);
 
 /** One stream's state for one type: what the client wants, what it holds and what it is owed. */
 export class Subscription {
@@ -74,20 +30,20 @@ export class Subscription {
   /** The client has asked for this type on this stream. */
   opened = false;
   wildcard = false;
-  readonly names = new Set<string>();
-  readonly held = new Map<string, Holding>();
-  /** Names to look at again. Marks, not messages, so a slow client costs no memory. */
-  readonly dirty = new Map<string, Span>();
-  /** Names to send even if the client seems to have them. */
-  readonly forced = new Set<string>();
-  /** Names that are gone, but that the client still needs. */
-  readonly retained = new Map<string, number>();
-  readonly unanswered = new Set<Holding>();
-  readonly rejected = new Set<Holding>();
+  /** How many names it asks for. */
+  nameCount = 0;
+  /** To be looked at again. Marks, not messages, so a slow client costs no memory. */
+  readonly dirty = new Roster("dirty");
+  /** To be sent even if the client seems to have them. */
+  readonly forced = new Roster("forced");
+  readonly unanswered = new Roster("unanswered");
+  readonly rejected = new Roster("rejected");
   /** Those of a rejected response in which we cannot be sure which was at fault. */
-  readonly suspects = new Set<Holding>();
+  readonly suspects = new Roster("suspects");
+  /** Names that are gone, but that the client still needs, each with the revision that removed it. */
+  retained: Omit<Map<string, number>, "set"> = UNWRITTEN;
   /** Routes that were on their way when the client dropped them. It may have asked again in time to take them. */
-  readonly strays = new Map<string, EncodedResource[]>();
+  strays: Omit<Map<string, EncodedResource[]>, "set"> = UNWRITTEN;
   /** A response is owed even if nothing has changed. */
   owed = false;
   lastSent = 0;
@@ -97,6 +53,8 @@ export class Subscription {
   stalled = false;
   /** Known to have nothing due, in flight or rejected, so that a push of one type need not look into the others. */
   #resting = false;
+  /** Every name that is held, asked for or dirty. */
+  readonly #table = new Map<string, Holding>();
   #named = false;
   #lastNames: readonly string[] | undefined;
   #digest = 0;
@@ -113,7 +71,7 @@ export class Subscription {
   get version(): string {
     let digest = this.wholeState ? 0 : this.#digest;
     if (this.wholeState)
-      for (const { offered } of this.held.values()) digest = (digest + digestOf(offered)) % DIGEST_RANGE;
+      for (const { offered } of this.#table.values()) digest = (digest + digestOf(offered)) % DIGEST_RANGE;
     return hex(Math.floor(digest / HALF_RANGE)) + hex(digest % HALF_RANGE);
   }
 
@@ -126,61 +84,117 @@ export class Subscription {
     return this.lastAnswered < this.lastSent && !this.stalled;
   }
 
+  /** Whatever is held, asked for or dirty. */
+  all(): Iterable<Holding> {
+    return this.#table.values();
+  }
+
+  holdings(): Holding[] {
+    return [...this.#table.values()].filter(({ held }) => held);
+  }
+
+  names(): string[] {
+    return [...this.#table.values()].flatMap(({ named, name }) => (named ? name : []));
+  }
+
+  held(name: string): Holding | undefined {
+    const holding = this.#table.get(name);
+    return holding?.held ? holding : undefined;
+  }
+
+  /** The same, for a resource that the client is from now on taken to have. */
+  hold(name: string): Holding {
+    const holding = this.#entry(name);
+    holding.held = true;
+    return holding;
+  }
+
+  isNamed(name: string): boolean {
+    return this.#table.get(name)?.named === true;
+  }
+
+  isDirty(name: string): boolean {
+    return this.dirty.size > 0 && this.dirty.has(this.#table.get(name));
+  }
+
   wants(name: string): boolean {
-    return this.wildcard || this.names.has(name);
+    return this.wildcard || this.isNamed(name);
   }
 
-  mark(name: string, from: number, to = from): void {
+  mark(name: string, from: number, to = from): Holding {
     this.#resting = false;
-    const span = this.dirty.get(name);
-    this.dirty.set(name, span ? { from: Math.min(span.from, from), to: Math.max(span.to, to) } : { from, to });
+    const holding = this.#entry(name);
+    const dirty = this.dirty.has(holding);
+    holding.dirtyFrom = dirty ? Math.min(holding.dirtyFrom, from) : from;
+    holding.dirtyTo = dirty ? Math.max(holding.dirtyTo, to) : to;
+    this.dirty.add(holding);
+    return holding;
   }
 
-  force(name: string, from: number, to = from): void {
-    this.mark(name, from, to);
-    this.forced.add(name);
+  force(name: string, from: number, to = from): Holding {
+    const holding = this.mark(name, from, to);
+    this.forced.add(holding);
+    return holding;
   }
 
-  clean(name: string): void {
-    this.dirty.delete(name);
-    if (this.forced.size > 0) this.forced.delete(name);
+  clean(holding: Holding): void {
+    this.dirty.delete(holding);
+    this.forced.delete(holding);
+    this.#prune(holding);
   }
 
-  /** When a suspect changes or goes, the others go again: they may have been rejected only for its sake. */
-  acquit(changed: Holding): void {
-    if (!this.suspects.delete(changed)) return;
-    for (const { name, rejection, from, to } of this.suspects) if (rejection) this.force(name, from, to);
-    this.suspects.clear();
+  retain(name: string, revision: number): void {
+    this.retained = writable(this.retained).set(name, revision);
   }
 
-  /** Records that the latest response carries the resource, or its removal. */
-  dispatch(name: string, resource: EncodedResource | undefined, from: number, to: number): void {
+  addStray(name: string, versions: EncodedResource[]): void {
+    this.strays = writable(this.strays).set(name, versions);
+  }
+
+  /**
+   * When a suspect changes or goes, the others go again: they may have been rejected only for its sake.
+   * Returns those that have become dirty.
+   */
+  acquit(changed: Holding): readonly Holding[] {
+    if (!this.suspects.delete(changed)) return [];
+    const others = this.suspects.list;
+    const clean = others.filter((other) => other.rejection && !this.dirty.has(other));
+    for (const other of others) {
+      this.suspects.delete(other);
+      if (other.rejection) this.force(other.name, other.from, other.to);
+    }
+    return clean;
+  }
+
+  /** Records that the latest response carries the dirty resource, or its removal. */
+  dispatch(holding: Holding, resource: EncodedResource | undefined, revision: number): void {
     this.#resting = false;
-    const holding = this.holding(name);
-    holding.from = this.#withdraw(holding) ? Math.min(holding.from, from) : from;
-    holding.to = to;
+    holding.held = true;
+    holding.from = this.#withdraw(holding) ? Math.min(holding.from, holding.dirtyFrom) : holding.dirtyFrom;
+    holding.to = revision;
     holding.unconfirmed = true;
     holding.sequence = this.lastSent;
     this.setSent(holding, resource);
     this.unanswered.add(holding);
+    this.clean(holding);
   }
 
   /** Takes what the responses up to `sequence` carried. It is not `complete` if some has been replaced since. */
-  answered(sequence: number): { batch: Holding[]; complete: boolean } {
+  answered(sequence: number): { batch: readonly Holding[]; complete: boolean } {
     this.#resting = false;
-    const batch = [...this.unanswered].filter((holding) => holding.sequence <= sequence);
-    if (batch.length === this.unanswered.size) this.unanswered.clear();
-    else for (const holding of batch) this.unanswered.delete(holding);
+    const { list } = this.unanswered;
+    const batch = sequence === this.lastSent ? list : list.filter((holding) => holding.sequence <= sequence);
+    for (const holding of batch) this.unanswered.delete(holding);
     const complete = this.#overtaken <= this.lastAnswered;
     this.lastAnswered = sequence;
     this.stalled = false;
     return { batch, complete };
   }
 
-  holding(name: string): Holding {
-    let holding = this.held.get(name);
-    if (!holding) this.held.set(name, (holding = new Holding(name)));
-    return holding;
+  /** The client has accepted its removal. */
+  vacate(holding: Holding): void {
+    holding.vacate();
+    this.#prune(holding);
   }
 
   setSent(holding: Holding, resource: EncodedResource | undefined): void {
@@ -202,15 +216,15 @@ export class Subscription {
     holding.rejection = undefined;
   }
 
-  forget(name: string): void {
-    const holding = this.held.get(name);
-    if (holding) {
-      if (this.type === "routes" && this.unanswered.has(holding)) this.strays.set(name, holding.versions);
-      this.acquit(holding);
-      this.setSent(holding, undefined);
-      this.#withdraw(holding);
-    }
-    for (const table of [this.held, this.dirty, this.forced, this.retained]) table.delete(name);
+  /** Drops all that we know of it, other than that it is asked for. */
+  forget(holding: Holding): void {
+    if (this.type === "routes" && this.unanswered.has(holding)) this.addStray(holding.name, holding.versions);
+    this.acquit(holding);
+    this.setSent(holding, undefined);
+    this.#withdraw(holding);
+    this.retained.delete(holding.name);
+    holding.vacate();
+    this.clean(holding);
   }
 
   /** Applies the request's names. Returns whether the client now wants something else. */
@@ -224,18 +238,22 @@ export class Subscription {
     const wasWildcard = this.wildcard;
     for (const name of dropped) {
       if (name === "*") this.wildcard = false;
-      else if (!this.names.delete(name)) continue;
+      const holding = this.#table.get(name);
+      if (!holding?.named) continue;
+      holding.named = false;
+      this.nameCount--;
+      if (!this.wildcard) this.forget(holding);
       // A delta client drops its copy, so under a wildcard it must be told the resource's fate.
-      else if (!this.wildcard) this.forget(name);
       else if (!request.names) this.force(name, 0);
+      else this.#prune(holding);
     }
     for (const name of added) {
       if (name === "*") this.wildcard = true;
       else {
         // The resource's own string, which all streams share.
-        const shared = available.get(name)?.name ?? name;
-        this.names.add(shared);
-        this.force(shared, 0);
+        const holding = this.force(available.get(name)?.name ?? name, 0);
+        if (!holding.named) this.nameCount++;
+        holding.named = true;
       }
     }
     if (this.wildcard && !wasWildcard) {
@@ -243,9 +261,9 @@ export class Subscription {
       for (const name of available.keys()) this.mark(name, 0);
     }
     if (!this.wildcard && (wasWildcard || !this.opened)) {
-      for (const name of [...this.held.keys(), ...this.dirty.keys()]) if (!this.names.has(name)) this.forget(name);
+      for (const holding of this.#table.values()) if (!holding.named) this.forget(holding);
     }
-    if (!this.wildcard && this.names.size === 0) this.#idle();
+    if (!this.wildcard && this.nameCount === 0) this.#idle();
     return added.length + dropped.length > 0;
   }
 
@@ -254,11 +272,21 @@ export class Subscription {
     if (names === this.#lastNames || (names.length === 0 && !this.#named)) return { added: [], dropped: [] };
     this.#lastNames = names;
     const wanted = new Set(names);
-    const current = this.wildcard ? ["*", ...this.names] : [...this.names];
+    const current = this.wildcard ? ["*", ...this.names()] : this.names();
     return {
-      added: [...wanted].filter((name) => (name === "*" ? !this.wildcard || !this.#named : !this.names.has(name))),
+      added: [...wanted].filter((name) => (name === "*" ? !this.wildcard || !this.#named : !this.isNamed(name))),
       dropped: current.filter((name) => !wanted.has(name)),
     };
+  }
+
+  #entry(name: string): Holding {
+    let holding = this.#table.get(name);
+    if (!holding) this.#table.set(name, (holding = new Holding(name)));
+    return holding;
+  }
+
+  #prune(holding: Holding): void {
+    if (!holding.held && !holding.named && !this.dirty.has(holding)) this.#table.delete(holding.name);
   }
 
   #withdraw(holding: Holding): boolean {

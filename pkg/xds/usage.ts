@@ -1,6 +1,7 @@
 import type { ResourceType } from "../envoy/types.ts";
+import type { Holding } from "./holding.ts";
 import type { Desired } from "./protocol.ts";
-import type { Holding, Subscription } from "./subscription.ts";
+import type { Subscription } from "./subscription.ts";
 
 interface Options {
   desired: Desired;
@@ -18,7 +19,7 @@ export class Usage {
   readonly #subscriptions: Record<ResourceType, Subscription>;
   readonly #options: Options;
   /** Routes that no listener names any more, and until when a draining listener is assumed to use each. */
-  #draining = new Map<string, number>();
+  #draining: Map<string, number> | undefined;
   // Worked out only when something is to be removed, which is rare beside other changes.
   #used: Used | undefined;
 
@@ -29,13 +30,15 @@ export class Usage {
 
   get deadline(): number {
     let deadline = Infinity;
+    if (!this.#draining) return deadline;
     for (const until of this.#draining.values()) if (until > 0) deadline = Math.min(deadline, until);
     return deadline;
   }
 
   invalidate(): void {
     this.#used = undefined;
-    const now = this.#draining.size > 0 ? this.#options.now() : 0;
+    if (!this.#draining) return;
+    const now = this.#options.now();
     for (const [name, until] of this.#draining) if (until <= now) this.#draining.set(name, 0);
   }
 
@@ -43,7 +46,7 @@ export class Usage {
     const { clusters } = this.#subscriptions;
     if (type === "listeners") return false;
     // A client that names its clusters goes on using one until it unsubscribes.
-    if (type === "clusters" && !clusters.wildcard && clusters.held.get(name)?.used) return true;
+    if (type === "clusters" && !clusters.wildcard && clusters.held(name)?.used) return true;
     const used = (this.#used ??= this.#scan());
     return used[type].has(name) || (used.anyCluster && type === "clusters");
   }
@@ -67,7 +70,7 @@ export class Usage {
       }
     };
 
-    for (const holding of listeners.held.values()) {
+    for (const holding of listeners.holdings()) {
       if (this.#isServing(holding)) Object.assign(holding, { superseded: undefined, supersededOpaque: false });
       add(holding);
     }
@@ -76,23 +79,24 @@ export class Usage {
       else for (const cluster of versions.flatMap((version) => version.clusters)) used.clusters.add(cluster);
     }
     const draining = new Map<string, number>();
-    for (const holding of routes.held.values()) {
+    const beforeListeners = listeners.lastSent === 0 && listeners.holdings().length === 0;
+    for (const holding of routes.holdings()) {
       const { name } = holding;
       if (!desired.routes.has(name) && !used.routes.has(name)) {
-        if (listeners.lastSent === 0 && listeners.held.size === 0) {
+        if (beforeListeners) {
           add(holding);
           continue;
         }
-        const until = this.#draining.get(name) ?? now() + ackTimeoutMs / 2;
+        const until = this.#draining?.get(name) ?? now() + ackTimeoutMs / 2;
         draining.set(name, until);
         if (until === 0) continue;
         used.routes.add(name);
       }
       add(holding);
     }
-    this.#draining = draining;
+    this.#draining = draining.size > 0 ? draining : undefined;
 
-    for (const holding of clusters.held.values()) {
+    for (const holding of clusters.holdings()) {
       const wanted = desired.clusters.get(holding.name);
       for (const cluster of [holding.accepted, ...holding.versions]) {
         // An assignment that goes while its cluster stays means "no endpoints", and is not kept.
@@ -118,8 +122,6 @@ export class Usage {
     const { desired } = this.#options;
     // A route that was never published is not waited for; one that was deleted along with this version never comes.
     const current = desired.listeners.get(listener.name)?.version === listener.sent.version;
-    return listener.sent.routes.every(
-      (name) => routes.held.get(name)?.usable || (current && !desired.routes.has(name)),
-    );
+    return listener.sent.routes.every((name) => routes.held(name)?.usable || (current && !desired.routes.has(name)));
   }
 }

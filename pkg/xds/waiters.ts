@@ -24,14 +24,16 @@ export class NackError extends Error {
 }
 
 interface Waiter {
-  revision: number;
-  behind: Set<Stream>;
+  readonly revision: number;
+  /** How many streams it waits for. */
+  behind: number;
   settle(error?: unknown): void;
 }
 
-/** Callers who wait for proxies to accept a revision. */
+/** Callers who wait for proxies to accept a revision. A stream's progress costs only as much as it has waiters. */
 export class Waiters {
   readonly #waiters = new Set<Waiter>();
+  readonly #byStream = new Map<Stream, Waiter[]>();
 
   wait(revision: number, streams: Iterable<Stream>, signal: AbortSignal | undefined): Promise<void> {
     return new Promise((resolve, reject) => {
@@ -39,34 +41,54 @@ export class Waiters {
       const abort = () => waiter.settle(signal?.reason);
       const waiter: Waiter = {
         revision,
-        behind: new Set(streams),
+        behind: 0,
         settle: (error) => {
-          this.#waiters.delete(waiter);
+          if (!this.#waiters.delete(waiter)) return;
           signal?.removeEventListener("abort", abort);
-          if (error === undefined) resolve();
-          else reject(error);
+          if (error === undefined) return resolve();
+          // A stream that is stuck makes no progress, and would keep every waiter that gave up on it.
+          for (const [stream, waiters] of this.#byStream)
+            if (waiters.includes(waiter))
+              this.#keep(
+                stream,
+                waiters.filter((other) => other !== waiter),
+              );
+          reject(error);
         },
       };
       this.#waiters.add(waiter);
       signal?.addEventListener("abort", abort);
-      if (waiter.behind.size === 0) waiter.settle();
-      for (const stream of waiter.behind) review(waiter, stream);
+      for (const stream of streams) {
+        const progress = stream.progress(revision);
+        if (progress === true) continue;
+        if (progress !== false) return waiter.settle(new NackError(stream.id, progress));
+        waiter.behind++;
+        if (!this.#byStream.get(stream)?.push(waiter)) this.#byStream.set(stream, [waiter]);
+      }
+      if (waiter.behind === 0) waiter.settle();
     });
   }
 
   progressed(stream: Stream): void {
-    for (const waiter of this.#waiters) if (waiter.behind.has(stream)) review(waiter, stream);
+    const waiters = this.#byStream.get(stream);
+    if (!waiters) return;
+    const stillBehind = (waiter: Waiter) => {
+      const progress = stream.progress(waiter.revision);
+      if (progress === false) return true;
+      if (progress !== true) waiter.settle(new NackError(stream.id, progress));
+      else if (--waiter.behind === 0) waiter.settle();
+      return false;
+    };
+    this.#keep(stream, waiters.filter(stillBehind));
   }
 
   abortAll(reason: Error): void {
+    this.#byStream.clear();
     for (const waiter of this.#waiters) waiter.settle(reason);
   }
-}
 
-function review(waiter: Waiter, stream: Stream): void {
-  const progress = stream.progress(waiter.revision);
-  if (progress === false) return;
-  if (progress !== true) return waiter.settle(new NackError(stream.id, progress));
-  waiter.behind.delete(stream);
-  if (waiter.behind.size === 0) waiter.settle();
+  #keep(stream: Stream, waiters: Waiter[]): void {
+    if (waiters.length > 0) this.#byStream.set(stream, waiters);
+    else this.#byStream.delete(stream);
+  }
 }
