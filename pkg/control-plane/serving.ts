@@ -25,9 +25,11 @@ export class Serving {
       logger,
       codec: generator.workshop.codec,
       revision: () => generator.revision,
+      updating: () => generator.committing,
       changedAt: () => generator.changedAt,
-      open: (node) => {
-        const proxy = generator.open(node.id ?? "", clientOf(node, engine.store.registry));
+      open: (sent) => {
+        const node = sent.slim;
+        const proxy = generator.open(node.id ?? "", clientOf(sent, engine.store.registry));
         const lease: Lease = { feed: proxy.feed, release: () => generator.close(proxy) };
         if (isProxyless(node))
           lease.wantListeners = (names) => generator.reopen(proxy, { ...proxy.client, listeners: names.toSorted() });

@@ -3,7 +3,6 @@ import protojson from "protobufjs/ext/protojson.js";
 import { createChecker, EnvoyConfigError, type Leniency, type References } from "./check.ts";
 import { createDirectEncoder } from "./direct.ts";
 import { descriptor } from "./generated/descriptor.ts";
-import { decodedNode } from "./node.ts";
 import type { Message, Messages } from "./types.ts";
 
 /** Turns Envoy's messages from proto3 JSON into bytes and back. */
@@ -27,11 +26,14 @@ function liftRules(object: protobuf.ReflectionObject): void {
   for (const oneof of object.oneofsArray) if (oneof.getOption("(validate.required)")) oneof.setOption("needed", true);
 }
 
-/** protobufjs joins a full name afresh each time, and its JSON reader asks for one at every field. */
-function fixNames(object: protobuf.ReflectionObject): void {
+function tidy(object: protobuf.ReflectionObject): void {
+  // protobufjs joins a full name afresh each time, and its JSON reader asks for one at every field.
   Object.defineProperty(object, "fullName", { value: object.fullName });
-  if (object instanceof protobuf.Namespace) object.nestedArray.forEach(fixNames);
-  if (object instanceof protobuf.Type) object.fieldsArray.forEach(fixNames);
+  if (!(object instanceof protobuf.Namespace)) return;
+  // Resolving leaves 5 MB of lookups that nothing makes again.
+  Reflect.set(object, "_lookupCache", {});
+  object.nestedArray.forEach(tidy);
+  if (object instanceof protobuf.Type) object.fieldsArray.forEach(tidy);
 }
 
 function loadedCodec(protos: readonly string[]): Codec {
@@ -39,7 +41,7 @@ function loadedCodec(protos: readonly string[]): Codec {
   for (const source of protos) protobuf.parse(source, root);
   if (protos.length > 0) liftRules(root);
   root.resolveAll();
-  fixNames(root);
+  tidy(root);
   const check = createChecker(root);
   const direct = createDirectEncoder(root);
   const types = new Map<string, protobuf.Type>();
@@ -65,10 +67,7 @@ function loadedCodec(protos: readonly string[]): Codec {
       const { message, references } = parsed(name, json);
       return { bytes: type(name).encode(message).finish(), references };
     },
-    decode(name, bytes) {
-      const decode = (some: Uint8Array) => protojson.toJson(type(name), type(name).decode(some));
-      return name === "envoy.config.core.v3.Node" ? decodedNode(bytes, decode) : decode(bytes);
-    },
+    decode: (name, bytes) => protojson.toJson(type(name), type(name).decode(bytes)),
   };
 }
 

@@ -1,48 +1,69 @@
-// Envoy lists some 300 extensions in its first request, and decoding those by reflection takes a millisecond.
+// Envoy lists some 300 extensions in its first request. Decoding them takes a millisecond, and few callers look at them.
 import protobuf from "protobufjs";
-import type { Message, Node } from "./types.ts";
+import type { Codec } from "./codec.ts";
+import type { Node } from "./types.ts";
 
-type Extension = Message<"envoy.config.core.v3.Extension">;
+const EXTENSIONS = (9 << 3) | 2;
 
-const tag = (field: number) => (field << 3) | 2;
-const EXTENSIONS = tag(9);
-const NOT_ASCII = /[\x80-\xff]/;
+/** A node, as its client sent it. Throws if that is not one. */
+export class SentNode {
+  /** All but its extensions. */
+  readonly slim: Node;
+  readonly #codec: Codec;
+  readonly #bytes: Buffer;
+  /** Where each field starts. */
+  readonly #starts: number[] = [];
 
-/** Nothing, unless it has only a name, a category and type URLs. `text` is the reader's bytes, one character each. */
-function plainExtension(reader: protobuf.Reader, text: string): Extension | undefined {
-  const end = reader.uint32() + reader.pos;
-  const extension: Extension = {};
-  while (reader.pos < end) {
-    const key = reader.uint32();
-    if (key !== tag(1) && key !== tag(2) && key !== tag(6)) return undefined;
-    const length = reader.uint32();
-    const value = text.slice(reader.pos, reader.skip(length).pos);
-    if (value === "" || NOT_ASCII.test(value)) return undefined;
-    if (key === tag(1)) extension.name = value;
-    else if (key === tag(2)) extension.category = value;
-    else (extension.typeUrls ??= []).push(value);
-  }
-  return reader.pos === end ? extension : undefined;
-}
-
-/** The same as `decode` gives, which is left whatever is unusual. */
-export function decodedNode(bytes: Uint8Array, decode: (bytes: Uint8Array) => Node): Node {
-  const text = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("latin1");
-  const reader = protobuf.Reader.create(bytes);
-  const extensions: Extension[] = [];
-  const rest: Uint8Array[] = [];
-  while (reader.pos < reader.len) {
-    const start = reader.pos;
-    const key = reader.uint32();
-    const extension = key === EXTENSIONS && plainExtension(reader, text);
-    if (extension) {
-      extensions.push(extension);
-      continue;
+  constructor(codec: Codec, bytes: Uint8Array) {
+    this.#codec = codec;
+    this.#bytes = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+    const rest: Uint8Array[] = [];
+    for (const reader = protobuf.Reader.create(bytes); reader.pos < reader.len;) {
+      const [start, key] = [reader.pos, reader.uint32()];
+      reader.skipType(key & 7);
+      this.#starts.push(start);
+      if (key !== EXTENSIONS) rest.push(bytes.subarray(start, reader.pos));
     }
-    reader.pos = start;
-    const field = bytes.subarray(start, reader.skipType(reader.uint32() & 7).pos);
-    if (key === EXTENSIONS) extensions.push(...(decode(field).extensions ?? []));
-    else rest.push(field);
+    this.slim = this.#decoded(Buffer.concat(rest));
   }
-  return { ...decode(Buffer.concat(rest)), ...(extensions.length > 0 && { extensions }) };
+
+  /** With its extensions, which are decoded if they are read. */
+  get whole(): Node {
+    if (!this.#starts.some((start) => this.#bytes[start] === EXTENSIONS)) return { ...this.slim };
+    let extensions: Node["extensions"];
+    return Object.defineProperty({ ...this.slim }, "extensions", {
+      enumerable: true,
+      configurable: true,
+      get: () => (extensions ??= this.#extensions(this.#bytes)),
+      set(value: Node["extensions"]) {
+        extensions = value;
+      },
+    });
+  }
+
+  /** Whether it has the extension, and has not disabled it. */
+  has(name: string): boolean {
+    let at = this.#bytes.indexOf(name);
+    for (let index = 0; at !== -1 && index < this.#starts.length; index++) {
+      const end = this.#starts[index + 1] ?? this.#bytes.length;
+      if (end <= at) continue;
+      const [extension] = this.#extensions(this.#bytes.subarray(this.#starts[index], end));
+      if (extension?.name === name && !extension.disabled) return true;
+      at = this.#bytes.indexOf(name, end);
+    }
+    return false;
+  }
+
+  /** It is too late to refuse the request, so what is malformed counts as absent. */
+  #extensions(fields: Uint8Array): NonNullable<Node["extensions"]> {
+    try {
+      return this.#decoded(fields).extensions ?? [];
+    } catch {
+      return [];
+    }
+  }
+
+  #decoded(bytes: Uint8Array): Node {
+    return this.#codec.decode("envoy.config.core.v3.Node", bytes);
+  }
 }

@@ -9,7 +9,7 @@ import { plainData, synchronous } from "../policy/results.ts";
 import type { Merged } from "../policy/rules.ts";
 import type { Applied } from "./applied.ts";
 import { clusterRecipe } from "./outbound.ts";
-import type { Recipe, RunHook } from "./recipe.ts";
+import { nameOf, type Recipe, type RunHook } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
 
 /** Something to tell the user, about whichever policies of the kind were in play. */
@@ -76,6 +76,13 @@ export function addedRecipe(scope: Scope, { plugin }: Applied, type: "clusters" 
   };
 }
 
+const NONE: readonly never[] = [];
+
+function kept<T>(items: Iterable<T>): readonly T[] {
+  const list = [...items];
+  return list.length > 0 ? list : NONE;
+}
+
 export class Attempt {
   readonly #scope: Scope;
   readonly #skippedRoutes: ReadonlyMap<Applied, ReadonlySet<number>> | undefined;
@@ -116,11 +123,7 @@ export class Attempt {
   built(recipe: Recipe, hooks: readonly Applied[], finishers: readonly Applied[]): Built {
     if (recipe.type === "routes") this.#runs = new Map(hooks.map((step) => [step, []]));
     const value = recipe.make(hooks, this.run);
-    if (
-      hooks.length > 0 &&
-      recipe.type !== "listeners" &&
-      resourceName(value) !== resourceName(recipe.make([], () => {}))
-    )
+    if (hooks.length > 0 && recipe.type !== "listeners" && resourceName(value) !== nameOf(recipe))
       throw new TypeError("its name was changed, but other resources refer to it by that");
     const finished = {
       type: FINISHED_TYPES[recipe.type],
@@ -142,8 +145,8 @@ export class Attempt {
   }
 
   result(resource: EncodedResource | undefined): Built {
-    const [needs, backends] = [[...this.#needs.values()], [...this.#backends]];
-    return { resource, needs, backends, problems: this.#problems, degraded: false };
+    const [needs, backends] = [kept(this.#needs.values()), kept(this.#backends)];
+    return { resource, needs, backends, problems: kept(this.#problems), degraded: false };
   }
 
   #context(step: Applied, conf: unknown): HookContext<unknown, unknown> {

@@ -1,10 +1,10 @@
 // Builds one resource. A plugin that fails is found, reported and left out, or if it guards traffic, closes the resource.
 import { EnvoyConfigError } from "../envoy/check.ts";
-import { encodedResource, resourceName } from "../envoy/resource.ts";
+import { encodedResource } from "../envoy/resource.ts";
 import { errorText } from "../model/diagnostic.ts";
 import type { Applied } from "./applied.ts";
 import { Attempt, addedRecipe, FINISHED_TYPES, HookFailure, type Built, type Problem } from "./attempt.ts";
-import type { Recipe } from "./recipe.ts";
+import { nameOf, type Recipe } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
 
 export { FINISHED_TYPES, isAddedBy, type Built, type Problem } from "./attempt.ts";
@@ -143,7 +143,7 @@ export function built(scope: Scope, recipe: Recipe, hooks: readonly Applied[], f
   }
   if (result && salvage.faults.length === 0) return result;
 
-  const name = resourceName(recipe.make([], () => {}));
+  const name = nameOf(recipe);
   const whole = `the ${FINISHED_TYPES[recipe.type]} ${JSON.stringify(name)}`;
   const problems = salvage.faults.map((fault) =>
     problemOf(

@@ -1,3 +1,4 @@
+import type { SentNode } from "../envoy/node.ts";
 import type { Node } from "../envoy/types.ts";
 import type { Requirement } from "../policy/define.ts";
 import type { Registry } from "../policy/registry.ts";
@@ -33,12 +34,12 @@ function isAtLeast(node: Node, wanted: string): boolean {
 }
 
 /** Only what is missing is kept, so proxies that differ in nothing that matters still share their configuration. */
-export function clientOf(node: Node, registry: Registry): Client {
-  const has = (wanted: string) => node.extensions?.some(({ name, disabled }) => name === wanted && !disabled);
+export function clientOf(sent: SentNode, registry: Registry): Client {
+  const node = sent.slim;
   const missing = Object.entries(featuresOf(registry))
     .filter(
       ([, { envoy, extensions = [] }]) =>
-        (envoy !== undefined && !isAtLeast(node, envoy)) || extensions.some((name) => !has(name)),
+        (envoy !== undefined && !isAtLeast(node, envoy)) || extensions.some((name) => !sent.has(name)),
     )
     .map(([name]) => name);
   return {

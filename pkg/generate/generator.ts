@@ -23,9 +23,6 @@ const SLICE_MS = 5;
 const NEW_PROXIES_A_ROUND = 50;
 const UNSWEPT_AT_MOST = 100_000;
 
-// Looking at the clock costs more than most slots do.
-const SLOTS_A_STEP = 16;
-
 // Certificates beyond this are left for the next round, so that issuing thousands holds up no endpoint change.
 const COSTLY_MS_A_ROUND = 20;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
@@ -35,12 +32,13 @@ const findingKey = ({ resource, code, path, message }: Finding) => JSON.stringif
 /** Keeps each connected proxy's feed in step with the snapshot, in rounds. Changes that arrive during one fold into the next. */
 export class Generator implements Schedule {
   readonly workshop: Workshop;
-  stale: Slot[] = [];
   readonly touched = new Set<Proxy>();
   /** The newest revision that every feed reflects. */
   revision = 0;
   /** When the oldest change of the current round was made, by `performance.now()`. */
   changedAt = 0;
+  /** Some feeds have the current round's changes, and the others are about to. */
+  committing = false;
   readonly #events: GeneratorEvents;
   readonly #findings = new Map<string, { finding: Finding; count: number; reported: boolean }>();
   readonly #starting = new Set<Proxy>();
@@ -49,6 +47,8 @@ export class Generator implements Schedule {
   readonly uncertified = new Set<Proxy>();
   readonly #timers = new Map<string, NodeJS.Timeout>();
   readonly #expired = new Set<string>();
+  /** Costly slots that the last round had no time for. */
+  #putOff: Slot[] = [];
   #findingsChanged = false;
   #snapshot: Snapshot = EMPTY_SNAPSHOT;
   #next: { snapshot: Snapshot; changed: Set<string>[]; revision: number; since: number } | undefined;
@@ -176,7 +176,7 @@ export class Generator implements Schedule {
       for (const resolve of waiting) resolve();
     } while (
       this.#next ||
-      this.#starting.size + this.#stopping.size + this.#afterRound.length + this.#expired.size + this.stale.length > 0
+      this.#starting.size + this.#stopping.size + this.#afterRound.length + this.#expired.size + this.#putOff.length > 0
     );
     this.#running = undefined;
   }
@@ -202,19 +202,19 @@ export class Generator implements Schedule {
       proxy.start();
     }
 
-    yield* this.#refreshStale();
+    yield* this.#settleDoubts();
     this.revision = next?.revision ?? this.revision;
-    for (const proxy of this.touched) {
-      this.touched.delete(proxy);
-      yield this.#contained(() => this.#commit(proxy, first));
-    }
+    this.committing = next !== undefined;
+    yield* this.#updateProxies(first);
+    this.committing = false;
     this.#contained(() => this.#report());
     // Proxies that are still waiting are likely to want what the last ones have let go.
     const { memo } = this.workshop;
     if (this.#starting.size === 0 || memo.unswept > UNSWEPT_AT_MOST) yield* memo.sweep();
   }
 
-  *#refreshStale(): globalThis.Generator<void> {
+  /** Computes each shared value once. Only those that turn out different touch their proxies. */
+  *#settleDoubts(): globalThis.Generator<void> {
     const { memo } = this.workshop;
     for (const cell of memo.doubtful) {
       const holder = cell.holders?.[0];
@@ -222,23 +222,31 @@ export class Generator implements Schedule {
       else if (holder) yield this.#contained(() => memo.read(cell));
     }
     memo.doubtful.clear();
+  }
 
-    const putOff = new Set<Slot>();
+  /** One proxy after another, so that each one's memory is fetched once. */
+  *#updateProxies(revision: number): globalThis.Generator<void> {
+    for (const slot of this.#putOff.splice(0)) slot.stale();
     let costlyMs = 0;
-    let count = 0;
-    // Refreshing a slot adds its new children to the list.
-    for (const slot of this.stale) {
-      const mustBuild = !slot.piece && !slot.cell.computed;
-      const start = slot.need?.recipe.costly && performance.now();
-      if (start && costlyMs > COSTLY_MS_A_ROUND) putOff.add(slot);
-      else this.#contained(() => slot.proxy.refresh(slot));
-      if (start) costlyMs += performance.now() - start;
-      if (mustBuild || ++count % SLOTS_A_STEP === 0) yield;
+    for (const proxy of this.touched) {
+      let putOff: Set<Slot> | undefined;
+      for (const slot of proxy.stale) {
+        const slow = !slot.need || !slot.cell.current;
+        const start = slow && slot.need?.recipe.costly && performance.now();
+        if (start && costlyMs > COSTLY_MS_A_ROUND) (putOff ??= new Set()).add(slot);
+        else this.#contained(() => proxy.refresh(slot));
+        if (start) costlyMs += performance.now() - start;
+        if (slow) yield;
+      }
+      proxy.stale = [];
+      const waiting = putOff ? [...putOff].filter(({ users }) => users > 0) : [];
+      this.#putOff.push(...waiting);
+      // One that is only being renewed still has its old certificate.
+      if (waiting.some(({ pieces }) => pieces.length === 0)) this.uncertified.add(proxy);
+      else this.uncertified.delete(proxy);
+      this.touched.delete(proxy);
+      yield this.#contained(() => this.#commit(proxy, revision));
     }
-    this.stale = [...putOff].filter((slot) => slot.users > 0);
-    this.uncertified.clear();
-    // One that is only being renewed still has its old certificate.
-    for (const slot of this.stale) if (!slot.piece) this.uncertified.add(slot.proxy);
   }
 
   #commit(proxy: Proxy, revision: number): void {

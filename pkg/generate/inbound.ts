@@ -38,6 +38,7 @@ export function inboundListenerRecipe(
     key: `inbound-cluster ${key} ${workload.address} ${workload.port}`,
     ...common,
     type: "clusters",
+    name,
     hooked: (definition) => definition.inbound?.cluster,
     make(applied, run) {
       const endpoints = [{ lbEndpoints: [{ endpoint: { address: socketAddress(workload.address, workload.port) } }] }];
@@ -53,9 +54,10 @@ export function inboundListenerRecipe(
 
   // Sent by RDS, like outbound routes, so that editing them drains nothing.
   const routes: Recipe<"routes"> = {
-    key: `inbound-routes ${cluster.key}`,
+    key: `inbound-routes ${key}`,
     ...common,
     type: "routes",
+    name,
     hooked: (definition) => definition.inbound?.virtualHost ?? definition.inbound?.route,
     make(applied, run) {
       const host = virtualHostDraft(name, name);
@@ -65,13 +67,13 @@ export function inboundListenerRecipe(
       // A caller's proxy sets this for ours alone, and the workload must not pass it on as its own.
       return { name, virtualHosts: [host], requestHeadersToRemove: ["x-kuma-tags"] };
     },
-    needs: () => [cluster],
   };
 
   return {
     key: `inbound-listener ${cluster.key} ${listen.address} ${JSON.stringify(tags)}`,
     ...common,
     type: "listeners",
+    name,
     tags: Object.freeze(Object.assign({}, tags)),
     hooked: (definition) => definition.inbound?.listener,
     make(applied, run) {
@@ -80,6 +82,6 @@ export function inboundListenerRecipe(
       for (const each of applied) run(each, (context) => hooksOf(each)?.listener?.(listener, full(context, each)));
       return listener;
     },
-    needs: (listener) => [listener.routes.includes(name) ? routes : cluster],
+    needs: (listener) => (listener.routes.includes(name) ? [routes, cluster] : [cluster]),
   };
 }

@@ -11,6 +11,9 @@ export interface Holder {
   stale(): void;
 }
 
+export const sameItems = <T>(a: readonly T[], b: readonly T[]): boolean =>
+  a === b || (a.length === b.length && a.every((item, index) => item === b[index]));
+
 const NO_CELLS: readonly Cell[] = [];
 
 /** A cached value, or with no `compute`, a fact that values depend on. */
@@ -24,15 +27,40 @@ export class Cell<T = unknown> {
   /** It was swept, and its key now leads to another. */
   dropped = false;
   reads = NO_CELLS;
-  // Most cells have only readers or only holders, and an empty set is larger than a cell.
-  readers: Set<Cell> | undefined;
   holders: Holder[] | undefined;
+  // Most cells have one reader or none, and a set is larger than a cell.
+  #readers: Cell | Set<Cell> | undefined;
 
   constructor(key: string, compute?: () => T, equal: (a: never, b: never) => boolean = Object.is) {
     this.key = key;
     this.compute = compute;
     this.equal = equal as Cell["equal"];
     this.state = compute ? DIRTY : CLEAN;
+  }
+
+  get readers(): Iterable<Cell> {
+    return this.#readers instanceof Cell ? [this.#readers] : (this.#readers ?? NO_CELLS);
+  }
+
+  get isRead(): boolean {
+    return this.#readers !== undefined;
+  }
+
+  link(reader: Cell): void {
+    const readers = this.#readers;
+    if (readers instanceof Set) readers.add(reader);
+    else this.#readers = readers && readers !== reader ? new Set([readers, reader]) : reader;
+  }
+
+  unlink(reader: Cell): void {
+    const readers = this.#readers;
+    if (readers instanceof Set) readers.delete(reader);
+    if (readers === reader || (readers instanceof Set && readers.size === 0)) this.#readers = undefined;
+  }
+
+  /** Reading it computes nothing. */
+  get current(): boolean {
+    return this.state === CLEAN;
   }
 }
 
@@ -108,7 +136,7 @@ export class Memo {
   *sweep(): Generator<void> {
     for (const cell of this.#unused) {
       this.#unused.delete(cell);
-      if (cell.readers?.size || cell.holders?.length) continue;
+      if (cell.isRead || cell.holders?.length) continue;
       cell.dropped = true;
       (cell.compute ? this.#cells : this.#facts).delete(cell.key);
       this.#onRelease.get(cell.key)?.();
@@ -133,7 +161,7 @@ export class Memo {
       if (cell.computed && cell.equal(cell.value, value)) return;
       cell.value = value;
       cell.computed = true;
-      for (const reader of cell.readers ?? []) reader.state = DIRTY;
+      for (const reader of cell.readers) reader.state = DIRTY;
       for (const holder of cell.holders ?? []) holder.stale();
     } finally {
       this.#reads = outer;
@@ -144,15 +172,16 @@ export class Memo {
   /** Most of what a value reads, it read the last time too, and in the same place. */
   #relink(cell: Cell, reads: ReadonlySet<Cell>): void {
     const before = cell.reads;
+    const after = [...reads];
+    if (sameItems(before, after)) return;
     for (const read of before) if (!reads.has(read)) this.#unlink(cell, read);
-    cell.reads = [...reads];
-    for (const [index, read] of cell.reads.entries())
-      if (read !== before[index]) (read.readers ??= new Set()).add(cell);
+    cell.reads = after;
+    for (let index = 0; index < after.length; index++) if (after[index] !== before[index]) after[index]!.link(cell);
   }
 
   #unlink(reader: Cell, read: Cell): void {
-    read.readers?.delete(reader);
-    if (!read.readers?.size) this.#unused.add(read);
+    read.unlink(reader);
+    if (!read.isRead) this.#unused.add(read);
   }
 
   #mark(cell: Cell, state: typeof SUSPECT | typeof DIRTY): void {
@@ -160,6 +189,6 @@ export class Memo {
     if (state > cell.state) cell.state = state;
     if (!wasClean) return;
     if (cell.holders) this.doubtful.add(cell);
-    for (const reader of cell.readers ?? []) this.#mark(reader, SUSPECT);
+    for (const reader of cell.readers) this.#mark(reader, SUSPECT);
   }
 }

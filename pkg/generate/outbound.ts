@@ -5,7 +5,7 @@ import { adsSource } from "../envoy/builders.ts";
 import type { ClusterLoadAssignment, Route } from "../envoy/types.ts";
 import { LABELS } from "../model/resource.ts";
 import type { Origin } from "../policy/hooks.ts";
-import { outboundApplied, type Applied } from "./applied.ts";
+import { appliedBeyondRoutes, outboundApplied, type Applied } from "./applied.ts";
 import { assignmentDraft, clusterDraft, listenerDraft, needsDns, virtualHostDraft, type Socket } from "./drafts.ts";
 import { externalSecrets } from "./external-tls.ts";
 import type { Recipe, RunHook } from "./recipe.ts";
@@ -13,12 +13,16 @@ import type { Scope } from "./scope.ts";
 import { PLAIN, protect, protectionKey, protectionOf } from "./transport.ts";
 
 // Here and below, no object begins with a spread and then adds to it: V8 would give each one a hidden class of its own.
-function common(scope: Scope, destination: ResolvedDestination): Pick<Recipe, "direction" | "source" | "applied"> {
+function common(
+  scope: Scope,
+  destination: ResolvedDestination,
+  applied = appliedBeyondRoutes,
+): Pick<Recipe, "direction" | "source" | "applied"> {
   const [kind] = destination.serviceId.split("/");
   return {
     direction: "outbound",
     source: kind === "Tag" ? undefined : `${kind}/${scope.mesh}/${destination.name}`,
-    applied: (profile) => outboundApplied(scope, profile, destination),
+    applied: (profile) => applied(scope, profile, destination),
   };
 }
 
@@ -60,11 +64,12 @@ function endpointsRecipe(
     key: `endpoints ${destination.key} ${closed} ${JSON.stringify(zone)}`,
     ...common(scope, destination),
     type: "endpoints",
+    name: destination.cluster,
     // The zone joins the cache key only where it can matter, so other services' assignments are shared across zones.
     forProfile(profile) {
       const matters =
         scope.get("affinities", destination.serviceId) ??
-        outboundApplied(scope, profile, destination).find((each) => hooksOf(each)?.zonalAffinity);
+        appliedBeyondRoutes(scope, profile, destination).find((each) => hooksOf(each)?.zonalAffinity);
       return matters ? endpointsRecipe(scope, destination, closed, profile.zone) : this;
     },
     hooked: ({ outbound }) => outbound?.endpoints ?? outbound?.zonalAffinity,
@@ -78,6 +83,7 @@ export function clusterRecipe(scope: Scope, destination: ResolvedDestination, pr
     key: `cluster ${destination.key} ${protectionKey(protection)}`,
     ...common(scope, destination),
     type: "clusters",
+    name: destination.cluster,
     findings,
     forProfile(profile) {
       const called = protectionOf(scope, destination, profile);
@@ -125,8 +131,9 @@ function rewriteExternalHost({ route }: Route, isExternal: (cluster: string) => 
 function routesRecipe(scope: Scope, destination: ResolvedDestination): Recipe<"routes"> {
   return {
     key: `routes ${destination.key}`,
-    ...common(scope, destination),
+    ...common(scope, destination, outboundApplied),
     type: "routes",
+    name: destination.cluster,
     hooked: ({ outbound }) => outbound?.virtualHost ?? outbound?.route,
     make(applied, run) {
       const host = virtualHostDraft(destination.cluster, destination.cluster);
@@ -169,6 +176,7 @@ export function outboundListenerRecipe(
     key: `listener ${name} ${socket.address} ${socket.port} ${destination.key}`,
     ...common(scope, destination),
     type: "listeners",
+    name,
     tags: Object.freeze(Object.assign({}, destination.subset, { [LABELS.service]: destination.name })),
     hooked: ({ outbound }) => outbound?.listener,
     make(applied, run) {

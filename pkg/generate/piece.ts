@@ -3,7 +3,7 @@ import type { Finding } from "../model/diagnostic.ts";
 import { resourceKey } from "../model/resource.ts";
 import { proxyApplied, type Applied } from "./applied.ts";
 import { built, FINISHED_TYPES, type Built, type Problem } from "./build.ts";
-import type { Cell } from "./memo.ts";
+import { sameItems, type Cell } from "./memo.ts";
 import { proxylessBuilt, proxylessFindings } from "./proxyless-build.ts";
 import type { Need } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
@@ -12,6 +12,8 @@ import type { Scope } from "./scope.ts";
 export interface Piece {
   readonly built?: Built;
   readonly recipeKey?: string;
+  /** A plugin supplied it, so it replaces one of the host's that has its name. */
+  readonly added?: boolean | undefined;
   readonly needs: readonly Need[];
   readonly findings: readonly Finding[];
   /** The user's resources that it was made from. */
@@ -40,6 +42,7 @@ export function findingsOf(
 }
 
 const NO_FINDINGS: readonly Finding[] = [];
+const NO_NAMES: readonly string[] = [];
 
 const sameKeys = (a: readonly { key: string }[] = [], b: readonly { key: string }[] = []) =>
   a.length === b.length && a.every(({ key }, index) => key === b[index]?.key);
@@ -58,7 +61,7 @@ const samePiece = (a: Piece, b: Piece) =>
   sameBuilt(a.built, b.built) &&
   a.recipeKey === b.recipeKey &&
   (a.findings === b.findings || isDeepStrictEqual(a.findings, b.findings)) &&
-  a.sources.join() === b.sources.join();
+  sameItems(a.sources, b.sources);
 
 export function pieceCell(scope: Scope, need: Need): Cell<Piece> {
   if (!need.cell || need.cell.dropped) need.cell = sharedCell(scope, need);
@@ -79,7 +82,7 @@ function sharedCell(scope: Scope, { recipe: general, profile }: Need): Cell<Piec
       // Keyed by what the hooks are given, not by the profile, so proxies that differ elsewhere still share the bytes.
       const key = `built ${recipe.key} ${hooks.map((each) => each.key).join()} ${finishers.map((each) => each.key).join()}`;
       const all = [...hooks, ...finishers];
-      const policies = all.flatMap((each) => each.policies);
+      const policies = NO_NAMES.concat(...all.map((each) => each.policies));
       const buildsBefore = scope.workshop.builds[recipe.type];
       let result: Built;
       let lost = NO_FINDINGS;
@@ -108,9 +111,10 @@ function sharedCell(scope: Scope, { recipe: general, profile }: Need): Cell<Piec
       return {
         built: result,
         recipeKey: recipe.key,
+        added: recipe.added,
         needs,
         findings: result.problems.length > 0 ? [...findingsOf(result.problems, all, recipe.source), ...lost] : lost,
-        sources: [...(recipe.source === undefined ? [] : [recipe.source]), ...policies],
+        sources: recipe.source === undefined ? policies : [recipe.source].concat(policies),
       };
     },
     samePiece,

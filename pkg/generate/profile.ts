@@ -47,20 +47,22 @@ export interface Profile {
   readonly standings: readonly Standing[];
 }
 
-function selectors(scope: Scope, { kind }: Plugin): Selector[] {
-  // Only the part that selects, so that editing a policy's values matches nothing again.
-  const compute = () =>
-    resourcesOf(scope, kind)
-      .filter((policy) => !selectsEveryProxy(policy))
-      .map(({ name, labels, spec: { targetRef } }) => ({ name, labels, spec: { targetRef } }))
-      .toSorted((a, b) => compareText(a.name, b.name));
-  return scope.cached(`selectors ${kind.name}`, compute, isDeepStrictEqual);
+/** For each plugin, the policies that select only some proxies. */
+function selectors(scope: Scope): readonly Selector[][] {
+  const ofKind = ({ kind }: Plugin) => {
+    // Only the part that selects, so that editing a policy's values matches nothing again.
+    const compute = () =>
+      resourcesOf(scope, kind)
+        .filter((policy) => !selectsEveryProxy(policy))
+        .map(({ name, labels, spec: { targetRef } }) => ({ name, labels, spec: { targetRef } }))
+        .toSorted((a, b) => compareText(a.name, b.name));
+    return scope.cached(`selectors ${kind.name}`, compute, isDeepStrictEqual);
+  };
+  return scope.cached("selectors", () => scope.workshop.registry.plugins.map(ofKind));
 }
 
-const selecting = (scope: Scope, plugin: Plugin, dataplane: Dataplane, inbound?: DataplaneInbound) =>
-  selectors(scope, plugin).flatMap((policy) =>
-    selectionMiss(policy, dataplane, inbound) === undefined ? policy.name : [],
-  );
+const selecting = (among: readonly Selector[] = [], dataplane: Dataplane, inbound?: DataplaneInbound) =>
+  among.filter((policy) => selectionMiss(policy, dataplane, inbound) === undefined).map(({ name }) => name);
 
 export function policySet(scope: Scope, plugin: Plugin, names: readonly string[]): PolicySet {
   const { kind } = plugin;
@@ -68,7 +70,7 @@ export function policySet(scope: Scope, plugin: Plugin, names: readonly string[]
     const meshWide = scope.cached(
       `mesh-wide ${kind.name}`,
       () => resourcesOf(scope, kind).filter(selectsEveryProxy),
-      sameItems,
+      sameMembers,
     );
     const skipped = resourceOf(scope, MESH, scope.mesh)?.spec.skipCreatingInitialPolicies ?? [];
     const own = names.flatMap((name) => resourceOf(scope, kind, name) ?? []);
@@ -76,7 +78,7 @@ export function policySet(scope: Scope, plugin: Plugin, names: readonly string[]
   });
 }
 
-const sameItems = <T>(a: readonly T[], b: readonly T[]) =>
+const sameMembers = <T>(a: readonly T[], b: readonly T[]) =>
   a.length === b.length && new Set([...a, ...b]).size === a.length;
 
 type Facts = Omit<Workload, "namedTags">;
@@ -152,8 +154,9 @@ function interned(
 
 export function proxyProfile(scope: Scope, dataplane: Dataplane, client: Client): Profile {
   let workload: Facts | undefined;
-  const standings = scope.workshop.registry.plugins.map((plugin) => {
-    const policies = selecting(scope, plugin, dataplane);
+  const all = selectors(scope);
+  const standings = scope.workshop.registry.plugins.map((plugin, index) => {
+    const policies = selecting(all[index], dataplane);
     const facts = () => (workload ??= workloadOf(dataplane, client));
     const lacking = client.missing?.includes(plugin.kind.name) || undefined;
     return { policies, lacking, ...callerData(scope, plugin, policies.length > 0, facts) };
@@ -163,10 +166,11 @@ export function proxyProfile(scope: Scope, dataplane: Dataplane, client: Client)
 }
 
 export function inboundProfile(scope: Scope, proxy: Profile, dataplane: Dataplane, inbound: DataplaneInbound): Profile {
+  const all = selectors(scope);
   const standings = scope.workshop.registry.plugins.map((plugin, index) => ({
     policies: [],
     ...proxy.standings[index],
-    inboundPolicies: plugin.definition.inbound && selecting(scope, plugin, dataplane, inbound),
+    inboundPolicies: plugin.definition.inbound && selecting(all[index], dataplane, inbound),
   }));
   return interned(scope, proxy, standings);
 }

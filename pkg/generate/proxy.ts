@@ -1,9 +1,11 @@
-import { perType, type ResourceType } from "../envoy/types.ts";
-import { compareText, hasErrors, type Finding } from "../model/diagnostic.ts";
+import type { ResourceType } from "../envoy/types.ts";
+import { hasErrors, type Finding } from "../model/diagnostic.ts";
 import { Feed, type Change, type FeedState } from "../xds/feed.ts";
-import { isAddedBy, type Built } from "./build.ts";
-import type { Cell } from "./memo.ts";
-import { pieceCell, type Piece } from "./piece.ts";
+import { isAddedBy } from "./build.ts";
+import { chainCell, forks, type Chain } from "./chain.ts";
+import { Claims } from "./claims.ts";
+import { sameItems, type Cell } from "./memo.ts";
+import type { Piece } from "./piece.ts";
 import type { Client } from "./profile.ts";
 import type { Need } from "./recipe.ts";
 import { rootPiece } from "./root.ts";
@@ -11,43 +13,36 @@ import type { Scope } from "./scope.ts";
 
 /** What a proxy needs from its generator. */
 export interface Schedule {
-  /** Slots to refresh. */
-  readonly stale: Slot[];
+  /** Proxies to refresh and commit. */
   readonly touched: Set<Proxy>;
   readonly uncertified: ReadonlySet<Proxy>;
   countFindings(findings: readonly Finding[], by: 1 | -1): void;
 }
 
-const NO_SLOTS: readonly Slot[] = [];
+const NONE: readonly never[] = [];
 
-/** One proxy's hold on one shared piece. */
+/** One proxy's hold on one shared chain. */
 export class Slot {
   readonly proxy: Proxy;
-  readonly cell: Cell<Piece>;
+  readonly cell: Cell<Chain>;
+  /** Nothing, for the root. */
   readonly need: Need | undefined;
-  users = 0;
+  users = 1;
   position = 0;
-  piece: Piece | undefined;
-  /** The piece's, or the last good one. */
-  built: Built | undefined;
-  /** What `children` stand for. */
-  needs: readonly Need[] | undefined;
-  children = NO_SLOTS;
-  /** The next slot whose resource has the same name: while one replaces another, or where a plugin adds its own. */
-  namesake: Slot | undefined;
+  /** The cell's, with any last good versions in their places. Empty until it is first refreshed. */
+  pieces: Chain = NONE;
+  children: readonly Slot[] = NONE;
 
-  constructor(proxy: Proxy, cell: Cell<Piece>, need: Need | undefined) {
+  constructor(proxy: Proxy, cell: Cell<Chain>, need: Need | undefined) {
     this.proxy = proxy;
     this.cell = cell;
     this.need = need;
   }
 
   stale(): void {
-    this.proxy.schedule.stale.push(this);
+    this.proxy.mark(this);
   }
 }
-
-const namesakes = (slot: Slot | undefined): Slot[] => (slot ? [slot, ...namesakes(slot.namesake)] : []);
 
 const addedBefore = ({ children }: Slot, kinds: readonly string[]): Need[] =>
   children.flatMap(({ need }) => (need && kinds.some((kind) => isAddedBy(need.recipe, kind)) ? need : []));
@@ -59,8 +54,8 @@ export function parsedProxyId(id: string): { mesh: string; name: string } {
 }
 
 /**
- * One connected proxy's configuration, as a tree of shared pieces. A change visits only the slots
- * whose piece it reached, so its cost does not grow with the size of the proxy.
+ * One connected proxy's configuration, as a tree of shared chains. A change visits only the slots
+ * whose chain it reached, so its cost does not grow with the size of the proxy.
  */
 export class Proxy {
   readonly id: string;
@@ -68,14 +63,18 @@ export class Proxy {
   readonly feed = new Feed();
   /** The fingerprint of the identity whose certificate and TLS listeners are in the feed. */
   tlsIdentity: string | undefined;
-  readonly schedule: Schedule;
+  /** Slots to refresh. Refreshing one adds its new children. */
+  stale: Slot[] = [];
+  readonly #schedule: Schedule;
   readonly #scope: Scope;
-  readonly #slots = new Map<Cell<Piece>, Slot>();
-  readonly #byName = perType(() => new Map<string, Slot>());
+  readonly #slots = new Map<Cell<Chain>, Slot>();
+  readonly #claims = new Claims();
   #touchedNames: Pick<Change, "type" | "name">[] = [];
   /** The first revision whose changes wait for a certificate. */
   #heldSince = Infinity;
+  // What is let go stays until the commit, so that a successor can take over its chains and its last good version.
   #letGo: Slot[] = [];
+  #unclaimed: Piece[] = [];
   #root: Slot | undefined;
   /** The client that the root was made for. */
   #started: Client | undefined;
@@ -84,74 +83,72 @@ export class Proxy {
     this.id = id;
     this.client = client;
     this.#scope = scope;
-    this.schedule = schedule;
+    this.#schedule = schedule;
   }
 
   /** Why it is sent nothing, if it is not. */
   get withheld(): string | undefined {
-    return this.#root?.piece?.withheld;
+    return this.#root?.pieces[0]?.withheld;
   }
 
   start(): void {
     const [scope, client, { name }] = [this.#scope, this.client, parsedProxyId(this.id)];
     this.stop();
     this.#started = client;
-    this.#root = this.#hold(scope.cell(`root ${JSON.stringify([name, client])}`, () => rootPiece(scope, name, client)));
+    const compute = () => [rootPiece(scope, name, client)];
+    this.#root = this.#hold(scope.cell<Chain>(`root ${JSON.stringify([name, client])}`, compute));
   }
 
   stop(): void {
     if (this.#root) this.#letGo.push(this.#root);
     this.#root = undefined;
-    this.schedule.touched.add(this);
+    this.#schedule.touched.add(this);
   }
 
   /** The user's resources behind one of the proxy's Envoy resources. */
   sourcesOf(type: ResourceType, name: string): readonly string[] {
-    return this.#winner(type, name)?.piece?.sources ?? [];
+    return this.#claims.winner(type, name)?.sources ?? [];
   }
 
   findings(): Finding[] {
-    return [...this.#slots.values()].flatMap(({ piece }) => piece?.findings ?? []);
+    return [...new Set([...this.#slots.values()].flatMap(({ pieces }) => pieces))].flatMap(({ findings }) => findings);
+  }
+
+  mark(slot: Slot): void {
+    if (this.stale.push(slot) === 1) this.#schedule.touched.add(this);
   }
 
   refresh(slot: Slot): void {
     if (slot.users === 0) return;
-    const piece = this.#scope.workshop.memo.read(slot.cell);
-    if (piece === slot.piece) return;
-    const built = piece.built?.degraded
-      ? (this.#lastGood(slot, piece.built, piece.recipeKey) ?? piece.built)
-      : piece.built;
-    const profile = slot.need?.profile;
-    const needs =
-      built !== piece.built && built && profile ? built.needs.map((recipe) => ({ recipe, profile })) : piece.needs;
-    const all = piece.failedAdders?.length ? [...needs, ...addedBefore(slot, piece.failedAdders)] : needs;
-    if (all !== slot.needs) {
-      // What is let go stays until the commit, so that a successor can take over its pieces and its last good version.
-      for (const child of slot.children) this.#letGo.push(child);
-      slot.children = all.length > 0 ? all.map((need) => this.#hold(pieceCell(this.#scope, need), need)) : NO_SLOTS;
-      slot.needs = all;
-    }
-    this.#fill(slot, piece, built);
-    this.schedule.touched.add(this);
+    const chain = this.#scope.workshop.memo.read(slot.cell);
+    if (chain === slot.pieces) return;
+    if (slot.need && slot.children.length === 0 && !chain.some(forks)) return this.#fill(slot, chain);
+    const pieces = chain.map((piece) => (piece.built?.degraded ? this.#salvaged(slot, piece) : piece));
+    const needs = pieces.flatMap((piece, index) => (!slot.need || forks(chain[index]!) ? piece.needs : []));
+    needs.push(...addedBefore(slot, chain[0]?.failedAdders ?? []));
+    this.#fill(slot, sameItems(pieces, chain) ? chain : pieces);
+    for (const child of slot.children) this.#letGo.push(child);
+    slot.children = needs.map((need) => this.#hold(chainCell(this.#scope, need), need));
   }
 
   /** Passes on everything that changed, as one step. */
   commit(revision: number): void {
     for (let slot = this.#letGo.pop(); slot; slot = this.#letGo.pop()) {
       if (--slot.users > 0) continue;
-      this.#letGo.push(...slot.children);
-      this.#fill(slot, undefined, undefined);
+      for (const child of slot.children) this.#letGo.push(child);
+      this.#fill(slot, NONE);
       this.#slots.delete(slot.cell);
       this.#scope.workshop.memo.release(slot.cell, slot);
     }
+    for (let piece = this.#unclaimed.pop(); piece; piece = this.#unclaimed.pop()) this.#swap(piece, undefined);
     // A closed proxy's feed is left as it is: its last session may be consulted when it reconnects.
     if (!this.#root) return;
     const changes = this.#touchedNames.map(({ type, name }) => ({
       type,
       name,
-      resource: this.#winner(type, name)?.built?.resource,
+      resource: this.#claims.winner(type, name)?.built?.resource,
     }));
-    if (this.schedule.uncertified.has(this)) {
+    if (this.#schedule.uncertified.has(this)) {
       const isUrgent = ({ type, resource }: Change) => type === "endpoints" && resource !== undefined;
       this.#touchedNames = changes.filter((change) => !isUrgent(change));
       this.#heldSince = Math.min(this.#heldSince, revision);
@@ -159,7 +156,7 @@ export class Proxy {
     }
     const first = Math.min(this.#heldSince, revision);
     [this.#touchedNames, this.#heldSince] = [[], Infinity];
-    this.tlsIdentity = this.#root.piece?.tlsIdentity;
+    this.tlsIdentity = this.#root.pieces[0]?.tlsIdentity;
     this.feed.update(changes, first, this.#state);
   }
 
@@ -171,57 +168,49 @@ export class Proxy {
     return this.client.kind === "grpc" && !this.client.listeners ? "loading" : "ready";
   }
 
-  #hold(cell: Cell<Piece>, need?: Need): Slot {
+  #hold(cell: Cell<Chain>, need?: Need): Slot {
     let slot = this.#slots.get(cell);
-    if (!slot) {
-      this.#slots.set(cell, (slot = new Slot(this, cell, need)));
-      this.#scope.workshop.memo.hold(cell, slot);
-      slot.stale();
+    if (slot) {
+      slot.users++;
+      return slot;
     }
-    slot.users++;
+    this.#slots.set(cell, (slot = new Slot(this, cell, need)));
+    this.#scope.workshop.memo.hold(cell, slot);
+    // What has to be built waits its turn, since the round may pause between builds.
+    if (need && cell.current) this.refresh(slot);
+    else slot.stale();
     return slot;
   }
 
-  #fill(slot: Slot, piece: Piece | undefined, built: Built | undefined): void {
-    const before = slot.built?.resource;
-    const after = built?.resource;
-    if (piece?.findings.length) this.schedule.countFindings(piece.findings, 1);
-    if (slot.piece?.findings.length) this.schedule.countFindings(slot.piece.findings, -1);
-    slot.piece = piece;
-    slot.built = built;
-    if (after) this.#touchedNames.push(after);
-    if (before?.name === after?.name) return;
-    if (before) {
-      const names = this.#byName[before.type];
-      const previous = namesakes(names.get(before.name)).find((other) => other.namesake === slot);
-      if (previous) previous.namesake = slot.namesake;
-      else if (slot.namesake) names.set(before.name, slot.namesake);
-      else names.delete(before.name);
-      slot.namesake = undefined;
-      this.#touchedNames.push(before);
+  #fill(slot: Slot, pieces: Chain): void {
+    for (let index = 0; index < Math.max(pieces.length, slot.pieces.length); index++) {
+      const [old, next] = [slot.pieces[index], pieces[index]];
+      if (old === next) continue;
+      const [before, after] = [old?.built?.resource, next?.built?.resource];
+      const inPlace = before?.name === after?.name && before?.type === after?.type;
+      if (old && !inPlace) this.#unclaimed.push(old);
+      this.#swap(inPlace ? old : undefined, next);
     }
-    if (!after) return;
-    const first = this.#byName[after.type].get(after.name);
-    if (first) namesakes(first).at(-1)!.namesake = slot;
-    else this.#byName[after.type].set(after.name, slot);
+    slot.pieces = pieces;
   }
 
-  /** Only one made to the same recipe will do: an older one might lack the TLS that is now called for. */
-  #lastGood(slot: Slot, { resource }: Built, recipeKey: string | undefined): Built | undefined {
-    const candidates = namesakes((resource && this.#byName[resource.type].get(resource.name)) ?? slot);
-    return candidates.find(
-      ({ built, piece: old }) => built?.resource && !hasErrors(built.problems) && old?.recipeKey === recipeKey,
+  /** If both are given, their resources have the same name. */
+  #swap(out: Piece | undefined, into: Piece | undefined): void {
+    if (into?.findings.length) this.#schedule.countFindings(into.findings, 1);
+    if (out?.findings.length) this.#schedule.countFindings(out.findings, -1);
+    const resource = (into ?? out)?.built?.resource;
+    if (!resource) return;
+    this.#claims.swap(resource.type, resource.name, out, into);
+    this.#touchedNames.push(resource);
+  }
+
+  /** The piece with the proxy's last good resource in it. Only the same recipe will do: an older one might lack TLS. */
+  #salvaged({ pieces, need }: Slot, piece: Piece): Piece {
+    const resource = piece.built?.resource;
+    const built = (resource ? this.#claims.of(resource.type, resource.name) : [...pieces, ...this.#unclaimed]).find(
+      (old) => old.built?.resource && !hasErrors(old.built.problems) && old.recipeKey === piece.recipeKey,
     )?.built;
-  }
-
-  #winner(type: ResourceType, name: string): Slot | undefined {
-    const first = this.#byName[type].get(name);
-    if (!first?.namesake) return first;
-    const version = (slot: Slot) => slot.built?.resource?.version ?? "";
-    return namesakes(first).toSorted(
-      (a, b) =>
-        Number(b.need?.recipe.added ?? false) - Number(a.need?.recipe.added ?? false) ||
-        compareText(version(a), version(b)),
-    )[0];
+    if (!built || !need) return piece;
+    return { ...piece, built, needs: built.needs.map((recipe) => ({ recipe, profile: need.profile })) };
   }
 }

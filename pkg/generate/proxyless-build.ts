@@ -1,11 +1,5 @@
 // Plugins build what Envoy would get, so they need know nothing of gRPC. This turns the result into what gRPC is sent.
-import {
-  contentHash,
-  decodedResource,
-  encodedResource,
-  resourceName,
-  type EncodedResource,
-} from "../envoy/resource.ts";
+import { contentHash, decodedResource, encodedResource, type EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType, ResourceTypes } from "../envoy/types.ts";
 import type { Finding } from "../model/diagnostic.ts";
 import type { Applied } from "./applied.ts";
@@ -14,7 +8,7 @@ import { lossKey, lostCallerDuties, lostSettings, type Steps, type Trial } from 
 import { grpcAssignment, grpcCluster, HOST_NAMES, type Companion } from "./proxyless-clusters.ts";
 import { Losses } from "./proxyless-fields.ts";
 import { grpcListener, grpcRoutes, REFUSED, singleRoute } from "./proxyless-routes.ts";
-import type { Recipe } from "./recipe.ts";
+import { nameOf, type Recipe } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
 
 type Json = ResourceTypes[ResourceType];
@@ -60,8 +54,6 @@ export function refusingRecipe(scope: Scope, type: "listeners" | "clusters", nam
   const needs = companions.map((each) => finalRecipe(each.type, each.value));
   return finalRecipe(type, value, type === "listeners" ? [refusingRecipe(scope, "clusters", REFUSED)] : needs);
 }
-
-const nameOf = (recipe: Recipe) => resourceName(recipe.make([], () => {}));
 
 /** Not what only a lost setting used, such as a mirror's cluster. */
 function stillNeeded(resource: EncodedResource, need: Recipe): boolean {

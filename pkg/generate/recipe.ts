@@ -1,4 +1,4 @@
-import type { EncodedResource } from "../envoy/resource.ts";
+import { resourceName, type EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType, ResourceTypes } from "../envoy/types.ts";
 import type { Finding } from "../model/diagnostic.ts";
 import type { Labels } from "../model/fields.ts";
@@ -21,6 +21,8 @@ export interface Recipe<Type extends ResourceType = ResourceType> {
   /** Says all that the recipe closes over. */
   readonly key: string;
   readonly type: Type;
+  /** Its name before any hook has run, where that is known without making it. */
+  readonly name?: string;
   readonly direction?: "inbound" | "outbound";
   /** For a listener, the tags of its inbound or of its destination. */
   readonly tags?: Labels;
@@ -43,10 +45,13 @@ export interface Recipe<Type extends ResourceType = ResourceType> {
   needs?(resource: EncodedResource): Recipe[];
 }
 
+export const nameOf = (recipe: Recipe): string => recipe.name ?? resourceName(recipe.make([], () => {}));
+
 /** Something that a proxy must have. */
 export interface Need {
   readonly recipe: Recipe;
   readonly profile: Profile;
-  /** Where `pieceCell` last found it, since many proxies share one need. */
+  /** Where its piece and its chain were last found, since many proxies share one need. */
   cell?: Cell;
+  chain?: Cell;
 }

@@ -2,9 +2,16 @@
 import { outboundDestinations } from "../context/destinations.ts";
 import { socketKey } from "../context/identities.ts";
 import { inboundOf } from "../context/mesh-context.ts";
+import type { ResolvedDestination } from "../context/types.ts";
 import { joinedAddress } from "../envoy/bootstrap.ts";
 import type { Finding } from "../model/diagnostic.ts";
-import { inboundSection, inboundTags, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
+import {
+  inboundSection,
+  inboundTags,
+  type Dataplane,
+  type DataplaneInbound,
+  type DataplaneOutbound,
+} from "../model/kinds/dataplane.ts";
 import type { Transport } from "../model/protocol.ts";
 import { LABELS, resourceKey } from "../model/resource.ts";
 import { proxyApplied } from "./applied.ts";
@@ -13,6 +20,7 @@ import { lackOf, UDP_FEATURE } from "./client.ts";
 import type { Socket } from "./drafts.ts";
 import { closures } from "./guards.ts";
 import { inboundListenerRecipe } from "./inbound.ts";
+import type { Cell } from "./memo.ts";
 import { credentialsOf } from "./mutual-tls.ts";
 import { outboundListenerRecipe } from "./outbound.ts";
 import { findingsOf, type Piece } from "./piece.ts";
@@ -31,22 +39,37 @@ function workloadSocket({ address, port, serviceAddress, servicePort = port }: D
   return own(chosen) ? undefined : { address: chosen, port: servicePort };
 }
 
-/** An outbound's listeners, shared by the proxies that write it alike. `from` says all that is read of the Dataplane. */
-function outboundPlans(
+interface Plan {
+  readonly destination: ResolvedDestination;
+  /** The listener's name, unless another has it. */
+  readonly wanted: string;
+  readonly need: Need;
+}
+
+/** Gives an outbound's listeners, which are shared by the proxies that write it alike. */
+function outboundPlanner(
   scope: Scope,
   profile: Profile,
-  outbound: Dataplane["spec"]["outbounds"][number],
-  from: string,
-  { labels }: Dataplane,
-) {
-  const compute = () =>
+  dataplane: Dataplane,
+): (outbound: DataplaneOutbound) => Plan[] {
+  const { labels } = dataplane;
+  // This says all that is read of the Dataplane.
+  const key = `plans ${profile.key} ${JSON.stringify([labels[LABELS.namespace], labels[LABELS.kumaZone]])}`;
+  const plans = (outbound: DataplaneOutbound) =>
     outboundDestinations(scope, outbound.backend, { labels }).map((destination) => {
       const wanted =
         destination.port === null ? `outbound:${joinedAddress(outbound.address, outbound.port)}` : destination.cluster;
       const need: Need = { recipe: outboundListenerRecipe(scope, destination, wanted, outbound), profile };
       return { destination, wanted, need };
     });
-  return scope.cached(`plans ${profile.key} ${from} ${JSON.stringify(outbound)}`, compute);
+  // Looking a cell up by its key would be a quarter of the cost of a sidecar's root.
+  const known = scope.cached(key, () => new WeakMap<DataplaneOutbound, Cell<Plan[]>>());
+  return (outbound) => {
+    let cell = known.get(outbound);
+    if (!cell || cell.dropped)
+      known.set(outbound, (cell = scope.cell(`${key} ${JSON.stringify(outbound)}`, () => plans(outbound))));
+    return scope.workshop.memo.read(cell);
+  };
 }
 
 class Sidecar {
@@ -134,9 +157,9 @@ class Sidecar {
 
   addOutbounds(): void {
     const [scope, profile, dataplane] = [this.#scope, this.#profile, this.#dataplane];
-    const from = JSON.stringify([dataplane.labels[LABELS.namespace], dataplane.labels[LABELS.kumaZone]]);
+    const plansOf = outboundPlanner(scope, profile, dataplane);
     for (const [index, outbound] of dataplane.spec.outbounds.entries()) {
-      for (const { destination, wanted, need } of outboundPlans(scope, profile, outbound, from, dataplane)) {
+      for (const { destination, wanted, need } of plansOf(outbound)) {
         const name = this.#claim(["outbound", index], wanted, outbound, destination.transport);
         if (name === wanted) this.needs.push(need);
         else if (name !== undefined)

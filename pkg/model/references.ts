@@ -81,17 +81,17 @@ function referenceFields(kinds: readonly TargetKind[]) {
 export const targetRef = (kinds: readonly TargetKind[]): z.ZodType<TargetRef> =>
   z.object(referenceFields(kinds)).superRefine(checkReference);
 
+/** For a kind that checks its own references, and so need not keep a `Use` for each. */
+export const unmarkedBackendRef: z.ZodType<BackendRef & { weight: number }> = z
+  .object({
+    ...referenceFields(["MeshService", "MeshServiceSubset", "MeshExternalService", "MeshMultiZoneService"]),
+    port: port.optional(),
+    weight: count.default(1),
+  })
+  .superRefine(checkReference);
+
 /** A reference to a service, with a `weight` that defaults to 1. The host reports one that names nothing. */
-export const backendRef: z.ZodType<BackendRef & { weight: number }> = marked(
-  z
-    .object({
-      ...referenceFields(["MeshService", "MeshServiceSubset", "MeshExternalService", "MeshMultiZoneService"]),
-      port: port.optional(),
-      weight: count.default(1),
-    })
-    .superRefine(checkReference),
-  { type: "backend" },
-);
+export const backendRef: z.ZodType<BackendRef & { weight: number }> = marked(unmarkedBackendRef, { type: "backend" });
 
 /** Where a reference was written. Names resolve in that zone and, by default, that namespace. */
 export type Referrer = Pick<Meta, "labels">;

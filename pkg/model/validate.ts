@@ -59,10 +59,7 @@ function inspect(schema: z.core.$ZodType, value: unknown, path: Path, findings: 
         : (["warning", "it is ignored"] as const);
       findings.push({ severity, code: "unsupported", path, message: `${mark.why}; ${fix}` });
     }
-  } else if (mark) {
-    // Kept for every outbound in the mesh, and a list that was spread has room for 17.
-    uses.push({ type: mark.type, path: path.slice(), value });
-  }
+  } else if (mark) uses.push({ type: mark.type, path, value });
 
   const def = (schema as z.core.$ZodTypes)._zod.def;
   const descend = (inner: z.core.$ZodType, item = value, at = path) => inspect(inner, item, at, findings, uses);

@@ -54,6 +54,8 @@ export interface PolicyDefinition<
     callerTags?: (conf: NoInfer<z.output<Outbound>>) => readonly string[];
     /** If `caller` returns something, the hooks also run where no policy applies, with the merge of no entries. */
     everywhere?: boolean;
+    /** Leaves out what only `virtualHost` and `route` read. The other hooks may get just the rest, and so be spared an edit. */
+    beyondRoutes?: (conf: NoInfer<OutboundMerged>) => NoInfer<OutboundMerged>;
   } & OutboundHooks<NoInfer<OutboundMerged>, NoInfer<Caller>>;
   /** Gives the policy `rules` and `from` lists. */
   inbound?: Side<Inbound, InboundMerged> & {
@@ -103,6 +105,7 @@ const KEYS = {
     ...SIDE_KEYS,
     "inline",
     "callerTags",
+    "beyondRoutes",
     "everywhere",
     "seesRoutes",
     "zonalAffinity",

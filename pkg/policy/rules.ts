@@ -32,6 +32,8 @@ export interface Merged {
   readonly entries: readonly PolicyEntry[];
   /** The plugin's own `merge` threw this. */
   readonly error?: unknown;
+  /** What hooks other than the routes' get, if that is less. */
+  readonly beyondRoutes?: Merged | undefined;
 }
 
 /** What an outbound entry is matched against. */
@@ -151,8 +153,14 @@ export class PolicySet {
     ];
     try {
       const merge = this.plugin.definition[side]?.merge;
-      const conf = deepFrozen(merge ? merge(all) : mergeConfs(all.map((entry) => entry.conf)));
-      return { conf, entries, hash: contentHash(JSON.stringify(conf) ?? "") };
+      const narrow = side === "outbound" ? this.plugin.definition.outbound?.beyondRoutes : undefined;
+      const hashed = (conf: unknown) => ({
+        conf: deepFrozen(conf),
+        entries,
+        hash: contentHash(JSON.stringify(conf) ?? ""),
+      });
+      const whole = hashed(merge ? merge(all) : mergeConfs(all.map((entry) => entry.conf)));
+      return { beyondRoutes: narrow && hashed(narrow(whole.conf)), ...whole };
     } catch (error) {
       return { conf: undefined, entries, hash: `failed ${String(error)}`, error };
     }

@@ -1,10 +1,11 @@
-import { randomBytes } from "node:crypto";
+import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { status, type Server } from "@grpc/grpc-js";
 import { requiredHostAndPort } from "../envoy/bootstrap.ts";
 import type { Codec } from "../envoy/codec.ts";
 import { encodedResource } from "../envoy/resource.ts";
-import type { Node, ResourceType } from "../envoy/types.ts";
+import type { SentNode } from "../envoy/node.ts";
+import type { ResourceType } from "../envoy/types.ts";
 import { Activity } from "./activity.ts";
 import { csdsMethods } from "./csds.ts";
 import { allowsNode, Gate, type Authenticator, type GateHost, type Grant } from "./gate.ts";
@@ -32,18 +33,23 @@ export interface AdsOptions extends AdsAccess {
   limits: XdsLimits;
   logger: Logger;
   /** Gives a new stream its configuration. */
-  open(node: Node): Lease;
+  open(node: SentNode): Lease;
   /** The newest revision that the feeds reflect. */
   revision(): number;
   /** When the change that feeds are being given was made, by `performance.now()`. By default, now. */
   changedAt?(): number;
+  /** Feeds are being given a change, a slice at a time. Sending starts after the last. */
+  updating?(): boolean;
   onConnect?(stream: Stream): void;
   onDisconnect?(stream: Stream): void;
   onAnswer?(stream: Stream, type: ResourceType, rejection: Rejection | undefined): void;
 }
 
 const SERVICE = "/envoy.service.discovery.v3.AggregatedDiscoveryService";
-const SLICE_MS = 10;
+// Sending shares each turn of the host's loop with the writes and the ACKs of earlier slices. A first slice is long, so
+// that a small change reaches every stream before the ACKs come in.
+const TURN_MS = 40;
+const [SHORTEST_SLICE_MS, LONGEST_SLICE_MS] = [5, 30];
 // Envoy backs off for at most 30 s before it reconnects.
 const REMEMBER_MS = 35_000;
 const REMEMBER_AT_MOST = 5000;
@@ -68,6 +74,7 @@ export class AdsServer implements StreamHost, GateHost {
   readonly #latest = new Map<string, { session: Session; expiry?: NodeJS.Timeout }>();
   readonly #listeners: Listening[] = [];
   #draining = false;
+  #sliceEnded = 0;
   #closing: Promise<void> | undefined;
 
   constructor(options: AdsOptions) {
@@ -132,7 +139,7 @@ export class AdsServer implements StreamHost, GateHost {
     for (const { connections } of this.#listeners) connections.vouch(peer, until);
   }
 
-  admit(stream: Stream, node: Node): { lease: Lease; session: Session } | undefined {
+  admit(stream: Stream, node: SentNode): { lease: Lease; session: Session } | undefined {
     // First, so that nothing is built for a node that the caller may not be, and no session of that node is touched.
     if (!allowsNode(stream.grant, node)) {
       const { proxy } = stream.grant;
@@ -153,7 +160,7 @@ export class AdsServer implements StreamHost, GateHost {
       {
         mode: stream.mode,
         desired: lease.feed.resources,
-        noncePrefix: `${randomBytes(4).toString("hex")}-`,
+        noncePrefix: `${randomUUID().slice(0, 8)}-`,
         ackTimeoutMs: this.limits.ackTimeoutMs,
         maxResponseBytes: this.limits.maxResponseBytes,
         now: () => performance.now(),
@@ -229,13 +236,17 @@ export class AdsServer implements StreamHost, GateHost {
 
   /** Flushes streams in slices, so that a change for thousands of them does not hold up the host's process. */
   readonly #drain = () => {
-    const until = performance.now() + SLICE_MS;
+    if (this.#sliceEnded === 0 && this.#options.updating?.()) return void setImmediate(this.#drain);
+    const now = performance.now();
+    const left = this.#sliceEnded === 0 ? LONGEST_SLICE_MS : this.#sliceEnded + TURN_MS - now;
+    const until = now + Math.min(Math.max(left, SHORTEST_SLICE_MS), LONGEST_SLICE_MS);
     for (const stream of this.#due) {
       this.#due.delete(stream);
       stream.flush();
       if (performance.now() > until) break;
     }
     this.#draining = this.#due.size > 0;
+    this.#sliceEnded = this.#draining ? performance.now() : 0;
     if (this.#draining) setImmediate(this.#drain);
   };
 

@@ -1,4 +1,5 @@
 import { status, type Metadata } from "@grpc/grpc-js";
+import type { SentNode } from "../envoy/node.ts";
 import type { Node } from "../envoy/types.ts";
 import type { XdsLimits } from "./limits.ts";
 import type { Logger } from "./logger.ts";
@@ -46,15 +47,17 @@ export interface GateHost {
   vouch(peer: string, until: AbortSignal): void;
 }
 
-const OPEN: Grant = { proxy: () => true, operator: true };
+const ANY_NODE = () => true;
+const OPEN: Grant = { proxy: ANY_NODE, operator: true };
 const LOG_WINDOW_MS = 10_000;
 const LOGS_IN_WINDOW = 20;
 // Timers stand still while a machine sleeps, and overflow after 24 days.
 const CLOCK_CHECK_MS = 60_000;
 
 /** `=== true`, since a test that returns a promise must not pass. */
-export const allowsNode = ({ proxy }: Grant, node: Node): boolean =>
-  (typeof proxy === "function" ? (proxy(node) as unknown) : proxy === node.id) === true;
+export const allowsNode = ({ proxy }: Grant, node: SentNode): boolean =>
+  (typeof proxy === "function" ? proxy === ANY_NODE || (proxy(node.whole) as unknown) : proxy === node.slim.id) ===
+  true;
 
 /** `destroy` would send no status, and leave the client waiting. */
 export const endCall = (call: Call, code: status, details: string): void => void call.emit("error", { code, details });

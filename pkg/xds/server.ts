@@ -144,7 +144,7 @@ export function createXdsServer({
     insecure,
     limits: limitsWith(limits),
     revision: () => revision,
-    open(node) {
+    open({ whole: node }) {
       const name = group(node);
       const feed = feedOf(name);
       if (feed.state !== "ready")

@@ -1,5 +1,6 @@
 import { status, type ServerDuplexStream } from "@grpc/grpc-js";
 import type { Codec } from "../envoy/codec.ts";
+import { SentNode } from "../envoy/node.ts";
 import type { Node, ResourceType } from "../envoy/types.ts";
 import type { Activity } from "./activity.ts";
 import type { Change, Feed, FeedWatcher } from "./feed.ts";
@@ -28,7 +29,7 @@ export interface StreamHost {
   readonly activity: Activity;
   /** When the change that feeds are being given was made, by `performance.now()`. */
   changedAt(): number;
-  admit(stream: Stream, node: Node): { lease: Lease; session: Session } | undefined;
+  admit(stream: Stream, node: SentNode): { lease: Lease; session: Session } | undefined;
   schedule(stream: Stream): void;
   answered(stream: Stream, type: ResourceType, rejection: Rejection | undefined): void;
   stalled(stream: Stream, type: ResourceType): void;
@@ -191,10 +192,10 @@ export class Stream implements FeedWatcher {
 
   #receive(bytes: Buffer): void {
     let request: WireRequest;
-    let node: Node | undefined;
+    let node: SentNode | undefined;
     try {
       request = this.#read(bytes);
-      if (request.node && !this.session) node = this.#host.codec.decode("envoy.config.core.v3.Node", request.node);
+      if (request.node && !this.session) node = new SentNode(this.#host.codec, request.node);
       else if (request.node && stringField(request.node, 1) !== this.id)
         return this.end(status.INVALID_ARGUMENT, "the node id changed within a stream");
     } catch {
@@ -217,13 +218,12 @@ export class Stream implements FeedWatcher {
     else this.#host.schedule(this);
   }
 
-  #start(node: Node | undefined, request: WireRequest): Session | undefined {
-    if (!node?.id) {
+  #start(node: SentNode | undefined, request: WireRequest): Session | undefined {
+    if (!node?.slim.id) {
       this.end(status.INVALID_ARGUMENT, "the first request must carry a node with an id");
       return undefined;
     }
-    const { extensions: _, ...slim } = node;
-    this.node = slim;
+    this.node = node.slim;
     if (request.resumes) this.#notBefore = this.#heardAt + RESUME_GATHER_MS;
     const admitted = this.#host.admit(this, node);
     this.session = admitted?.session;

@@ -17,7 +17,9 @@ const delay = monitorEventLoopDelay({ resolution: 1 });
 
 function longestBlock() {
   delay.disable();
-  return { ms: delay.max / 1e6 };
+  const ms = delay.max / 1e6;
+  delay.reset();
+  return { ms };
 }
 
 export async function obey(handlers) {

@@ -6,6 +6,7 @@ import { expect, test } from "vitest";
 import { createChecker } from "../../pkg/envoy/check.ts";
 import { codecFor } from "../../pkg/envoy/codec.ts";
 import { createDirectEncoder } from "../../pkg/envoy/direct.ts";
+import { SentNode } from "../../pkg/envoy/node.ts";
 import { MESSAGE_NAMES } from "../../pkg/envoy/types.ts";
 
 const codec = codecFor();
@@ -65,16 +66,19 @@ test("it accepts nothing that the checker and protojson refuse", () => {
   expect(taken).toBeGreaterThan(300);
 });
 
-test("a node's extensions are read as protojson reads them", () => {
+test("a node's extensions are found without decoding them all, and are all there when read", () => {
   const extensions = [
-    { name: "a", category: "c", typeUrls: ["x", "y".repeat(200)] },
+    { name: "ab", category: "c", typeUrls: ["x", "y".repeat(200), "a"] },
     { name: "b", disabled: true },
     { name: "é", category: "c" },
-    { name: "d", version: { version: { majorNumber: 1 } } },
+    { name: "a", version: { version: { majorNumber: 1 } } },
     {},
   ];
-  const node = { id: "é", extensions, clientFeatures: ["f"] };
+  const node = { id: "id", extensions, clientFeatures: ["f"] };
   const { bytes } = codec.encode("envoy.config.core.v3.Node", node);
-  expect(codec.decode("envoy.config.core.v3.Node", bytes)).toEqual(node);
-  expect(() => codec.decode("envoy.config.core.v3.Node", bytes.subarray(0, 30))).toThrow();
+  const sent = new SentNode(codec, bytes);
+  expect(["ab", "a", "b", "c", "é", "x", "id", "f", "z"].filter((name) => sent.has(name))).toEqual(["ab", "a", "é"]);
+  expect(sent.slim).toEqual({ id: "id", clientFeatures: ["f"] });
+  expect(JSON.parse(JSON.stringify(sent.whole))).toEqual(node);
+  expect(() => new SentNode(codec, bytes.subarray(0, 30))).toThrow();
 });

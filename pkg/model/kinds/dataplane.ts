@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { flag, ipAddress, labels, nonEmptyText, port, unsupported, type Labels } from "../fields.ts";
 import { parsedProtocol, transportOf, type Protocol, type Transport } from "../protocol.ts";
-import { backendRef, type BackendRef } from "../references.ts";
+import { unmarkedBackendRef, type BackendRef } from "../references.ts";
 import { LABELS, type Kind, type Resource } from "../resource.ts";
 
 export interface DataplaneInbound {
@@ -49,12 +49,28 @@ const inbound = z.object({
   serviceProbe: unsupported(anything, "service probes need kuma-dp").optional(),
 });
 
+// A service's replicas, and often all its callers, write an outbound alike. Outbounds are most of a large mesh.
+const recentOutbounds = new Map<string, DataplaneOutbound>();
+const RECENT_AT_MOST = 10_000;
+
+function sharedOutbound(address: string, number: number, backend: BackendRef): DataplaneOutbound {
+  const key = JSON.stringify([address, number, backend]);
+  if (recentOutbounds.size >= RECENT_AT_MOST) recentOutbounds.clear();
+  if (!recentOutbounds.has(key)) recentOutbounds.set(key, { address, port: number, backend });
+  return recentOutbounds.get(key)!;
+}
+
 const outbound = z
-  .object({ address: ipAddress.default("127.0.0.1"), port, tags: labels.optional(), backendRef: backendRef.optional() })
+  .object({
+    address: ipAddress.default("127.0.0.1"),
+    port,
+    tags: labels.optional(),
+    backendRef: unmarkedBackendRef.optional(),
+  })
   .transform(({ address, port: number, tags = {}, backendRef: ref }, context): DataplaneOutbound => {
     const { [LABELS.service]: name, [LABELS.protocol]: _, ...subset } = tags;
-    if (ref) return { address, port: number, backend: ref };
-    if (name) return { address, port: number, backend: { kind: "MeshServiceSubset", name, tags: subset } };
+    if (ref) return sharedOutbound(address, number, ref);
+    if (name) return sharedOutbound(address, number, { kind: "MeshServiceSubset", name, tags: subset });
     context.addIssue({
       code: "custom",
       path: ["backendRef"],

@@ -95,6 +95,7 @@ export default definePolicy({
   conf: schema,
   outbound: {
     defaults: { tcp: { maxConnectAttempt: 5 }, http: DEFAULT, grpc: DEFAULT },
+    beyondRoutes: ({ tcp }) => ({ tcp }),
 
     listener(listener, { conf }) {
       for (const proxy of tcpProxies(listener)) proxy.maxConnectAttempts = conf.tcp?.maxConnectAttempt;

@@ -68,6 +68,7 @@ export default definePolicy({
   conf,
   outbound: {
     defaults: { connectionTimeout: "5s", idleTimeout: "1h", http: { requestTimeout: "15s", streamIdleTimeout: "30m" } },
+    beyondRoutes: ({ http, ...rest }) => ({ ...rest, http: { ...http, requestTimeout: undefined } }),
     ...hooks,
   },
   inbound: {

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Engine } from "../../../pkg/control-plane/engine.ts";
+import { SentNode } from "../../../pkg/envoy/node.ts";
 import { clientOf } from "../../../pkg/generate/client.ts";
 import { definePolicy, z } from "../../../pkg/policy/index.ts";
 import { memoryStore } from "../../../pkg/sources/stores/store.ts";
@@ -163,14 +164,13 @@ const CHECKS = {
       ...policies,
     ]);
     const [majorNumber, minorNumber, patch] = node.version?.split(".").map(Number) ?? [];
-    const client = clientOf(
-      {
-        userAgentName: node.agent,
-        extensions: node.extensions.map((name) => ({ name })),
-        userAgentBuildVersion: node.version ? { version: { majorNumber, minorNumber, patch } } : undefined,
-      },
-      engine.store.registry,
-    );
+    const { codec } = engine.generator.workshop;
+    const { bytes } = codec.encode("envoy.config.core.v3.Node", {
+      userAgentName: node.agent,
+      extensions: node.extensions.map((name) => ({ name })),
+      userAgentBuildVersion: node.version ? { version: { majorNumber, minorNumber, patch } } : undefined,
+    });
+    const client = clientOf(new SentNode(codec, bytes), engine.store.registry);
     const { config, diagnostics } = await engine.render("default.web", { ...client, kind: "envoy" });
     assert.deepEqual(
       { missing: names.filter((name) => !config.clusters.some((cluster) => cluster.name === name)) },
