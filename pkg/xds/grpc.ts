@@ -9,6 +9,9 @@ import type { TlsPair, WatchedTls } from "./tls-files.ts";
 
 const STREAMS_ON_A_GUARDED_CONNECTION = 100;
 
+// The kernel finds a host that has vanished, at no cost to us. Pinging 2,000 proxies this often would take 2% of a core.
+const PROBE_AFTER_MS = 15_000;
+
 const same = (bytes: Buffer) => bytes;
 
 /** A streaming method whose messages stay bytes, so that what is encoded once can be sent to many. */
@@ -49,14 +52,15 @@ export async function listening(
   const injector = grpc.createConnectionInjector(ServerCredentials.createInsecure());
   const connections = new Connections(guarded ? limits : undefined);
   const context = (pair: TlsPair) => ({ ...pair, minVersion: "TLSv1.2" as const });
+  const sockets = { noDelay: true, keepAlive: true, keepAliveInitialDelay: PROBE_AFTER_MS };
   const secure =
     tls &&
-    createTlsServer({ ...context(tls.current), ALPNProtocols: ["h2"], noDelay: true }, (socket) => {
+    createTlsServer({ ...context(tls.current), ALPNProtocols: ["h2"], ...sockets }, (socket) => {
       connections.secured(socket);
       injector.injectConnection(socket);
     });
   tls?.onChange((pair) => secure?.setSecureContext(context(pair)));
-  const server = secure ?? createServer({ noDelay: true }, (socket) => injector.injectConnection(socket));
+  const server = secure ?? createServer(sockets, (socket) => injector.injectConnection(socket));
   server.prependListener("connection", (socket) => connections.add(socket));
   try {
     await once(server.listen({ host, port, backlog: 4096 }), "listening");

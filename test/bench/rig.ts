@@ -98,14 +98,8 @@ export async function startedServer(name: ServerName, mode: Mode, paths: Paths, 
   return { server, address, loadMs };
 }
 
-/** Connects every proxy to a new server, runs `use`, and then checks what every proxy holds. */
-export async function withRig<T>(
-  name: ServerName,
-  mode: Mode,
-  paths: Paths,
-  use: (rig: Rig) => Promise<T>,
-  { options, ca }: RigOptions = {},
-): Promise<T> {
+/** Connects every proxy to a new server. */
+export async function startedRig(name: ServerName, mode: Mode, paths: Paths, { options, ca }: RigOptions = {}) {
   const { server, address, loadMs } = await startedServer(name, mode, paths, options);
   const load = child(GO_BINARY, "load", paths.recording);
   const rig = new Rig(name, mode, server, load, loadMs);
@@ -116,16 +110,51 @@ export async function withRig<T>(
     const { started, at } = await load.ask("connect", connect);
     return [at - started];
   });
+  return rig;
+}
+
+export async function withRig<T>(
+  name: ServerName,
+  mode: Mode,
+  paths: Paths,
+  use: (rig: Rig) => Promise<T>,
+  options?: RigOptions,
+): Promise<T> {
+  const rig = await startedRig(name, mode, paths, options);
   const result = await use(rig);
-  await load.ask("verify", { steps: rig.applied });
-  await load.stop();
-  await server.stop();
+  await rig.finish();
   return result;
+}
+
+/** Gives each rig each turn in order, so that a noisy machine slows them alike. The first `warmUp` turns do not count. */
+export async function alternating<Turn>(
+  rigs: Rig[],
+  turns: Turn[],
+  warmUp: number,
+  run: (rig: Rig, turn: Turn) => Promise<Sample>,
+): Promise<Sample[]> {
+  const samples = rigs.map((): Sample[] => []);
+  for (const turn of turns) for (const [index, rig] of rigs.entries()) samples[index]!.push(await run(rig, turn));
+  return samples.map((each) => joined(each.slice(warmUp)));
+}
+
+export function joined(samples: Sample[]): Sample {
+  const times = samples.flatMap((each) => each.times);
+  const mean = (key: "cpuMs" | "loadCpuMs") =>
+    samples.reduce((sum, each) => sum + each[key] * each.times.length, 0) / times.length;
+  return {
+    times,
+    blocks: samples.flatMap(({ blocks }) => blocks),
+    cpuMs: mean("cpuMs"),
+    loadCpuMs: mean("loadCpuMs"),
+  };
 }
 
 /** Times in ms, and the CPU that each took on average. */
 export interface Sample {
   times: number[];
+  /** The longest turn of the event loop, for each step that was made from rest. */
+  blocks: number[];
   cpuMs: number;
   loadCpuMs: number;
 }
@@ -145,6 +174,13 @@ export class Rig {
     readonly loadMs: number,
   ) {}
 
+  /** Checks what every proxy holds, and ends both processes. */
+  async finish(): Promise<void> {
+    await this.load.ask("verify", { steps: this.applied });
+    await this.load.stop();
+    await this.server.stop();
+  }
+
   /** Waits until the server has dealt with the last ACKs. */
   async quiet(): Promise<void> {
     for (let before = -Infinity, tries = 0; tries < 1000; tries++) {
@@ -162,7 +198,12 @@ export class Rig {
     const times = await run();
     await this.quiet();
     const [server, load] = await cpu();
-    return { times, cpuMs: (server - serverBefore) / times.length, loadCpuMs: (load - loadBefore) / times.length };
+    return {
+      times,
+      blocks: [],
+      cpuMs: (server - serverBefore) / times.length,
+      loadCpuMs: (load - loadBefore) / times.length,
+    };
   }
 
   /** From the change to the last proxy's receipt. `change` returns when it was made. */
@@ -175,20 +216,22 @@ export class Rig {
     return received.at - made.at;
   }
 
-  /** Runs the steps one after another; if `spaced`, each from rest. The first `warmUp` do not count. */
-  async series(steps: Step[], { warmUp = 0, spaced = false, budgetMs = Infinity }): Promise<Sample> {
-    const run = async (some: Step[]) => {
+  /** One step, on a server that has nothing else to do. */
+  async fromRest(step: Step): Promise<Sample> {
+    if (this.name === "floor") await this.server.ask("prepare", { step: step.name });
+    await this.quiet();
+    await this.server.ask("watchLoop");
+    const sample = await this.sampled(async () => [await this.timed(step)]);
+    return { ...sample, blocks: [(await this.server.ask("longestBlock")).ms] };
+  }
+
+  /** Runs the steps one after another, or as many as fit in the time. */
+  series(steps: Step[], budgetMs = Infinity): Promise<Sample> {
+    return this.sampled(async () => {
       const times: number[] = [];
       const until = performance.now() + budgetMs;
-      for (const step of some) {
-        if (performance.now() > until) break;
-        if (this.name === "floor") await this.server.ask("prepare", { step: step.name });
-        if (spaced) await this.quiet();
-        times.push(await this.timed(step));
-      }
+      for (const step of steps) if (performance.now() < until) times.push(await this.timed(step));
       return times;
-    };
-    await this.sampled(() => run(steps.slice(0, warmUp)));
-    return this.sampled(() => run(steps.slice(warmUp)));
+    });
   }
 }

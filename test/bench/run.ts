@@ -8,8 +8,11 @@ import { nowMs } from "./commands.mjs";
 import { asYaml, generatedMesh, hotStep, policyStep, serviceStep, type Shape, type Step } from "./meshes.ts";
 import { median, printHeading, printRow, rounded } from "./report.ts";
 import {
+  alternating,
   buildGo,
+  joined,
   recorded,
+  startedRig,
   startedServer,
   withRig,
   WORK,
@@ -34,8 +37,10 @@ const MEASURES = ["hot", "policy", "cold", "growth", "idle", "load", "wide", "fi
 const MODES = ["delta", "sotw"] as const;
 const CHANGES = 200;
 const STARTS = 3;
-// Both ends ping every 15 s.
-const IDLE_MS = 15_000;
+// V8 gives memory back up to 100 s after the work stops.
+const SETTLE_MS = 120_000;
+// One whole period of the server's pings.
+const IDLE_MS = 120_000;
 // go-control-plane can take over a second for a change, and the whole run must fit in ten minutes.
 const PEER_BUDGET_MS = 30_000;
 
@@ -85,71 +90,78 @@ const meshes = {
   "10x": lazy(() => ({ ...meshes.sparse(), mesh: written("10x", generatedMesh("10x")) })),
 };
 
-async function endpointCpu(rig: Rig, shape: Shape): Promise<number> {
-  const sample = await rig.series(serviceSteps(shape, CHANGES), { warmUp: CHANGES });
-  return shown(`${shape}: endpoint, 40 subscribers`, rig, sample).cpuMs;
+/** Prints a row for each rig, and returns the first's median time over the second's. */
+function compared(measure: string, rigs: Rig[], samples: Sample[]) {
+  const [first, second] = samples.map((sample, index) => median(shown(measure, rigs[index]!, sample).times));
+  return first! / second!;
 }
 
-/** The median times of the changes that reach every proxy. */
-async function pushes(rig: Rig): Promise<{ hot?: number; policy?: number }> {
-  const timed = async (measure: string, steps: Step[], warmUp: number) =>
-    median(shown(measure, rig, await rig.series(steps, { warmUp, spaced: true })).times);
-  const hot = wanted("hot") ? await timed("sparse: hot endpoint", hotSteps, 10) : undefined;
-  if (!wanted("policy")) return { hot };
-  if (rig.name === "meshloom") await rig.server.ask("watchLoop");
-  const policy = await timed("sparse: mesh-wide timeout", policySteps, 2);
-  if (rig.name !== "meshloom") return { hot, policy };
-  const { ms } = await rig.server.ask("longestBlock");
-  notes.push(`${rig.name}, ${rig.mode}: the event loop's longest block in a mesh-wide edit was ${rounded(ms)} ms`);
-  return { hot, policy };
+async function growth(small: Rig): Promise<void> {
+  const steps = serviceSteps("sparse", CHANGES);
+  const batches = range(steps.length / 20, (index) => steps.slice(index * 20, index * 20 + 20));
+  await withRig("meshloom", small.mode, meshes["10x"](), async (large) => {
+    loadTimes["10x"].push(large.loadMs);
+    const [sparse, tenfold] = await alternating([small, large], batches, batches.length / 2, (rig, batch) =>
+      rig.series(batch),
+    );
+    shown("sparse: endpoint, 40 subscribers", small, sparse!);
+    shown("10x: endpoint, 40 subscribers", large, tenfold!);
+    keepWorst("growthAt10x", tenfold!.cpuMs / sparse!.cpuMs);
+  });
 }
 
-async function idle({ server, mode }: Rig): Promise<void> {
+async function pushes(measure: string, rigs: Rig[], steps: Step[], warmUp: number): Promise<number> {
+  const samples = await alternating(rigs, steps, warmUp, (rig, step) => rig.fromRest(step));
+  const blocks = samples.map(
+    ({ blocks: each }, index) =>
+      `${rigs[index]!.name} ${rounded(median(each))}, at worst ${rounded(Math.max(...each))}`,
+  );
+  notes.push(`${measure}, ${rigs[0]!.mode}: the event loop's longest turn, in ms: ${blocks.join("; ")}`);
+  return compared(measure, rigs, samples);
+}
+
+/** Leaves the rig alone, while the other measures go on, and then ends it. */
+async function idle(rig: Rig): Promise<void> {
+  const busy = await rig.server.ask("usage");
+  await sleep(SETTLE_MS);
+  const before = await rig.server.ask("usage");
   await sleep(IDLE_MS);
-  const before = await server.ask("usage");
-  await sleep(IDLE_MS);
-  const { cpuMs, rssMb } = await server.ask("usage");
+  const { cpuMs, rssMb } = await rig.server.ask("usage");
   const share = rounded(((cpuMs - before.cpuMs) / IDLE_MS) * 100);
-  notes.push(`meshloom, ${mode}: idle, it uses ${share}% of a core and ${rounded(rssMb)} MB`);
+  notes.push(
+    `${rig.mode}: idle, it uses ${share}% of a core and ${rounded(rssMb)} MB; ${rounded(busy.rssMb)} MB right after the edits`,
+  );
   keepWorst("rssMb", rssMb);
 }
 
-/** Adds to one cold start those of further new processes, and returns the median time. */
-async function coldStarts(first: Rig): Promise<number> {
-  const { name, mode } = first;
-  const rigs = [first];
-  while (rigs.length < STARTS) rigs.push(await withRig(name, mode, meshes.sparse(), async (rig) => rig));
-  const of = (key: "cpuMs" | "loadCpuMs") => median(rigs.map(({ cold }) => cold[key]));
-  const times = rigs.flatMap(({ cold }) => cold.times);
-  shown("sparse: 2,000 connect", first, { times, cpuMs: of("cpuMs"), loadCpuMs: of("loadCpuMs") });
-  return median(times);
-}
+const idling: Promise<void>[] = [];
 
-async function sparse(mode: Mode) {
-  const ours = await withRig("meshloom", mode, meshes.sparse(), async (rig) => {
-    loadTimes.sparse.push(rig.loadMs);
-    const cpuMs = wanted("growth") ? await endpointCpu(rig, "sparse") : undefined;
-    if (wanted("idle")) await idle(rig);
-    return { rig, cpuMs, ...(await pushes(rig)) };
-  });
-  if (wanted("hot", "policy", "cold")) {
-    const floor = await withRig("floor", mode, meshes.sparse(), async (rig) => ({ rig, ...(await pushes(rig)) }));
-    if (ours.hot && floor.hot) keepWorst("hotVsFloor", ours.hot / floor.hot);
-    if (ours.policy && floor.policy) keepWorst("policyVsFloor", ours.policy / floor.policy);
-    if (wanted("cold")) keepWorst("coldVsFloor", (await coldStarts(ours.rig)) / (await coldStarts(floor.rig)));
+async function sparseMesh(mode: Mode) {
+  const ours = await startedRig("meshloom", mode, meshes.sparse());
+  const floor = wanted("hot", "policy", "cold") && (await startedRig("floor", mode, meshes.sparse()));
+  loadTimes.sparse.push(ours.loadMs);
+  if (wanted("growth")) await growth(ours);
+  if (floor) {
+    const rigs = [ours, floor];
+    if (wanted("hot")) keepWorst("hotVsFloor", await pushes("sparse: hot endpoint", rigs, hotSteps, 10));
+    if (wanted("policy")) keepWorst("policyVsFloor", await pushes("sparse: mesh-wide timeout", rigs, policySteps, 2));
+    await floor.finish();
   }
-  if (ours.cpuMs === undefined) return;
-  const cpuAt10x = await withRig("meshloom", mode, meshes["10x"](), (rig) => {
-    loadTimes["10x"].push(rig.loadMs);
-    return endpointCpu(rig, "10x");
-  });
-  keepWorst("growthAt10x", cpuAt10x / ours.cpuMs);
+  if (wanted("idle")) idling.push(idle(ours).then(() => ours.finish()));
+  else await ours.finish();
+  if (!floor || !wanted("cold")) return;
+  const again = ({ name }: Rig) => withRig(name, mode, meshes.sparse(), async ({ cold }) => cold);
+  const later = await alternating([ours, floor], range(STARTS - 1, String), 0, again);
+  const starts = [ours, floor].map(({ cold }, index) => joined([cold, later[index]!]));
+  keepWorst("coldVsFloor", compared("sparse: 2,000 connect", [ours, floor], starts));
 }
 
 async function wide(mode: Mode) {
-  const on = (server: ServerName, options: { warmUp: number; budgetMs?: number }) =>
+  const on = (server: ServerName, { warmUp, budgetMs }: { warmUp: number; budgetMs?: number }) =>
     withRig(server, mode, meshes.wide(), async (rig) => {
-      const sample = await rig.series(serviceSteps("wide", options.warmUp), options);
+      const steps = serviceSteps("wide", warmUp);
+      await rig.series(steps.slice(0, warmUp));
+      const sample = await rig.series(steps.slice(warmUp), budgetMs);
       return shown("wide: endpoint", rig, sample).cpuMs;
     });
   const ours = await on("meshloom", { warmUp: 50 });
@@ -217,7 +229,8 @@ async function secure() {
     paths,
     async (rig) => {
       shown("TLS and mTLS: 2,000 connect", rig, rig.cold);
-      shown("TLS and mTLS: hot endpoint", rig, await rig.series(hotSteps, { warmUp: 10, spaced: true }));
+      const [sample] = await alternating([rig], hotSteps, 10, (_, step) => rig.fromRest(step));
+      shown("TLS and mTLS: hot endpoint", rig, sample!);
     },
     access,
   );
@@ -254,12 +267,13 @@ console.log(
   `Node ${process.versions.node}, ${cpus().length} cores of ${cpus()[0]?.model}. CPU is in ms for each run.\n`,
 );
 printHeading();
-if (wanted("hot", "policy", "cold", "growth", "idle")) for (const mode of chosen(MODES)) await sparse(mode);
+if (wanted("hot", "policy", "cold", "growth", "idle")) for (const mode of chosen(MODES)) await sparseMesh(mode);
 if (wanted("load")) await load();
 if (wanted("wide")) for (const mode of chosen(MODES)) await wide(mode);
 if (wanted("files")) await files();
 if (wanted("secure")) await secure();
 if (wanted("sustained")) await sustained();
+await Promise.all(idling);
 
 console.log(
   `\n${[...notes, `every proxy's configuration was checked; ${Math.round(process.uptime())} s in all`].join("\n")}\n`,
