@@ -82,7 +82,7 @@ export class Serving {
 
   #sources({ lease, id }: Stream, { type, names }: Rejection): string[] {
     const proxy = lease && this.#proxies.get(lease);
-    const sources = new Set(names.flatMap((name) => proxy?.sourcesOf(type, name) ?? []));
+    const sources = new Set(proxy?.sourcesOf(type, names));
     // A listener's address is the Dataplane's.
     if (type === "listeners" || sources.size === 0)
       sources.add(resourceKey({ kind: "Dataplane", ...parsedProxyId(id) }));

@@ -6,39 +6,45 @@ const versionOf = ({ built }: Piece) => built?.resource?.version ?? "";
 const strongestFirst = (a: Piece, b: Piece) =>
   Number(b.added ?? false) - Number(a.added ?? false) || compareText(versionOf(a), versionOf(b));
 
-/**
- * One proxy's pieces, by their resources' names. A name has several claims while one piece replaces another,
- * where chains share a piece, and where a plugin adds its own. Those are counted.
- */
-export class Claims {
-  readonly #byName = perType(() => new Map<string, Piece | Map<Piece, number>>());
+/** The pieces that claim one name, each with how often: chains may share a piece, and a plugin may add its own. */
+export class Rivals {
+  readonly #counts = new Map<Piece, number>();
 
-  of(type: ResourceType, name: string): Piece[] {
-    const claims = this.#byName[type].get(name);
-    return claims instanceof Map ? [...claims.keys()] : claims ? [claims] : [];
+  get winner(): Piece {
+    return [...this.#counts.keys()].toSorted(strongestFirst)[0]!;
   }
 
-  /** The piece whose resource is served under the name. */
-  winner(type: ResourceType, name: string): Piece | undefined {
-    const claims = this.#byName[type].get(name);
-    return claims instanceof Map ? [...claims.keys()].toSorted(strongestFirst)[0] : claims;
+  count(piece: Piece, by: 1 | -1): this {
+    const count = (this.#counts.get(piece) ?? 0) + by;
+    if (count > 0) this.#counts.set(piece, count);
+    else this.#counts.delete(piece);
+    return this;
   }
+}
 
-  /** Takes one claim on the name away, or adds one, or both. */
-  swap(type: ResourceType, name: string, out: Piece | undefined, into: Piece | undefined): void {
-    const names = this.#byName[type];
-    const claims = names.get(name);
-    let only = into;
-    if (claims && claims !== out) {
-      const counts = claims instanceof Map ? claims : new Map([[claims, 1]]);
-      if (into) counts.set(into, (counts.get(into) ?? 0) + 1);
-      if (out) counts.set(out, counts.get(out)! - 1);
-      if (out && counts.get(out) === 0) counts.delete(out);
-      const [[first, count] = []] = counts;
-      if (counts.size > 1 || count !== 1) return void names.set(name, counts);
-      only = first;
+export interface Claims {
+  /** The piece whose resource is served under each name. */
+  readonly winners: Record<ResourceType, Map<string, Piece>>;
+  /** By `claimKey`, for the names with several claims, if there are any. */
+  readonly contested: ReadonlyMap<string, Rivals> | undefined;
+}
+
+export const claimKey = ({ type, name }: { type: ResourceType; name: string }): string => `${type} ${name}`;
+
+export function claimsOf(holders: Iterable<{ readonly pieces: readonly Piece[] }>): Claims {
+  const winners = perType(() => new Map<string, Piece>());
+  let contested: Map<string, Rivals> | undefined;
+  for (const { pieces } of holders) {
+    for (const piece of pieces) {
+      const resource = piece.built?.resource;
+      if (!resource) continue;
+      const other = winners[resource.type].get(resource.name);
+      if (!other || strongestFirst(piece, other) < 0) winners[resource.type].set(resource.name, piece);
+      if (!other) continue;
+      const key = claimKey(resource);
+      contested ??= new Map();
+      contested.set(key, (contested.get(key) ?? new Rivals().count(other, 1)).count(piece, 1));
     }
-    if (only) names.set(name, only);
-    else names.delete(name);
   }
+  return { winners, contested };
 }

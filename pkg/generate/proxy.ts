@@ -1,10 +1,10 @@
-import type { ResourceType } from "../envoy/types.ts";
+import { RESOURCE_TYPES, type ResourceType } from "../envoy/types.ts";
 import { hasErrors, type Finding } from "../model/diagnostic.ts";
 import { Feed, type Change, type FeedState } from "../xds/feed.ts";
-import { isAddedBy } from "./build.ts";
+import { isAddedBy, type Built } from "./build.ts";
 import { chainCell, forks, type Chain } from "./chain.ts";
-import { Claims } from "./claims.ts";
-import { sameItems, type Cell } from "./memo.ts";
+import { claimKey, claimsOf, type Claims } from "./claims.ts";
+import { sameItems, type Cell, type Memo } from "./memo.ts";
 import type { Piece } from "./piece.ts";
 import type { Client } from "./profile.ts";
 import type { Need } from "./recipe.ts";
@@ -54,8 +54,8 @@ export function parsedProxyId(id: string): { mesh: string; name: string } {
 }
 
 /**
- * One connected proxy's configuration, as a tree of shared chains. A change visits only the slots
- * whose chain it reached, so its cost does not grow with the size of the proxy.
+ * One connected proxy's configuration, as a tree of shared chains. A change visits only the slots whose chain it
+ * reached, so unless it adds or removes a resource, its cost does not grow with the size of the proxy.
  */
 export class Proxy {
   readonly id: string;
@@ -67,14 +67,18 @@ export class Proxy {
   stale: Slot[] = [];
   readonly #schedule: Schedule;
   readonly #scope: Scope;
+  readonly #memo: Memo;
   readonly #slots = new Map<Cell<Chain>, Slot>();
-  readonly #claims = new Claims();
-  #touchedNames: Pick<Change, "type" | "name">[] = [];
+  #contested: Claims["contested"];
+  /** Resources that took their namesakes' places since the last commit. Nothing, if names came or went too. */
+  #replaced: Change[] | undefined;
   /** The first revision whose changes wait for a certificate. */
   #heldSince = Infinity;
   // What is let go stays until the commit, so that a successor can take over its chains and its last good version.
   #letGo: Slot[] = [];
-  #unclaimed: Piece[] = [];
+  #displaced: Piece[] = [];
+  /** By recipe. Made when a plugin fails, and kept until the commit. */
+  #lastGood: Map<string | undefined, Built> | undefined;
   #root: Slot | undefined;
   /** The client that the root was made for. */
   #started: Client | undefined;
@@ -83,6 +87,7 @@ export class Proxy {
     this.id = id;
     this.client = client;
     this.#scope = scope;
+    this.#memo = scope.workshop.memo;
     this.#schedule = schedule;
   }
 
@@ -105,9 +110,10 @@ export class Proxy {
     this.#schedule.touched.add(this);
   }
 
-  /** The user's resources behind one of the proxy's Envoy resources. */
-  sourcesOf(type: ResourceType, name: string): readonly string[] {
-    return this.#claims.winner(type, name)?.sources ?? [];
+  /** The user's resources behind some of the proxy's Envoy resources. */
+  sourcesOf(type: ResourceType, names: readonly string[]): string[] {
+    const { winners } = claimsOf(this.#slots.values());
+    return names.flatMap((name) => winners[type].get(name)?.sources ?? []);
   }
 
   findings(): Finding[] {
@@ -120,9 +126,9 @@ export class Proxy {
 
   refresh(slot: Slot): void {
     if (slot.users === 0) return;
-    const chain = this.#scope.workshop.memo.read(slot.cell);
+    const chain = this.#memo.read(slot.cell);
     if (chain === slot.pieces) return;
-    if (slot.need && slot.children.length === 0 && !chain.some(forks)) return this.#fill(slot, chain);
+    if (slot.need && slot.children.length === 0 && !forks(chain.at(-1)!)) return this.#fill(slot, chain);
     const pieces = chain.map((piece) => (piece.built?.degraded ? this.#salvaged(slot, piece) : piece));
     const needs = pieces.flatMap((piece, index) => (!slot.need || forks(chain[index]!) ? piece.needs : []));
     needs.push(...addedBefore(slot, chain[0]?.failedAdders ?? []));
@@ -138,24 +144,22 @@ export class Proxy {
       for (const child of slot.children) this.#letGo.push(child);
       this.#fill(slot, NONE);
       this.#slots.delete(slot.cell);
-      this.#scope.workshop.memo.release(slot.cell, slot);
+      this.#memo.release(slot.cell, slot);
     }
-    for (let piece = this.#unclaimed.pop(); piece; piece = this.#unclaimed.pop()) this.#swap(piece, undefined);
+    if (this.#displaced.length > 0) this.#displaced = [];
+    this.#lastGood = undefined;
     // A closed proxy's feed is left as it is: its last session may be consulted when it reconnects.
     if (!this.#root) return;
-    const changes = this.#touchedNames.map(({ type, name }) => ({
-      type,
-      name,
-      resource: this.#claims.winner(type, name)?.built?.resource,
-    }));
+    const changes = this.#replaced ?? this.#differences();
     if (this.#schedule.uncertified.has(this)) {
-      const isUrgent = ({ type, resource }: Change) => type === "endpoints" && resource !== undefined;
-      this.#touchedNames = changes.filter((change) => !isUrgent(change));
+      const urgent = changes.filter(({ type, resource }) => type === "endpoints" && resource !== undefined);
+      this.#replaced = undefined;
       this.#heldSince = Math.min(this.#heldSince, revision);
-      return this.feed.update(changes.filter(isUrgent), revision, this.feed.state);
+      return this.feed.update(urgent, revision, this.feed.state);
     }
     const first = Math.min(this.#heldSince, revision);
-    [this.#touchedNames, this.#heldSince] = [[], Infinity];
+    this.#replaced = [];
+    this.#heldSince = Infinity;
     this.tlsIdentity = this.#root.pieces[0]?.tlsIdentity;
     this.feed.update(changes, first, this.#state);
   }
@@ -175,7 +179,7 @@ export class Proxy {
       return slot;
     }
     this.#slots.set(cell, (slot = new Slot(this, cell, need)));
-    this.#scope.workshop.memo.hold(cell, slot);
+    this.#memo.hold(cell, slot);
     // What has to be built waits its turn, since the round may pause between builds.
     if (need && cell.current) this.refresh(slot);
     else slot.stale();
@@ -186,30 +190,42 @@ export class Proxy {
     for (let index = 0; index < Math.max(pieces.length, slot.pieces.length); index++) {
       const [old, next] = [slot.pieces[index], pieces[index]];
       if (old === next) continue;
+      if (next?.findings.length) this.#schedule.countFindings(next.findings, 1);
+      if (old?.findings.length) this.#schedule.countFindings(old.findings, -1);
       const [before, after] = [old?.built?.resource, next?.built?.resource];
-      const inPlace = before?.name === after?.name && before?.type === after?.type;
-      if (old && !inPlace) this.#unclaimed.push(old);
-      this.#swap(inPlace ? old : undefined, next);
+      if (before?.name !== after?.name || before?.type !== after?.type) {
+        this.#replaced = undefined;
+        if (old) this.#displaced.push(old);
+      } else if (old && next && after && this.#replaced) {
+        const winner = this.#contested?.get(claimKey(after))?.count(next, 1).count(old, -1).winner ?? next;
+        this.#replaced.push({ type: after.type, name: after.name, resource: winner.built?.resource });
+      }
     }
     slot.pieces = pieces;
   }
 
-  /** If both are given, their resources have the same name. */
-  #swap(out: Piece | undefined, into: Piece | undefined): void {
-    if (into?.findings.length) this.#schedule.countFindings(into.findings, 1);
-    if (out?.findings.length) this.#schedule.countFindings(out.findings, -1);
-    const resource = (into ?? out)?.built?.resource;
-    if (!resource) return;
-    this.#claims.swap(resource.type, resource.name, out, into);
-    this.#touchedNames.push(resource);
+  /** How all that it holds differs from the feed. */
+  #differences(): Change[] {
+    const { winners, contested } = claimsOf(this.#slots.values());
+    this.#contested = contested;
+    const changes: Change[] = [];
+    for (const type of RESOURCE_TYPES) {
+      const served = this.feed.resources[type];
+      for (const name of served.keys()) if (!winners[type].has(name)) changes.push({ type, name, resource: undefined });
+      for (const [name, { built }] of winners[type])
+        if (served.get(name) !== built?.resource) changes.push({ type, name, resource: built?.resource });
+    }
+    return changes;
   }
 
   /** The piece with the proxy's last good resource in it. Only the same recipe will do: an older one might lack TLS. */
-  #salvaged({ pieces, need }: Slot, piece: Piece): Piece {
-    const resource = piece.built?.resource;
-    const built = (resource ? this.#claims.of(resource.type, resource.name) : [...pieces, ...this.#unclaimed]).find(
-      (old) => old.built?.resource && !hasErrors(old.built.problems) && old.recipeKey === piece.recipeKey,
-    )?.built;
+  #salvaged({ need }: Slot, piece: Piece): Piece {
+    this.#lastGood ??= new Map(
+      [...this.#displaced, ...[...this.#slots.values()].flatMap(({ pieces }) => pieces)].flatMap(
+        ({ recipeKey, built }) => (built?.resource && !hasErrors(built.problems) ? [[recipeKey, built]] : []),
+      ),
+    );
+    const built = this.#lastGood.get(piece.recipeKey);
     if (!built || !need) return piece;
     return { ...piece, built, needs: built.needs.map((recipe) => ({ recipe, profile: need.profile })) };
   }

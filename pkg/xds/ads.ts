@@ -13,6 +13,7 @@ import { listening, rawMethod, type Listening } from "./grpc.ts";
 import type { XdsLimits } from "./limits.ts";
 import type { Logger } from "./logger.ts";
 import { checkExposure } from "./loopback.ts";
+import { Outbox } from "./outbox.ts";
 import type { Mode, Rejection } from "./protocol.ts";
 import { Session } from "./session.ts";
 import { Stream, type Call, type Lease, type StreamHost } from "./stream.ts";
@@ -46,10 +47,6 @@ export interface AdsOptions extends AdsAccess {
 }
 
 const SERVICE = "/envoy.service.discovery.v3.AggregatedDiscoveryService";
-// Sending shares each turn of the host's loop with the writes and the ACKs of earlier slices. A first slice is long, so
-// that a small change reaches every stream before the ACKs come in.
-const TURN_MS = 40;
-const [SHORTEST_SLICE_MS, LONGEST_SLICE_MS] = [5, 30];
 // Envoy backs off for at most 30 s before it reconnects.
 const REMEMBER_MS = 35_000;
 const REMEMBER_AT_MOST = 5000;
@@ -66,15 +63,13 @@ export class AdsServer implements StreamHost, GateHost {
   readonly #options: AdsOptions;
   readonly #gate: Gate;
   readonly #waiters = new Waiters();
-  readonly #due = new Set<Stream>();
+  readonly #outbox = new Outbox(() => this.#options.updating?.() ?? false);
   /** Streams that may be behind, so that waiting for a revision costs nothing for the others. */
   readonly #unsettled = new Set<Stream>();
   readonly #loading = new Set<Stream>();
   /** Each client's latest session, kept for a while after it ends in case the client returns. */
   readonly #latest = new Map<string, { session: Session; expiry?: NodeJS.Timeout }>();
   readonly #listeners: Listening[] = [];
-  #draining = false;
-  #sliceEnded = 0;
   #closing: Promise<void> | undefined;
 
   constructor(options: AdsOptions) {
@@ -185,10 +180,7 @@ export class AdsServer implements StreamHost, GateHost {
   schedule(stream: Stream): void {
     if (stream.closed) return;
     this.#unsettled.add(stream);
-    this.#due.add(stream);
-    if (this.#draining) return;
-    this.#draining = true;
-    setImmediate(this.#drain);
+    this.#outbox.add(stream);
   }
 
   answered(stream: Stream, type: ResourceType, rejection: Rejection | undefined): void {
@@ -221,7 +213,7 @@ export class AdsServer implements StreamHost, GateHost {
   }
 
   closed(stream: Stream): void {
-    for (const set of [this.streams, this.#due, this.#unsettled, this.#loading]) set.delete(stream);
+    for (const set of [this.streams, this.#unsettled, this.#loading]) set.delete(stream);
     this.#waiters.progressed(stream);
     if (!stream.session) return;
     const key = clientKey(stream);
@@ -233,22 +225,6 @@ export class AdsServer implements StreamHost, GateHost {
     this.logger.info({ proxy: stream.id }, "proxy disconnected");
     this.#options.onDisconnect?.(stream);
   }
-
-  /** Flushes streams in slices, so that a change for thousands of them does not hold up the host's process. */
-  readonly #drain = () => {
-    if (this.#sliceEnded === 0 && this.#options.updating?.()) return void setImmediate(this.#drain);
-    const now = performance.now();
-    const left = this.#sliceEnded === 0 ? LONGEST_SLICE_MS : this.#sliceEnded + TURN_MS - now;
-    const until = now + Math.min(Math.max(left, SHORTEST_SLICE_MS), LONGEST_SLICE_MS);
-    for (const stream of this.#due) {
-      this.#due.delete(stream);
-      stream.flush();
-      if (performance.now() > until) break;
-    }
-    this.#draining = this.#due.size > 0;
-    this.#sliceEnded = this.#draining ? performance.now() : 0;
-    if (this.#draining) setImmediate(this.#drain);
-  };
 
   async #shutDown(): Promise<void> {
     const deadline = performance.now() + this.limits.shutdownMs;

@@ -60,6 +60,7 @@ export class Stream implements FeedWatcher {
   readonly #openedAt = performance.now();
   #heardAt = this.#openedAt;
   #writingSince = Infinity;
+  #unwritten: Buffer[] | undefined;
   #notBefore = 0;
   #served = false;
   /** The change that is being timed. Those that arrive meanwhile fold into it. */
@@ -87,7 +88,7 @@ export class Stream implements FeedWatcher {
 
   feedChanged(changes: readonly Change[], revision: number): void {
     for (const { type, name } of changes) {
-      if (this.session?.changed(type, name, revision) && this.#served)
+      if (this.session?.changed(type, name, revision) && this.#served && this.#host.activity.onAccepted)
         this.#timed ??= { revision, since: this.#host.changedAt() };
     }
     this.#host.schedule(this);
@@ -105,6 +106,12 @@ export class Stream implements FeedWatcher {
 
   /** Sends what is due, unless an earlier write is still on its way: then this runs again when that is done. */
   flush(): void {
+    this.prepare();
+    this.write();
+  }
+
+  /** The first half of `flush`. Returns whether there is something for `write`. */
+  prepare(): boolean {
     this.#guarded(() => {
       const now = performance.now();
       if (
@@ -114,17 +121,27 @@ export class Stream implements FeedWatcher {
         now >= this.#notBefore
       ) {
         this.#served = true;
-        const responses = this.session.flush();
-        if (responses.length > 0) this.#writingSince = now;
-        for (const response of responses) {
+        for (const response of this.session.flush()) {
           const bytes = responseBytes(this.mode, response);
           this.#host.activity.pushes[response.type]++;
           this.#host.activity.pushedBytes[response.type] += bytes.length;
-          this.call.write(bytes, response === responses.at(-1) ? this.#written : undefined);
+          this.#writingSince = now;
+          (this.#unwritten ??= []).push(bytes);
         }
       }
       this.#settle(now);
     });
+    return this.#unwritten !== undefined;
+  }
+
+  /** Returns how many bytes it wrote. */
+  write(): number {
+    const messages = this.#unwritten ?? [];
+    this.#unwritten = undefined;
+    this.#guarded(() => {
+      for (const bytes of messages) this.call.write(bytes, bytes === messages.at(-1) ? this.#written : undefined);
+    });
+    return messages.reduce((sum, { length }) => sum + length, 0);
   }
 
   end(code: status, details: string): void {

@@ -102,11 +102,21 @@ function writeShort(bytes: Buffer, at: number, field: number, text: string): num
   return at;
 }
 
+// Node pools only buffers of under 4 KB, and making any other takes longer than filling it.
+const SLAB_BYTES = 128 * 1024;
+let [slab, slabUsed] = [Buffer.alloc(0), 0];
+
+function carved(size: number): Buffer {
+  if (size > SLAB_BYTES / 4) return Buffer.allocUnsafeSlow(size);
+  if (slabUsed + size > slab.length) [slab, slabUsed] = [Buffer.allocUnsafeSlow(SLAB_BYTES), 0];
+  return slab.subarray(slabUsed, (slabUsed += size));
+}
+
 export function responseBytes(mode: Mode, { type, version, nonce, resources, removed }: Response): Buffer {
   const parts: Uint8Array[] = resources.map((resource) => (mode === "delta" ? resource.wire : resource.sotwWire));
   parts.push(TYPE_FIELDS[type]);
   for (const name of removed) parts.push(protobuf.Writer.create().uint32(tag(6)).string(name).finish());
-  const bytes = Buffer.allocUnsafe(parts.reduce((size, part) => size + part.length, version.length + nonce.length + 4));
+  const bytes = carved(parts.reduce((size, part) => size + part.length, version.length + nonce.length + 4));
   let at = writeShort(bytes, writeShort(bytes, 0, 1, version), 5, nonce);
   for (const part of parts) {
     bytes.set(part, at);
