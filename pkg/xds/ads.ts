@@ -201,7 +201,8 @@ export class AdsServer implements StreamHost, GateHost {
   progressed(stream: Stream): void {
     if (stream.lease?.feed.state !== "loading") this.#loading.delete(stream);
     this.#waiters.progressed(stream);
-    if (stream.progress(Infinity) === true && !stream.session?.hasRejections) this.#unsettled.delete(stream);
+    if (!stream.writing && stream.progress(Infinity) === true && !stream.session?.hasRejections)
+      this.#unsettled.delete(stream);
   }
 
   evict(stream: Stream): void {

@@ -86,6 +86,10 @@ export class Stream implements FeedWatcher {
     return this.node.id ?? "";
   }
 
+  get writing(): boolean {
+    return this.#writingSince !== Infinity;
+  }
+
   feedChanged(changes: readonly Change[], revision: number): void {
     for (const { type, name } of changes) {
       if (this.session?.changed(type, name, revision) && this.#served && this.#host.activity.onAccepted)
@@ -114,12 +118,7 @@ export class Stream implements FeedWatcher {
   prepare(): boolean {
     this.#guarded(() => {
       const now = performance.now();
-      if (
-        this.session &&
-        this.lease?.feed.state === "ready" &&
-        this.#writingSince === Infinity &&
-        now >= this.#notBefore
-      ) {
+      if (this.session && this.lease?.feed.state === "ready" && !this.writing && now >= this.#notBefore) {
         this.#served = true;
         for (const response of this.session.flush()) {
           const bytes = responseBytes(this.mode, response);

@@ -23,6 +23,11 @@ const writable = <T>(map: Omit<Map<string, T>, "set">) =>
 
 /** One stream's state for one type: what the client wants, what it holds and what it is owed. */
 export class Subscription {
+  /** Known to have nothing due, in flight or rejected, so that a push of one type need not look into the others. */
+  #resting = false;
+  stalled = false;
+  /** When to stop waiting for the client's answer. */
+  deadline = Infinity;
   readonly type: ResourceType;
   readonly mode: Mode;
   /** Each response holds every resource, and leaving one out deletes it. */
@@ -48,11 +53,6 @@ export class Subscription {
   owed = false;
   lastSent = 0;
   lastAnswered = 0;
-  /** When to stop waiting for the client's answer. */
-  deadline = Infinity;
-  stalled = false;
-  /** Known to have nothing due, in flight or rejected, so that a push of one type need not look into the others. */
-  #resting = false;
   /** Every name that is held, asked for or dirty. */
   readonly #table = new Map<string, Holding>();
   #named = false;
