@@ -150,7 +150,7 @@ export async function servedPlane(
       whileOpen(async () => {
         if (!(revision <= store.revision))
           throw new RangeError(`revision ${revision} does not exist; the newest is ${store.revision}`);
-        if (generator.revision < revision || generator.touched.size > 0) await generator.nextRound();
+        if (generator.revision < revision || generator.touched.length > 0) await generator.nextRound();
         while (generator.uncertified.size > 0) await generator.nextRound();
         await serving.ads.acknowledged(revision, signal);
       }),

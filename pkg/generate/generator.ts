@@ -32,7 +32,7 @@ const findingKey = ({ resource, code, path, message }: Finding) => JSON.stringif
 /** Keeps each connected proxy's feed in step with the snapshot, in rounds. Changes that arrive during one fold into the next. */
 export class Generator implements Schedule {
   readonly workshop: Workshop;
-  readonly touched = new Set<Proxy>();
+  touched: Proxy[] = [];
   /** The newest revision that every feed reflects. */
   revision = 0;
   /** When the oldest change of the current round was made, by `performance.now()`. */
@@ -230,7 +230,7 @@ export class Generator implements Schedule {
     let costlyMs = 0;
     for (const proxy of this.touched) {
       let putOff: Set<Slot> | undefined;
-      for (const slot of proxy.stale) {
+      for (const slot of proxy.stale ?? []) {
         const slow = !slot.need || !slot.cell.current;
         const start = slow && slot.need?.recipe.costly && performance.now();
         if (start && costlyMs > COSTLY_MS_A_ROUND) (putOff ??= new Set()).add(slot);
@@ -238,15 +238,15 @@ export class Generator implements Schedule {
         if (start) costlyMs += performance.now() - start;
         if (slow) yield;
       }
-      proxy.stale = [];
+      proxy.stale = undefined;
       const waiting = putOff ? [...putOff].filter(({ users }) => users > 0) : [];
       this.#putOff.push(...waiting);
       // One that is only being renewed still has its old certificate.
       if (waiting.some(({ pieces }) => pieces.length === 0)) this.uncertified.add(proxy);
       else this.uncertified.delete(proxy);
-      this.touched.delete(proxy);
       yield this.#contained(() => this.#commit(proxy, revision));
     }
+    this.touched = [];
   }
 
   #commit(proxy: Proxy, revision: number): void {

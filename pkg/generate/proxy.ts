@@ -14,12 +14,13 @@ import type { Scope } from "./scope.ts";
 /** What a proxy needs from its generator. */
 export interface Schedule {
   /** Proxies to refresh and commit. */
-  readonly touched: Set<Proxy>;
+  readonly touched: Proxy[];
   readonly uncertified: ReadonlySet<Proxy>;
   countFindings(findings: readonly Finding[], by: 1 | -1): void;
 }
 
 const NONE: readonly never[] = [];
+const NO_CHANGES: Change[] = [];
 
 /** One proxy's hold on one shared chain. */
 export class Slot {
@@ -63,8 +64,8 @@ export class Proxy {
   readonly feed = new Feed();
   /** The fingerprint of the identity whose certificate and TLS listeners are in the feed. */
   tlsIdentity: string | undefined;
-  /** Slots to refresh. Refreshing one adds its new children. */
-  stale: Slot[] = [];
+  /** Slots to refresh, while it is among the `touched`. Refreshing one adds its new children. */
+  stale: Slot[] | undefined;
   readonly #schedule: Schedule;
   readonly #scope: Scope;
   readonly #memo: Memo;
@@ -107,7 +108,7 @@ export class Proxy {
   stop(): void {
     if (this.#root) this.#letGo.push(this.#root);
     this.#root = undefined;
-    this.#schedule.touched.add(this);
+    if (!this.stale) this.#touch([]);
   }
 
   /** The user's resources behind some of the proxy's Envoy resources. */
@@ -121,7 +122,8 @@ export class Proxy {
   }
 
   mark(slot: Slot): void {
-    if (this.stale.push(slot) === 1) this.#schedule.touched.add(this);
+    if (this.stale) this.stale.push(slot);
+    else this.#touch([slot]);
   }
 
   refresh(slot: Slot): void {
@@ -158,7 +160,7 @@ export class Proxy {
       return this.feed.update(urgent, revision, this.feed.state);
     }
     const first = Math.min(this.#heldSince, revision);
-    this.#replaced = [];
+    this.#replaced = NO_CHANGES;
     this.#heldSince = Infinity;
     this.tlsIdentity = this.#root.pieces[0]?.tlsIdentity;
     this.feed.update(changes, first, this.#state);
@@ -170,6 +172,11 @@ export class Proxy {
     if (this.withheld !== undefined) return "withheld";
     // A gRPC client that reconnects may ask for its clusters first, and an answer without them would delete them.
     return this.client.kind === "grpc" && !this.client.listeners ? "loading" : "ready";
+  }
+
+  #touch(stale: Slot[]): void {
+    this.stale = stale;
+    this.#schedule.touched.push(this);
   }
 
   #hold(cell: Cell<Chain>, need?: Need): Slot {
@@ -198,6 +205,7 @@ export class Proxy {
         if (old) this.#displaced.push(old);
       } else if (old && next && after && this.#replaced) {
         const winner = this.#contested?.get(claimKey(after))?.count(next, 1).count(old, -1).winner ?? next;
+        if (this.#replaced === NO_CHANGES) this.#replaced = [];
         this.#replaced.push({ type: after.type, name: after.name, resource: winner.built?.resource });
       }
     }

@@ -64,8 +64,6 @@ export class AdsServer implements StreamHost, GateHost {
   readonly #gate: Gate;
   readonly #waiters = new Waiters();
   readonly #outbox = new Outbox(() => this.#options.updating?.() ?? false);
-  /** Streams that may be behind, so that waiting for a revision costs nothing for the others. */
-  readonly #unsettled = new Set<Stream>();
   readonly #loading = new Set<Stream>();
   /** Each client's latest session, kept for a while after it ends in case the client returns. */
   readonly #latest = new Map<string, { session: Session; expiry?: NodeJS.Timeout }>();
@@ -119,7 +117,7 @@ export class AdsServer implements StreamHost, GateHost {
 
   acknowledged(revision: number, signal?: AbortSignal): Promise<void> {
     if (this.#closing) return Promise.reject(new Error("the xDS server is closed"));
-    return this.#waiters.wait(revision, this.#unsettled, signal);
+    return this.#waiters.wait(revision, this.streams, signal);
   }
 
   close(): Promise<void> {
@@ -179,7 +177,7 @@ export class AdsServer implements StreamHost, GateHost {
 
   schedule(stream: Stream): void {
     if (stream.closed) return;
-    this.#unsettled.add(stream);
+    stream.unsettled = true;
     this.#outbox.add(stream);
   }
 
@@ -199,10 +197,10 @@ export class AdsServer implements StreamHost, GateHost {
   }
 
   progressed(stream: Stream): void {
-    if (stream.lease?.feed.state !== "loading") this.#loading.delete(stream);
+    if (this.#loading.size > 0 && stream.lease?.feed.state !== "loading") this.#loading.delete(stream);
     this.#waiters.progressed(stream);
     if (!stream.writing && stream.progress(Infinity) === true && !stream.session?.hasRejections)
-      this.#unsettled.delete(stream);
+      stream.unsettled = false;
   }
 
   evict(stream: Stream): void {
@@ -214,7 +212,7 @@ export class AdsServer implements StreamHost, GateHost {
   }
 
   closed(stream: Stream): void {
-    for (const set of [this.streams, this.#unsettled, this.#loading]) set.delete(stream);
+    for (const set of [this.streams, this.#loading]) set.delete(stream);
     this.#waiters.progressed(stream);
     if (!stream.session) return;
     const key = clientKey(stream);

@@ -9,7 +9,8 @@ const BYTES_A_SLICE = 6 * 2 ** 20;
 
 /** Flushes streams in slices, so that a change for thousands of them does not hold up the host's process. */
 export class Outbox {
-  readonly #due = new Set<Stream>();
+  // Not a set: V8 puts each new table of a long-lived one among the old objects, where garbage lingers.
+  #due: Stream[] = [];
   #prepared: Stream[] = [];
   readonly #updating: () => boolean;
   #draining = false;
@@ -22,7 +23,9 @@ export class Outbox {
   }
 
   add(stream: Stream): void {
-    this.#due.add(stream);
+    if (stream.due) return;
+    stream.due = true;
+    this.#due.push(stream);
     if (this.#draining) return;
     this.#draining = true;
     setImmediate(this.#drain);
@@ -34,19 +37,19 @@ export class Outbox {
     const until = now + Math.min(Math.max(left, SHORTEST_SLICE_MS), LONGEST_SLICE_MS);
     // Responses are made while their streams are fresh in the processor's cache, and written together.
     const gathering = this.#pausedAt === undefined && this.#updating();
-    const due = this.#due.values();
-    let [written, bytes] = [0, 0];
+    let [taken, written, bytes] = [0, 0, 0];
     do {
       if (!gathering && written < this.#prepared.length) bytes += this.#prepared[written++]!.write();
       else {
-        const { value: stream } = due.next();
+        const stream = this.#due[taken++];
         if (!stream) break;
-        this.#due.delete(stream);
+        stream.due = false;
         if (stream.prepare()) this.#prepared.push(stream);
       }
     } while (bytes < BYTES_A_SLICE && performance.now() < until);
-    if (written > 0) this.#prepared = this.#prepared.slice(written);
-    this.#draining = this.#due.size + this.#prepared.length > 0;
+    this.#due = this.#due.slice(taken);
+    this.#prepared = this.#prepared.slice(written);
+    this.#draining = this.#due.length + this.#prepared.length > 0;
     this.#pausedAt = this.#draining && !gathering ? performance.now() : undefined;
     if (this.#draining) setImmediate(this.#drain);
   };

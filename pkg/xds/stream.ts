@@ -55,6 +55,10 @@ export class Stream implements FeedWatcher {
   session: Session | undefined;
   lease: Lease | undefined;
   closed = false;
+  /** It waits in the outbox. */
+  due = false;
+  /** It may be behind, so that waiting for a revision costs next to nothing for the others. */
+  unsettled = false;
   readonly #host: StreamHost;
   readonly #read: (bytes: Buffer) => WireRequest;
   readonly #openedAt = performance.now();
