@@ -45,6 +45,15 @@ export class Slot {
   }
 }
 
+/** Changes to a proxy's tree. What is let go stays until the commit, so that a successor can take it over. */
+class Rework {
+  readonly letGo: Slot[] = [];
+  /** Pieces that have left their slots. */
+  readonly displaced: Piece[] = [];
+  /** By recipe. Made when a plugin fails. */
+  lastGood: Map<string | undefined, Built> | undefined;
+}
+
 const addedBefore = ({ children }: Slot, kinds: readonly string[]): Need[] =>
   children.flatMap(({ need }) => (need && kinds.some((kind) => isAddedBy(need.recipe, kind)) ? need : []));
 
@@ -75,11 +84,7 @@ export class Proxy {
   #replaced: Change[] | undefined;
   /** The first revision whose changes wait for a certificate. */
   #heldSince = Infinity;
-  // What is let go stays until the commit, so that a successor can take over its chains and its last good version.
-  #letGo: Slot[] = [];
-  #displaced: Piece[] = [];
-  /** By recipe. Made when a plugin fails, and kept until the commit. */
-  #lastGood: Map<string | undefined, Built> | undefined;
+  #rework: Rework | undefined;
   #root: Slot | undefined;
   /** The client that the root was made for. */
   #started: Client | undefined;
@@ -106,7 +111,7 @@ export class Proxy {
   }
 
   stop(): void {
-    if (this.#root) this.#letGo.push(this.#root);
+    if (this.#root) this.#reworking.letGo.push(this.#root);
     this.#root = undefined;
     if (!this.stale) this.#touch([]);
   }
@@ -135,21 +140,27 @@ export class Proxy {
     const needs = pieces.flatMap((piece, index) => (!slot.need || forks(chain[index]!) ? piece.needs : []));
     needs.push(...addedBefore(slot, chain[0]?.failedAdders ?? []));
     this.#fill(slot, sameItems(pieces, chain) ? chain : pieces);
-    for (const child of slot.children) this.#letGo.push(child);
+    const { letGo } = this.#reworking;
+    for (const child of slot.children) letGo.push(child);
     slot.children = needs.map((need) => this.#hold(chainCell(this.#scope, need), need));
   }
 
   /** Passes on everything that changed, as one step. */
   commit(revision: number): void {
-    for (let slot = this.#letGo.pop(); slot; slot = this.#letGo.pop()) {
+    if (!this.#rework && this.#replaced && this.feed.state === "ready") {
+      const changes = this.#replaced;
+      this.#replaced = NO_CHANGES;
+      return this.feed.update(changes, revision);
+    }
+    const { letGo } = this.#reworking;
+    for (let slot = letGo.pop(); slot; slot = letGo.pop()) {
       if (--slot.users > 0) continue;
-      for (const child of slot.children) this.#letGo.push(child);
+      for (const child of slot.children) letGo.push(child);
       this.#fill(slot, NONE);
       this.#slots.delete(slot.cell);
       this.#memo.release(slot.cell, slot);
     }
-    if (this.#displaced.length > 0) this.#displaced = [];
-    this.#lastGood = undefined;
+    this.#rework = undefined;
     // A closed proxy's feed is left as it is: its last session may be consulted when it reconnects.
     if (!this.#root) return;
     const changes = this.#replaced ?? this.#differences();
@@ -172,6 +183,10 @@ export class Proxy {
     if (this.withheld !== undefined) return "withheld";
     // A gRPC client that reconnects may ask for its clusters first, and an answer without them would delete them.
     return this.client.kind === "grpc" && !this.client.listeners ? "loading" : "ready";
+  }
+
+  get #reworking(): Rework {
+    return (this.#rework ??= new Rework());
   }
 
   #touch(stale: Slot[]): void {
@@ -202,7 +217,7 @@ export class Proxy {
       const [before, after] = [old?.built?.resource, next?.built?.resource];
       if (before?.name !== after?.name || before?.type !== after?.type) {
         this.#replaced = undefined;
-        if (old) this.#displaced.push(old);
+        if (old) this.#reworking.displaced.push(old);
       } else if (old && next && after && this.#replaced) {
         const winner = this.#contested?.get(claimKey(after))?.count(next, 1).count(old, -1).winner ?? next;
         if (this.#replaced === NO_CHANGES) this.#replaced = [];
@@ -228,12 +243,13 @@ export class Proxy {
 
   /** The piece with the proxy's last good resource in it. Only the same recipe will do: an older one might lack TLS. */
   #salvaged({ need }: Slot, piece: Piece): Piece {
-    this.#lastGood ??= new Map(
-      [...this.#displaced, ...[...this.#slots.values()].flatMap(({ pieces }) => pieces)].flatMap(
+    const rework = this.#reworking;
+    rework.lastGood ??= new Map(
+      [...rework.displaced, ...[...this.#slots.values()].flatMap(({ pieces }) => pieces)].flatMap(
         ({ recipeKey, built }) => (built?.resource && !hasErrors(built.problems) ? [[recipeKey, built]] : []),
       ),
     );
-    const built = this.#lastGood.get(piece.recipeKey);
+    const built = rework.lastGood.get(piece.recipeKey);
     if (!built || !need) return piece;
     return { ...piece, built, needs: built.needs.map((recipe) => ({ recipe, profile: need.profile })) };
   }
