@@ -129,6 +129,57 @@ test("proxies with different policies still share the resources that those leave
   expect(a.feed.resources.clusters.get("x")?.version).not.toBe(b.feed.resources.clusters.get("x")?.version);
 });
 
+test("an edit that only routes can see builds nothing else", async () => {
+  const engine = new Engine();
+  const { feed } = engine.generator.open("default.web", { kind: "envoy" });
+  const timeout = (requestTimeout: string, connectionTimeout = "1s") =>
+    toPolicy("MeshTimeout", "all", { connectionTimeout, http: { requestTimeout } });
+  await put(engine, endpoint("api-1", "api", "http", 1), caller("web", { 1: "api" }), timeout("1s"));
+  const versions = () => RESOURCE_TYPES.map((type) => feed.resources[type].get("api")?.version);
+  const edited = async (policy: object) => {
+    const before = versions();
+    const built = Object.keys(await workOf(engine, () => put(engine, policy)));
+    return [built.toSorted(), RESOURCE_TYPES.filter((_, index) => versions()[index] !== before[index]).toSorted()];
+  };
+  expect(await edited(timeout("2s"))).toEqual([["routes"], ["routes"]]);
+  expect(await edited(timeout("2s", "3s"))).toEqual([["clusters", "listeners", "routes"], ["clusters"]]);
+  await put(engine, toPolicy("MeshRetry", "all", { http: { numRetries: 1 } }));
+  expect(await edited(toPolicy("MeshRetry", "all", { http: { numRetries: 2 } }))).toEqual([["routes"], ["routes"]]);
+});
+
+test("a beyondRoutes that throws is the plugin's fault, and is laid at its policy", async () => {
+  const outbound = { beyondRoutes: () => JSON.parse("{"), cluster() {} };
+  const engine = new Engine({ plugins: [definePolicy({ kind: "Narrow", conf: z.object({}), outbound })] });
+  const { feed } = engine.generator.open("default.web", { kind: "envoy" });
+  const resources = [endpoint("api-1", "api", "http", 1), caller("web", { 1: "api" }), toPolicy("Narrow", "all", {})];
+  const { diagnostics } = await put(engine, ...resources);
+  expect(diagnostics).toMatchObject([{ code: "plugin-failed", resource: "Narrow/default/all" }]);
+  expect(feed.resources.clusters.has("api")).toBe(true);
+});
+
+test("a cluster that several listeners share follows its endpoints, and goes with the last of them", async () => {
+  const engine = new Engine();
+  const { feed } = engine.generator.open("default.web", { kind: "envoy" });
+  const sent: string[] = [];
+  feed.watchers.add({
+    feedChanged: (changes) =>
+      void sent.push(...changes.map(({ type, name, resource }) => `${resource ? "+" : "-"}${type} ${name}`)),
+  });
+  const after = async (...resources: unknown[]) => {
+    sent.length = 0;
+    await put(engine, ...resources);
+    return sent.filter((change) => /(clusters|endpoints) api/.test(change)).toSorted();
+  };
+  await put(engine, endpoint("api-1", "api", "http", 1), caller("web", { 1: "api", 2: "api", 3: "api" }));
+  for (const port of [2, 3]) {
+    expect(await after(endpoint("api-1", "api", "http", port))).toEqual(["+endpoints api"]);
+    expect(bytesOf({ feed })).toEqual(await engine.generator.inspect("default.web", { kind: "envoy" }, bytesOf));
+  }
+  expect(await after(caller("web", { 2: "api" }))).toEqual([]);
+  expect(await after(endpoint("api-1", "api", "http", 4))).toEqual(["+endpoints api"]);
+  expect(await after(caller("web", { 2: "other" }))).toEqual(["-clusters api", "-endpoints api"]);
+});
+
 test("generation yields to the event loop, and a proxy still gets one revision at a time", async () => {
   let turns = 0;
   const turnsSeen = new Set();

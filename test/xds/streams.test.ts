@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { status } from "@grpc/grpc-js";
 import { describe, expect, test } from "vitest";
 import { envoyBootstrap } from "../../pkg/xds/index.ts";
@@ -99,6 +100,24 @@ describe.for(MODES)("streams (%s)", (mode) => {
     expect(JSON.stringify(envoyBootstrap({ id: NODE, xds, mode }))).toContain(
       '"connectionKeepalive":{"interval":"15s"',
     );
+  });
+
+  test.runIf(process.platform === "linux")("X40 the kernel probes a connection that is silent for 15 s", async () => {
+    const { connect, xds } = await startXds(mode, services({ a: 1 }));
+    await connect().follow();
+    const [host, port] = xds.split(":");
+    const hex = (number: number | string, width: number) =>
+      Number(number).toString(16).toUpperCase().padStart(width, "0");
+    const local = `${host
+      .split(".")
+      .toReversed()
+      .map((part) => hex(part, 2))
+      .join("")}:${hex(port, 4)}`;
+    // An established socket whose timer is of the keepalive kind, and the hundredths of a second that are left.
+    const timer = () =>
+      new RegExp(`: ${local} \\S+ 01 \\S+ 02:(\\S+)`).exec(readFileSync("/proc/net/tcp", "utf8"))?.[1];
+    await until(() => timer() !== undefined);
+    expect(Number.parseInt(timer(), 16)).toBeLessThanOrEqual(1500);
   });
 
   test("X41 shutting down ends streams one by one with UNAVAILABLE, deletes nothing, and refuses new ones", async () => {
