@@ -41,8 +41,9 @@ const STARTS = 3;
 const SETTLE_MS = 120_000;
 // One whole period of the server's pings.
 const IDLE_MS = 120_000;
-// go-control-plane can take over a second for a change, and the whole run must fit in ten minutes.
-const PEER_BUDGET_MS = 30_000;
+// go-control-plane can take over a second for a change, so it goes last and shares what is left of ten minutes.
+const DEADLINE_MS = 560_000;
+const LEAST_PEER_MS = 15_000;
 
 const args = process.argv.slice(2);
 const unknown = args.find((arg) => ![...MEASURES, ...MODES].some((known) => known === arg));
@@ -156,19 +157,22 @@ async function sparseMesh(mode: Mode) {
   keepWorst("coldVsFloor", compared("sparse: 2,000 connect", [ours, floor], starts));
 }
 
-async function wide(mode: Mode) {
-  const on = (server: ServerName, { warmUp, budgetMs }: { warmUp: number; budgetMs?: number }) =>
+async function wide() {
+  let peersLeft = 2 * chosen(MODES).length;
+  const on = (server: ServerName, mode: Mode) =>
     withRig(server, mode, meshes.wide(), async (rig) => {
+      // Go has no JIT to warm up.
+      const warmUp = server === "meshloom" ? 50 : 2;
       const steps = serviceSteps("wide", warmUp);
       await rig.series(steps.slice(0, warmUp));
-      const sample = await rig.series(steps.slice(warmUp), budgetMs);
-      return shown("wide: endpoint", rig, sample).cpuMs;
+      const share = server === "meshloom" ? Infinity : (DEADLINE_MS - process.uptime() * 1000) / peersLeft--;
+      return shown("wide: endpoint", rig, await rig.series(steps.slice(warmUp), Math.max(share, LEAST_PEER_MS))).cpuMs;
     });
-  const ours = await on("meshloom", { warmUp: 50 });
-  // Go has no JIT to warm up.
-  const peer = { warmUp: 2, budgetMs: PEER_BUDGET_MS };
-  keepWorst("cpuVsLinearCache", ours / (await on("linear", peer)));
-  keepWorst("cpuVsSnapshotCache", ours / (await on("snapshot", peer)));
+  for (const mode of chosen(MODES)) {
+    const ours = await on("meshloom", mode);
+    keepWorst("cpuVsLinearCache", ours / (await on("linear", mode)));
+    keepWorst("cpuVsSnapshotCache", ours / (await on("snapshot", mode)));
+  }
 }
 
 async function load() {
@@ -269,10 +273,10 @@ console.log(
 printHeading();
 if (wanted("hot", "policy", "cold", "growth", "idle")) for (const mode of chosen(MODES)) await sparseMesh(mode);
 if (wanted("load")) await load();
-if (wanted("wide")) for (const mode of chosen(MODES)) await wide(mode);
 if (wanted("files")) await files();
 if (wanted("secure")) await secure();
 if (wanted("sustained")) await sustained();
+if (wanted("wide")) await wide();
 await Promise.all(idling);
 
 console.log(
