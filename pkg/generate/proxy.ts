@@ -147,7 +147,7 @@ export class Proxy {
 
   /** Passes on everything that changed, as one step. */
   commit(revision: number): void {
-    if (!this.#rework && this.#replaced && this.feed.state === "ready") {
+    if (!this.#rework && this.#replaced && this.#heldSince === Infinity && this.feed.state === "ready") {
       const changes = this.#replaced;
       this.#replaced = NO_CHANGES;
       return this.feed.update(changes, revision);
@@ -163,15 +163,16 @@ export class Proxy {
     this.#rework = undefined;
     // A closed proxy's feed is left as it is: its last session may be consulted when it reconnects.
     if (!this.#root) return;
-    const changes = this.#replaced ?? this.#differences();
-    if (this.#schedule.uncertified.has(this)) {
+    const uncertified = this.#schedule.uncertified.has(this);
+    // What was held back is found again by comparing.
+    const changes = ((uncertified || this.#heldSince === Infinity) && this.#replaced) || this.#differences();
+    this.#replaced = NO_CHANGES;
+    if (uncertified) {
       const urgent = changes.filter(({ type, resource }) => type === "endpoints" && resource !== undefined);
-      this.#replaced = undefined;
       this.#heldSince = Math.min(this.#heldSince, revision);
       return this.feed.update(urgent, revision, this.feed.state);
     }
     const first = Math.min(this.#heldSince, revision);
-    this.#replaced = NO_CHANGES;
     this.#heldSince = Infinity;
     this.tlsIdentity = this.#root.pieces[0]?.tlsIdentity;
     this.feed.update(changes, first, this.#state);

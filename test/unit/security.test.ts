@@ -10,7 +10,7 @@ import { definePolicy, z } from "../../pkg/policy/index.ts";
 import { memoryStore } from "../../pkg/sources/stores/store.ts";
 import { folderWith } from "../support/folder.ts";
 import { recordingLogger } from "../support/plane.ts";
-import { caller, endpoint, policy } from "../support/resources.ts";
+import { caller, endpoint, policy, toPolicy } from "../support/resources.ts";
 import {
   ALLOW_ALL,
   mtlsMesh,
@@ -82,9 +82,15 @@ test("issuing 2,000 certificates does not hold up an endpoint change", async () 
   await put(engine, mtlsMesh({ mode: "PERMISSIVE" }));
   await put(engine, endpoint("api-2", "api", "http", 81, { servicePort: 8080 }));
   expect(proxies.filter(({ feed }) => feed.resources.endpoints.get("api")?.version === before)).toHaveLength(0);
+  const routes = () => new Set(proxies.map(({ feed }) => feed.resources.routes.get("api")?.version));
+  const [untimed] = routes();
+  await put(engine, toPolicy("MeshTimeout", "all", { http: { requestTimeout: "7s" } }));
   expect(certified()).toBeLessThan(2000);
+  expect(routes()).toContain(untimed);
   await engine.generator.idle();
   expect(certified()).toBe(2000);
+  // What waited for a certificate has followed it.
+  expect([routes().size, routes().has(untimed)]).toEqual([1, false]);
   for (const proxy of proxies) engine.generator.close(proxy);
   await engine.generator.idle();
   expect(engine.generator.workshop.memo.size).toBe(0);
