@@ -65,6 +65,8 @@ export class Stream implements FeedWatcher {
   #heardAt = this.#openedAt;
   #writingSince = Infinity;
   #unwritten: Buffer[] | undefined;
+  /** There was work left at the last flush. */
+  #more = false;
   #notBefore = 0;
   #served = false;
   /** The change that is being timed. Those that arrive meanwhile fold into it. */
@@ -132,6 +134,7 @@ export class Stream implements FeedWatcher {
           (this.#unwritten ??= []).push(bytes);
         }
       }
+      this.#more = this.session?.hasWork === true;
       this.#settle(now);
     });
     return this.#unwritten !== undefined;
@@ -155,7 +158,7 @@ export class Stream implements FeedWatcher {
 
   readonly #written = () => {
     this.#writingSince = Infinity;
-    if (this.session?.hasWork) this.#host.schedule(this);
+    if (this.#more) this.#host.schedule(this);
   };
 
   /** Envoy asks for listeners only once its clusters are warm, and is not up to date before it has. */
