@@ -7,7 +7,7 @@ const strongestFirst = (a: Piece, b: Piece) =>
   Number(b.added ?? false) - Number(a.added ?? false) || compareText(versionOf(a), versionOf(b));
 
 /** The pieces that claim one name, each with how often: chains may share a piece, and a plugin may add its own. */
-export class Rivals {
+class Rivals {
   readonly #counts = new Map<Piece, number>();
 
   get winner(): Piece {
