@@ -22,6 +22,7 @@ const SLICE_MS = 5;
 // A crowd that reconnects is taken in over many rounds, so that changes for the others go out in between.
 const NEW_PROXIES_A_ROUND = 50;
 const UNSWEPT_AT_MOST = 100_000;
+const PROXIES_A_STEP = 4;
 
 // Certificates beyond this are left for the next round, so that issuing thousands holds up no endpoint change.
 const COSTLY_MS_A_ROUND = 20;
@@ -49,6 +50,7 @@ export class Generator implements Schedule {
   readonly #expired = new Set<string>();
   /** Costly slots that the last round had no time for. */
   #putOff: Slot[] = [];
+  #costlyMs = 0;
   #findingsChanged = false;
   #snapshot: Snapshot = EMPTY_SNAPSHOT;
   #next: { snapshot: Snapshot; changed: Set<string>[]; revision: number; since: number } | undefined;
@@ -226,33 +228,55 @@ export class Generator implements Schedule {
 
   /** One proxy after another, so that each one's memory is fetched once. */
   *#updateProxies(revision: number): globalThis.Generator<void> {
-    for (const slot of this.#putOff.splice(0)) slot.stale();
-    let costlyMs = 0;
+    for (const slot of new Set(this.#putOff.splice(0))) slot.stale();
+    this.#costlyMs = 0;
+    let count = 0;
     for (const proxy of this.touched) {
-      let putOff: Set<Slot> | undefined;
-      for (const slot of proxy.stale ?? []) {
-        const slow = !slot.need || !slot.cell.current;
-        const start = slow && slot.need?.recipe.costly && performance.now();
-        if (start && costlyMs > COSTLY_MS_A_ROUND) (putOff ??= new Set()).add(slot);
-        else this.#contained(() => proxy.refresh(slot));
-        if (start) costlyMs += performance.now() - start;
-        if (slow) yield;
-      }
-      proxy.stale = undefined;
-      const waiting = putOff ? [...putOff].filter(({ users }) => users > 0) : [];
-      this.#putOff.push(...waiting);
-      // One that is only being renewed still has its old certificate.
-      if (waiting.some(({ pieces }) => pieces.length === 0)) this.uncertified.add(proxy);
-      else this.uncertified.delete(proxy);
-      yield this.#contained(() => this.#commit(proxy, revision));
+      const putOffBefore = this.#putOff.length;
+      for (let at = 0; (at = this.#refresh(proxy, at)) > 0;) yield;
+      this.#commit(proxy, revision, this.#putOff.length - putOffBefore);
+      // Pausing costs more than an everyday commit does.
+      if (++count % PROXIES_A_STEP === 0) yield;
     }
     this.touched = [];
   }
 
-  #commit(proxy: Proxy, revision: number): void {
+  /** Refreshes stale slots as far as a slow one, and returns where to go on. Zero, when all are done. */
+  #refresh(proxy: Proxy, from: number): number {
+    const { stale = [] } = proxy;
+    for (let at = from; at < stale.length; at++) {
+      const slot = stale[at]!;
+      const slow = slot.users > 0 && (!slot.need || !slot.cell.current);
+      const start = slow && slot.need?.recipe.costly && performance.now();
+      if (start && this.#costlyMs > COSTLY_MS_A_ROUND) {
+        this.#putOff.push(slot);
+        continue;
+      }
+      try {
+        proxy.refresh(slot);
+      } catch (error) {
+        this.#events.failed?.(error);
+      }
+      if (start) this.#costlyMs += performance.now() - start;
+      if (slow) return at + 1;
+    }
+    proxy.stale = undefined;
+    return 0;
+  }
+
+  #commit(proxy: Proxy, revision: number, putOff: number): void {
+    // One that is only being renewed still has its old certificate.
+    if (putOff > 0 && this.#putOff.slice(-putOff).some(({ users, pieces }) => users > 0 && pieces.length === 0))
+      this.uncertified.add(proxy);
+    else if (this.uncertified.size > 0) this.uncertified.delete(proxy);
     const before = proxy.feed.state;
-    proxy.commit(revision);
-    if (before !== "withheld" && proxy.withheld !== undefined) this.#events.withheld?.(proxy, proxy.withheld);
+    try {
+      proxy.commit(revision);
+      if (before !== "withheld" && proxy.feed.state !== "ready" && proxy.withheld !== undefined)
+        this.#events.withheld?.(proxy, proxy.withheld);
+    } catch (error) {
+      this.#events.failed?.(error);
+    }
   }
 
   #report(): void {

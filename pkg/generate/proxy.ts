@@ -211,18 +211,21 @@ export class Proxy {
 
   #fill(slot: Slot, pieces: Chain): void {
     for (let index = 0; index < Math.max(pieces.length, slot.pieces.length); index++) {
-      const [old, next] = [slot.pieces[index], pieces[index]];
+      const old = slot.pieces[index];
+      const next = pieces[index];
       if (old === next) continue;
       if (next?.findings.length) this.#schedule.countFindings(next.findings, 1);
       if (old?.findings.length) this.#schedule.countFindings(old.findings, -1);
-      const [before, after] = [old?.built?.resource, next?.built?.resource];
+      const before = old?.built?.resource;
+      const after = next?.built?.resource;
       if (before?.name !== after?.name || before?.type !== after?.type) {
         this.#replaced = undefined;
         if (old) this.#reworking.displaced.push(old);
       } else if (old && next && after && this.#replaced) {
         const winner = this.#contested?.get(claimKey(after))?.count(next, 1).count(old, -1).winner ?? next;
-        if (this.#replaced === NO_CHANGES) this.#replaced = [];
-        this.#replaced.push({ type: after.type, name: after.name, resource: winner.built?.resource });
+        const change = { type: after.type, name: after.name, resource: winner.built?.resource };
+        if (this.#replaced === NO_CHANGES) this.#replaced = [change];
+        else this.#replaced.push(change);
       }
     }
     slot.pieces = pieces;

@@ -25,15 +25,16 @@ export class Feed {
   state: FeedState = "loading";
 
   /** Applies the changes as one step. `revision` is the first revision that they stem from. */
-  update(changes: Iterable<Change>, revision: number, state: FeedState = "ready"): void {
-    const effective: Change[] = [];
+  update(changes: readonly Change[], revision: number, state: FeedState = "ready"): void {
+    let idle: Set<Change> | undefined;
     for (const change of changes) {
       const { name, resource } = change;
       const resources = this.resources[change.type];
-      if (resources.get(name)?.version !== resource?.version) effective.push(change);
+      if (resources.get(name)?.version === resource?.version) (idle ??= new Set()).add(change);
       if (resource) resources.set(name, resource);
       else resources.delete(name);
     }
+    const effective = idle ? changes.filter((change) => !idle.has(change)) : changes;
     if (effective.length === 0 && state === this.state) return;
     this.state = state;
     for (const watcher of this.watchers) watcher.feedChanged(effective, revision);

@@ -110,12 +110,13 @@ export class Session {
 
   /** The responses that may go out now, in order. */
   flush(): Response[] {
-    const responses: Response[] = [];
+    let responses: Response[] = [];
     this.#behindSince = undefined;
     this.#release();
     for (const subscription of this.#all) {
-      if (!subscription.resting && subscription.opened && (subscription.owed || subscription.dirty.size > 0))
-        responses.push(...this.#respond(subscription));
+      if (subscription.resting || !subscription.opened || !(subscription.owed || subscription.dirty.size > 0)) continue;
+      const more = this.#respond(subscription);
+      responses = responses.length > 0 ? responses.concat(more) : more;
     }
     return responses;
   }

@@ -7,7 +7,7 @@ import type { Change, Feed, FeedWatcher } from "./feed.ts";
 import { endCall, type Grant } from "./gate.ts";
 import type { XdsLimits } from "./limits.ts";
 import type { Logger } from "./logger.ts";
-import type { Mode, Rejection } from "./protocol.ts";
+import type { Mode, Rejection, Response } from "./protocol.ts";
 import type { Session } from "./session.ts";
 import { deltaRequest, responseBytes, sotwReader, stringField, TYPES_BY_URL, type WireRequest } from "./wire.ts";
 
@@ -126,12 +126,10 @@ export class Stream implements FeedWatcher {
       const now = performance.now();
       if (this.session && this.lease?.feed.state === "ready" && !this.writing && now >= this.#notBefore) {
         this.#served = true;
-        for (const response of this.session.flush()) {
-          const bytes = responseBytes(this.mode, response);
-          this.#host.activity.pushes[response.type]++;
-          this.#host.activity.pushedBytes[response.type] += bytes.length;
+        const responses = this.session.flush();
+        if (responses.length > 0) {
+          this.#unwritten = responses.map((response) => this.#encoded(response));
           this.#writingSince = now;
-          (this.#unwritten ??= []).push(bytes);
         }
       }
       this.#more = this.session?.hasWork === true;
@@ -156,6 +154,13 @@ export class Stream implements FeedWatcher {
     endCall(this.call, code, details);
   }
 
+  #encoded(response: Response): Buffer {
+    const bytes = responseBytes(this.mode, response);
+    this.#host.activity.pushes[response.type]++;
+    this.#host.activity.pushedBytes[response.type] += bytes.length;
+    return bytes;
+  }
+
   readonly #written = () => {
     this.#writingSince = Infinity;
     if (this.#more) this.#host.schedule(this);
@@ -163,7 +168,7 @@ export class Stream implements FeedWatcher {
 
   /** Envoy asks for listeners only once its clusters are warm, and is not up to date before it has. */
   get #startupDeadline(): number {
-    const starting = this.node.userAgentName === "envoy" && !this.session?.subscriptions.listeners.opened;
+    const starting = !this.session?.subscriptions.listeners.opened && this.node.userAgentName === "envoy";
     return starting ? this.#heardAt + this.#host.limits.ackTimeoutMs : 0;
   }
 

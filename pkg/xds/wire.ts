@@ -1,6 +1,7 @@
 // Discovery messages are read and written by hand: responses are joined from shared bytes,
 // and a request is mostly a list of names that has not changed since the last one.
 import protobuf from "protobufjs";
+import type { EncodedResource } from "../envoy/resource.ts";
 import { MESSAGE_NAMES, perType, RESOURCE_TYPES, typeUrl, type ResourceType } from "../envoy/types.ts";
 import type { Mode, Request, Response } from "./protocol.ts";
 
@@ -112,15 +113,21 @@ function carved(size: number): Buffer {
   return slab.subarray(slabUsed, (slabUsed += size));
 }
 
+const deltaWire = (resource: EncodedResource) => resource.wire;
+const sotwWire = (resource: EncodedResource) => resource.sotwWire;
+const removal = (name: string) => protobuf.Writer.create().uint32(tag(6)).string(name).finish();
+
 export function responseBytes(mode: Mode, { type, version, nonce, resources, removed }: Response): Buffer {
-  const parts: Uint8Array[] = resources.map((resource) => (mode === "delta" ? resource.wire : resource.sotwWire));
-  parts.push(TYPE_FIELDS[type]);
-  for (const name of removed) parts.push(protobuf.Writer.create().uint32(tag(6)).string(name).finish());
-  const bytes = carved(parts.reduce((size, part) => size + part.length, version.length + nonce.length + 4));
+  const wireOf = mode === "delta" ? deltaWire : sotwWire;
+  const tail = removed.length === 0 ? TYPE_FIELDS[type] : Buffer.concat([TYPE_FIELDS[type], ...removed.map(removal)]);
+  let size = version.length + nonce.length + 4 + tail.length;
+  for (const resource of resources) size += wireOf(resource).length;
+  const bytes = carved(size);
   let at = writeShort(bytes, writeShort(bytes, 0, 1, version), 5, nonce);
-  for (const part of parts) {
-    bytes.set(part, at);
-    at += part.length;
+  for (const resource of resources) {
+    bytes.set(wireOf(resource), at);
+    at += wireOf(resource).length;
   }
+  bytes.set(tail, at);
   return bytes;
 }
