@@ -64,6 +64,8 @@ export class AdsServer implements StreamHost, GateHost {
   readonly #gate: Gate;
   readonly #waiters = new Waiters();
   readonly #outbox = new Outbox(() => this.#options.updating?.() ?? false);
+  /** Streams that may be behind. The others are taken out when someone waits, not at every ACK. */
+  readonly #unsettled = new Set<Stream>();
   readonly #loading = new Set<Stream>();
   /** Each client's latest session, kept for a while after it ends in case the client returns. */
   readonly #latest = new Map<string, { session: Session; expiry?: NodeJS.Timeout }>();
@@ -117,7 +119,8 @@ export class AdsServer implements StreamHost, GateHost {
 
   acknowledged(revision: number, signal?: AbortSignal): Promise<void> {
     if (this.#closing) return Promise.reject(new Error("the xDS server is closed"));
-    return this.#waiters.wait(revision, this.streams, signal);
+    for (const stream of this.#unsettled) if (!stream.unsettled) this.#unsettled.delete(stream);
+    return this.#waiters.wait(revision, this.#unsettled, signal);
   }
 
   close(): Promise<void> {
@@ -177,6 +180,7 @@ export class AdsServer implements StreamHost, GateHost {
 
   schedule(stream: Stream): void {
     if (stream.closed) return;
+    if (!stream.unsettled) this.#unsettled.add(stream);
     stream.unsettled = true;
     this.#outbox.add(stream);
   }
@@ -212,7 +216,7 @@ export class AdsServer implements StreamHost, GateHost {
   }
 
   closed(stream: Stream): void {
-    for (const set of [this.streams, this.#loading]) set.delete(stream);
+    for (const set of [this.streams, this.#unsettled, this.#loading]) set.delete(stream);
     this.#waiters.progressed(stream);
     if (!stream.session) return;
     const key = clientKey(stream);

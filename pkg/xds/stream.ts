@@ -57,7 +57,7 @@ export class Stream implements FeedWatcher {
   closed = false;
   /** It waits in the outbox. */
   due = false;
-  /** It may be behind, so that waiting for a revision costs next to nothing for the others. */
+  /** It may be behind. */
   unsettled = false;
   readonly #host: StreamHost;
   readonly #read: (bytes: Buffer) => WireRequest;

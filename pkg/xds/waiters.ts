@@ -59,7 +59,7 @@ export class Waiters {
       this.#waiters.add(waiter);
       signal?.addEventListener("abort", abort);
       for (const stream of streams) {
-        const progress = !stream.unsettled || stream.progress(revision);
+        const progress = stream.progress(revision);
         if (progress === true) continue;
         if (progress !== false) return waiter.settle(new NackError(stream.id, progress));
         waiter.behind++;

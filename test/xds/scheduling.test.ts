@@ -10,7 +10,6 @@ const turn = () => new Promise(setImmediate);
 /** A stream that has accepted everything up to `accepted`, and counts how often it is asked. */
 const behind = (accepted: number) => ({
   id: "proxy",
-  unsettled: true,
   accepted,
   asked: 0,
   rejection: undefined,
@@ -21,11 +20,11 @@ const behind = (accepted: number) => ({
 });
 
 test("a stream's progress is put only to those who wait for that stream", async () => {
-  const [waiters, slow, prompt, settled] = [new Waiters(), behind(0), behind(99), { ...behind(0), unsettled: false }];
+  const [waiters, slow, prompt] = [new Waiters(), behind(0), behind(99)];
   const done: number[] = [];
   for (const index of range(100))
-    void waiters.wait(index + 1, [slow, prompt, settled], undefined).then(() => done.push(index + 1));
-  expect([slow.asked, prompt.asked, settled.asked]).toEqual([100, 100, 0]);
+    void waiters.wait(index + 1, [slow, prompt], undefined).then(() => done.push(index + 1));
+  expect([slow.asked, prompt.asked]).toEqual([100, 100]);
 
   prompt.accepted = 100;
   for (const _ of range(3)) waiters.progressed(prompt);
