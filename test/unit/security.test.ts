@@ -78,19 +78,20 @@ test("issuing 2,000 certificates does not hold up an endpoint change", async () 
   await engine.generator.idle();
   const before = proxies[0].feed.resources.endpoints.get("api")?.version;
   const certified = () => proxies.filter(({ feed }) => feed.resources.secrets.has("identity")).length;
+  const routesOf = ({ feed }) => feed.resources.routes.get("api").version;
 
   await put(engine, mtlsMesh({ mode: "PERMISSIVE" }));
   await put(engine, endpoint("api-2", "api", "http", 81, { servicePort: 8080 }));
   expect(proxies.filter(({ feed }) => feed.resources.endpoints.get("api")?.version === before)).toHaveLength(0);
-  const routes = () => new Set(proxies.map(({ feed }) => feed.resources.routes.get("api")?.version));
-  const [untimed] = routes();
+  const untimed = proxies.map(routesOf);
   await put(engine, toPolicy("MeshTimeout", "all", { http: { requestTimeout: "7s" } }));
   expect(certified()).toBeLessThan(2000);
-  expect(routes()).toContain(untimed);
+  expect(proxies.filter((proxy, index) => routesOf(proxy) === untimed[index])).toHaveLength(2000 - certified());
   await engine.generator.idle();
   expect(certified()).toBe(2000);
   // What waited for a certificate has followed it.
-  expect([routes().size, routes().has(untimed)]).toEqual([1, false]);
+  const latest = await engine.generator.inspect("default.web-0", { kind: "envoy" }, routesOf);
+  expect(new Set(proxies.map(routesOf))).toEqual(new Set([latest]));
   for (const proxy of proxies) engine.generator.close(proxy);
   await engine.generator.idle();
   expect(engine.generator.workshop.memo.size).toBe(0);
