@@ -1,5 +1,6 @@
 import { hash } from "node:crypto";
 import type { Codec } from "./codec.ts";
+import { kept } from "./lists.ts";
 import {
   MESSAGE_NAMES,
   perType,
@@ -33,10 +34,6 @@ export interface EncodedResource {
   /** For a listener with `reuse_port` off, a hash of how its socket is bound. */
   readonly binding?: string | undefined;
 }
-
-const NONE: readonly string[] = [];
-// A list that was pushed to has room for 17.
-const kept = (names: string[]) => (names.length > 0 ? names.slice() : NONE);
 
 export const contentHash = (content: Uint8Array | string): string => hash("sha256", content, "hex").slice(0, 16);
 

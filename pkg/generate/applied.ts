@@ -1,12 +1,12 @@
 // Each plugin's merged configuration for a destination, an inbound or a whole proxy.
 import type { ResolvedDestination } from "../context/types.ts";
+import { sameItems } from "../envoy/lists.ts";
 import { contentHash } from "../envoy/resource.ts";
 import { deepFrozen, resourceKey } from "../model/resource.ts";
 import type { InboundEntry } from "../policy/hooks.ts";
 import type { Policy } from "../policy/kind.ts";
 import type { Plugin } from "../policy/registry.ts";
 import type { Merged, PolicyEntry, PolicySet, Target } from "../policy/rules.ts";
-import { sameItems } from "./memo.ts";
 import { policySet, type Profile, type Standing } from "./profile.ts";
 import type { Scope } from "./scope.ts";
 

@@ -1,6 +1,7 @@
 // One run of some plugins' hooks over a recipe, and what they asked for on the way.
 import { isResolved } from "../context/mesh-context.ts";
 import type { ResolvedDestination } from "../context/types.ts";
+import { kept } from "../envoy/lists.ts";
 import { contentHash, encodedResource, resourceName, type EncodedResource } from "../envoy/resource.ts";
 import { MESSAGE_NAMES, type ResourceTypes } from "../envoy/types.ts";
 import { errorText, type Severity } from "../model/diagnostic.ts";
@@ -74,13 +75,6 @@ export function addedRecipe(scope: Scope, { plugin }: Applied, type: "clusters" 
     hooked: () => false,
     make: () => JSON.parse(text),
   };
-}
-
-const NONE: readonly never[] = [];
-
-function kept<T>(items: Iterable<T>): readonly T[] {
-  const list = [...items];
-  return list.length > 0 ? list : NONE;
 }
 
 export class Attempt {

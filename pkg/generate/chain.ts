@@ -1,4 +1,5 @@
-import { sameItems, type Cell } from "./memo.ts";
+import { sameItems } from "../envoy/lists.ts";
+import type { Cell } from "./memo.ts";
 import { pieceCell, type Piece } from "./piece.ts";
 import type { Need } from "./recipe.ts";
 import type { Scope } from "./scope.ts";

@@ -1,3 +1,5 @@
+import { sameItems } from "../envoy/lists.ts";
+
 const CLEAN = 0;
 /** Something that it read may have changed. */
 const SUSPECT = 1;
@@ -10,9 +12,6 @@ export interface Holder {
   /** The value is now another. */
   stale(): void;
 }
-
-export const sameItems = <T>(a: readonly T[], b: readonly T[]): boolean =>
-  a === b || (a.length === b.length && a.every((item, index) => item === b[index]));
 
 const NO_CELLS: readonly Cell[] = [];
 

@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
+import { sameItems } from "../envoy/lists.ts";
 import type { Finding } from "../model/diagnostic.ts";
 import { resourceKey } from "../model/resource.ts";
 import { proxyApplied, type Applied } from "./applied.ts";
 import { built, FINISHED_TYPES, type Built, type Problem } from "./build.ts";
-import { sameItems, type Cell } from "./memo.ts";
+import type { Cell } from "./memo.ts";
 import { proxylessBuilt, proxylessFindings } from "./proxyless-build.ts";
 import type { Need } from "./recipe.ts";
 import type { Scope } from "./scope.ts";

@@ -1,10 +1,11 @@
+import { NONE, sameItems } from "../envoy/lists.ts";
 import { RESOURCE_TYPES, type ResourceType } from "../envoy/types.ts";
 import { hasErrors, type Finding } from "../model/diagnostic.ts";
 import { Feed, type Change, type FeedState } from "../xds/feed.ts";
 import { isAddedBy, type Built } from "./build.ts";
 import { chainCell, forks, type Chain } from "./chain.ts";
 import { claimKey, claimsOf, type Claims } from "./claims.ts";
-import { sameItems, type Cell, type Memo } from "./memo.ts";
+import type { Cell, Memo } from "./memo.ts";
 import type { Piece } from "./piece.ts";
 import type { Client } from "./profile.ts";
 import type { Need } from "./recipe.ts";
@@ -19,7 +20,6 @@ export interface Schedule {
   countFindings(findings: readonly Finding[], by: 1 | -1): void;
 }
 
-const NONE: readonly never[] = [];
 const NO_CHANGES: Change[] = [];
 
 /** One proxy's hold on one shared chain. */

@@ -47,8 +47,7 @@ export interface GateHost {
   vouch(peer: string, until: AbortSignal): void;
 }
 
-const ANY_NODE = () => true;
-const OPEN: Grant = { proxy: ANY_NODE, operator: true };
+const OPEN: Grant = { proxy: () => true, operator: true };
 const LOG_WINDOW_MS = 10_000;
 const LOGS_IN_WINDOW = 20;
 // Timers stand still while a machine sleeps, and overflow after 24 days.
@@ -56,8 +55,7 @@ const CLOCK_CHECK_MS = 60_000;
 
 /** `=== true`, since a test that returns a promise must not pass. */
 export const allowsNode = ({ proxy }: Grant, node: SentNode): boolean =>
-  (typeof proxy === "function" ? proxy === ANY_NODE || (proxy(node.whole) as unknown) : proxy === node.slim.id) ===
-  true;
+  (typeof proxy === "function" ? (proxy(node.whole) as unknown) : proxy === node.slim.id) === true;
 
 /** `destroy` would send no status, and leave the client waiting. */
 export const endCall = (call: Call, code: status, details: string): void => void call.emit("error", { code, details });

@@ -1,15 +1,14 @@
+import { sameItems } from "../envoy/lists.ts";
 import type { EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType } from "../envoy/types.ts";
 import { Holding, Roster } from "./holding.ts";
 import type { Mode, Request } from "./protocol.ts";
 
-const sameNames = (a: readonly string[], b: readonly string[]) =>
-  a === b || (a.length === b.length && a.every((name, index) => name === b[index]));
 export const sameReferences = (a: EncodedResource, b: EncodedResource | undefined) =>
   a.assignment === b?.assignment &&
-  sameNames(a.clusters, b?.clusters ?? []) &&
-  sameNames(a.routes, b?.routes ?? []) &&
-  sameNames(a.secrets, b?.secrets ?? []);
+  sameItems(a.clusters, b?.clusters ?? []) &&
+  sameItems(a.routes, b?.routes ?? []) &&
+  sameItems(a.secrets, b?.secrets ?? []);
 
 const DIGEST_RANGE = 2 ** 48;
 // Printed in halves, since only small integers print quickly.
