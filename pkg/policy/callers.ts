@@ -41,7 +41,7 @@ const hasUri = (uri: string, whole = true) =>
 export function certifiedCaller(...matches: readonly CallerMatch[]): Predicate | undefined {
   const all = matches.flatMap(({ tags = {}, ...rest }) =>
     [
-      predicateOf(rest) ?? [],
+      callerPredicate(rest) ?? [],
       Object.keys(tags)
         .toSorted()
         .map((key) => hasUri(tagUri(key, tags[key] ?? ""))),
@@ -76,8 +76,8 @@ export function admitOnly(
   }));
 }
 
-/** Nothing, for a match of every caller. */
-function predicateOf({ spiffeID, sni, tags = {} }: CallerMatch): Predicate | undefined {
+/** Holds for requests whose caller fits the match. Nothing, for a match of every caller. */
+export function callerPredicate({ spiffeID, sni, tags = {} }: CallerMatch): Predicate | undefined {
   const header = typed("envoy.type.matcher.v3.HttpRequestHeaderMatchInput", { headerName: TAGS_HEADER });
   const all = Object.entries(tags).map(([key, value]) =>
     matching(header, `.*&${literal(encodedTag(key))}=([^&]*,)?${literal(encodedTag(value))}[,&].*`),
@@ -99,10 +99,10 @@ export function callerFilter(
   match: CallerMatch,
   except: readonly CallerMatch[] = [],
 ): HttpFilter & { name: string } {
-  const wanted = predicateOf(match);
+  const wanted = callerPredicate(match);
   const predicate = joined("orMatcher", [
     ...(wanted ? [{ notMatcher: wanted }] : []),
-    ...except.flatMap((other) => predicateOf(other) ?? []),
+    ...except.flatMap((other) => callerPredicate(other) ?? []),
   ]);
   if (!predicate) return filter;
   const action = {
