@@ -81,7 +81,7 @@ export function operationRoutes(context: ApiContext): Hono {
     }),
   );
   app.get("/_resources", (c) => c.json({ resources: apiKinds(engine).map((kind) => ({ ...kind, readOnly: false })) }));
-  app.get("/_services", (c) => c.json({ services: engine.store.meshes().flatMap(serviceRows) }));
+  app.get("/_services", () => Response.json(withoutKeys({ services: engine.store.meshes().flatMap(serviceRows) })));
   app.get("/_diagnostics", () => Response.json(withoutKeys({ diagnostics: plane.diagnostics() })));
   app.get("/_proxies", ({ req }) => Response.json(withoutKeys(page(req, connectedStreams(serving), proxyStatus))));
   app.get("/_proxies/:id/render", ({ req }) => {

@@ -1,5 +1,6 @@
 import { styleText } from "node:util";
 import { pino } from "pino";
+import { withKeysHidden } from "../envoy/redact.ts";
 import { printable } from "../model/diagnostic.ts";
 import type { Logger } from "../xds/logger.ts";
 
@@ -38,8 +39,10 @@ function readable({ level, time, msg, ...fields }: Entry, coloured: boolean): st
 /** Logs to standard error: JSON lines, or on a terminal, lines for people. Either way, one entry is one line. */
 export function createLogger(level: string): Logger {
   const { stderr } = process;
-  const write = (json: string) =>
-    stderr.write(stderr.isTTY ? `${readable(JSON.parse(json), stderr.hasColors())}\n` : escaped(json));
+  const write = (json: string) => {
+    const entry = withKeysHidden<Entry>(JSON.parse(json));
+    stderr.write(`${stderr.isTTY ? readable(entry, stderr.hasColors()) : escaped(JSON.stringify(entry))}\n`);
+  };
   // Losing whoever reads the log is no reason to stop serving.
   stderr.on("error", () => {});
   return pino({ level, base: undefined, formatters: { level: (name) => ({ level: name }) } }, { write });

@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
+import { hideKeys } from "../envoy/redact.ts";
 import { errorText, printable } from "../model/diagnostic.ts";
 import apply from "./commands/apply.flags.ts";
 import bootstrap from "./commands/bootstrap.flags.ts";
@@ -42,10 +43,14 @@ const { version }: { version: string } = createRequire(import.meta.url)("../../p
 const program = new Command("meshloom")
   .description("A service-mesh control plane for Envoy")
   .version(version)
-  // A usage error repeats the argument, which may be a URL with a password.
+  // A usage error repeats the argument, which may be a key, or a URL with a password.
   .configureOutput({
     outputError: (text, write) =>
-      write(text.replace(/:\/\/.*@/, "://***@").replace(/password=[^&']*/g, "password=***")),
+      write(
+        hideKeys(text)
+          .replace(/:\/\/.*@/, "://***@")
+          .replace(/password=[^&']*/g, "password=***"),
+      ),
   })
   .exitOverride();
 

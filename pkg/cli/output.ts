@@ -1,13 +1,15 @@
+import { hideKeys, withKeysHidden } from "../envoy/redact.ts";
 import { formatDiagnostic, hasErrors, printable, type Diagnostic } from "../model/diagnostic.ts";
 
 /** The command was called wrongly. */
 export class UsageError extends Error {}
 
-export const print = (text: string): void => void process.stdout.write(`${text}\n`);
+export const print = (text: string): void => void process.stdout.write(`${hideKeys(text)}\n`);
 
-export const printJson = (value: unknown): void => print(JSON.stringify(value, null, 2));
+export const printJson = (value: unknown): void =>
+  void process.stdout.write(`${JSON.stringify(withKeysHidden(value), null, 2)}\n`);
 
-export const note = (text: string): void => void process.stderr.write(`${text}\n`);
+export const note = (text: string): void => void process.stderr.write(`${hideKeys(text)}\n`);
 
 export const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
 

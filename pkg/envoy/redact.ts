@@ -1,10 +1,50 @@
+// The one place that recognises a private key, whichever field it was typed in. All that we print or answer goes through it.
+const HIDDEN = "[key material]";
+
+/** What parts the lines of a key: white space, or its escapes in JSON, in `printable` text or in a URI. */
+const BREAK = String.raw`(?:\s|\\+(?:[nrt]|x0[9ad])|%0[ad]|%20)+`;
+const BREAKS = new RegExp(BREAK, "gi");
+const PEM_KEY = /-----BEGIN[ A-Z]{0,20} PRIVATE KEY-----(?:(?:(?!-----)[^])*-----END[ A-Z]{0,32}-----)?/g;
+// A short last line is taken along only if it ends the value, since otherwise it may be the next word of a sentence.
+const BASE64_LINES = new RegExp(
+  String.raw`[\w+/=%]{24,}(?:${BREAK}[\w+/=%]{24,})*(?:${BREAK}[\w+/=]+(?=["'\\\r\n]|$))?`,
+  "g",
+);
+const KEY_IN_BASE64 = new RegExp(
+  [
+    // "PRIVATE KEY", at each of the three offsets that it can have.
+    "UFJJVkFURSBLRV|BSSVZBVEUgS0VZ|QUklWQVRFIEtFW",
+    // The DER of PKCS #8, PKCS #1 and SEC 1 starts with a sequence and a version. Its length takes one to three bytes.
+    "M[C-H][A-Za-z\\d]CAQ(?:Aw|EE)|MI[GH].AgE(?:AM|BB)|MII...IBA[AD]",
+    // "openssh-key-v1".
+    "b3BlbnNzaC1rZXktdjE",
+  ].join("|"),
+);
+
+/** The text with a marker in place of each private key, whether that is PEM, PEM in base64, or PEM's body alone. */
+export const hideKeys = (text: string): string =>
+  text
+    .replaceAll(PEM_KEY, HIDDEN)
+    .replaceAll(BASE64_LINES, (lines) => (KEY_IN_BASE64.test(lines.replaceAll(BREAKS, "")) ? HIDDEN : lines));
+
+export const holdsKey = (text: string): boolean => hideKeys(text) !== text;
+
+/** A copy of some JSON data, with `hideKeys` applied to its text and to the names of its fields. */
+export function withKeysHidden<T>(data: T): T;
+export function withKeysHidden(data: unknown): unknown {
+  if (typeof data === "string") return hideKeys(data);
+  if (typeof data !== "object" || data === null) return data;
+  if (Array.isArray(data)) return data.map(withKeysHidden);
+  return Object.fromEntries(Object.entries(data).map(([field, value]) => [hideKeys(field), withKeysHidden(value)]));
+}
+
 const SECRET_SOURCES = new Set(["privateKey", "password", "pkcs12", "secret"]);
 const REDACTED = { inlineString: "[redacted]" };
 
 /** A copy of an Envoy message without its private keys. */
 export function redacted<T>(message: T): T {
   return JSON.parse(
-    JSON.stringify(message, (key, value: unknown) => {
+    JSON.stringify(withKeysHidden(message), (key, value: unknown) => {
       if (typeof value !== "object" || value === null) return value;
       if (key === "sessionTicketKeys") return { keys: [REDACTED] };
       return SECRET_SOURCES.has(key) && ("inlineBytes" in value || "inlineString" in value) ? REDACTED : value;

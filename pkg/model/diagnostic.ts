@@ -1,3 +1,5 @@
+import { hideKeys } from "../envoy/redact.ts";
+
 export type Severity = "error" | "warning";
 
 /** Something wrong with, or without effect in, the input. What does not apply is `null`. */
@@ -36,13 +38,12 @@ export function fieldName(path: Path): string {
 
 /** The user's value, short and on one line, for a message. */
 export function quoted(value: unknown): string {
-  const text = JSON.stringify(value) ?? String(value);
-  // A key that is in the wrong field is still a key. The second form is how PEM starts in base64.
-  if (/PRIVATE KEY|LS0tLS1CRUdJTi/.test(text)) return "[key material]";
+  // Before it is cut short, since part of a key is harder to recognise.
+  const text = hideKeys(JSON.stringify(value) ?? String(value));
   return text.length > 80 ? `${text.slice(0, 77)}...` : text;
 }
 
-export const errorText = (error: unknown): string => (error instanceof Error ? error.message : String(error));
+export const errorText = (error: unknown): string => hideKeys(error instanceof Error ? error.message : String(error));
 
 export const hasErrors = (diagnostics: readonly Pick<Diagnostic, "severity">[]): boolean =>
   diagnostics.some(({ severity }) => severity === "error");

@@ -5,7 +5,7 @@ import { count, flag, host, labels, nonEmptyText, port, unsupported } from "../f
 import { parsedProtocol, PROTOCOLS, transportOf } from "../protocol.ts";
 import { LABELS, type Kind } from "../resource.ts";
 import { trafficDistribution } from "./affinity.ts";
-import { externalTls, legacyExternalTls } from "./tls.ts";
+import { externalTls, legacyExternalTls, publicRootsFindings } from "./tls.ts";
 
 const appProtocol = z
   .string()
@@ -107,4 +107,5 @@ export const EXTERNAL_SERVICE: Kind<ExternalServiceSpec> = {
   name: "ExternalService",
   schema: externalService,
   flat: true,
+  reviewed: (written, findings) => [...findings, ...publicRootsFindings(written)],
 };

@@ -1,6 +1,8 @@
 // Keys, certificates and TLS settings as users write them. No message here quotes a value, since it may be a key.
 import { z } from "zod";
 import { isObject } from "../../envoy/check.ts";
+import { holdsKey } from "../../envoy/redact.ts";
+import type { Finding } from "../diagnostic.ts";
 import { flag, host, nonEmptyText, text } from "../fields.ts";
 import type { Kind } from "../resource.ts";
 
@@ -52,8 +54,17 @@ export const dataSource = z
       context.addIssue({ code: "custom", path: [TYPED_FIELDS[type]], message: `is missing; type ${type} needs it` });
     else if (Object.keys(fields).length !== 1)
       context.addIssue("needs exactly one source; set one of secret, inline, inlineString and file");
+    const path = typeof file === "string" ? file : file?.path;
+    const name = secret ?? path ?? envVar?.name ?? "";
+    if (holdsKey(name) || name.includes("-----BEGIN"))
+      context.addIssue({
+        code: "custom",
+        path: Object.keys(fields).slice(0, 1),
+        message:
+          "is a key or a certificate, not the name of one; put PEM text under inlineString, or base64 under inline",
+      });
     if (secret !== undefined) return { secret };
-    if (file !== undefined) return { file: typeof file === "string" ? file : file.path };
+    if (path !== undefined) return { file: path };
     return envVar ? { variable: envVar.name } : { inline: inline ?? "" };
   });
 
@@ -121,5 +132,17 @@ export const legacyExternalTls = z
     allowRenegotiation,
     verification: { ...rest, mode: skipHostnameVerification ? "SkipSAN" : "Secured" },
   }));
+
+const withoutCa = z.object({
+  networking: z.object({ tls: z.object({ enabled: z.literal(true), caCert: z.null().optional() }) }),
+});
+
+/** Kuma does not verify the server of an ExternalService that has no `caCert`, so one that works there may fail here. */
+export function publicRootsFindings(externalService: unknown): Finding[] {
+  if (!withoutCa.safeParse(externalService).success) return [];
+  const message =
+    "has no caCert, so the server must have a public CA's certificate, although Kuma would accept any; if its CA is private, add caCert";
+  return [{ severity: "warning", code: "public-ca", path: ["networking", "tls"], message }];
+}
 
 export const SECRET: Kind<{ data: string }> = { name: "Secret", schema: z.object({ data: base64Text }), flat: true };
