@@ -16,7 +16,7 @@ export async function mockApi(initial: any[] = []) {
   const objects = new Map<string, any>();
   const history: { plural: string; type: string; object: any }[] = [];
   const watches = new Map<http.ServerResponse, string>();
-  const requests: { verb: string; plural: string; name?: string }[] = [];
+  const requests: { verb: string; plural: string; name?: string; authorization?: string }[] = [];
   let oldest = 0;
 
   function record(plural: string, type: string, written: any) {
@@ -34,6 +34,8 @@ export async function mockApi(initial: any[] = []) {
     requests,
     /** Returns a status to refuse the request with. */
     intercept: undefined as ((request: (typeof requests)[number]) => number | undefined | void) | undefined,
+    /** The Retry-After of a refusal with 429. */
+    retryAfterSeconds: 0,
     count: (verb: string, plural: string) =>
       requests.filter((each) => each.verb === verb && each.plural === plural).length,
     get: (plural: string, name: string) => objects.get(`${plural}/${name}`),
@@ -58,9 +60,10 @@ export async function mockApi(initial: any[] = []) {
     const verb = body ? request.method!.toLowerCase() : name ? "get" : query.has("watch") ? "watch" : "list";
     const answer = (status: number, value: object = { message: `mock ${status}` }) =>
       void response.writeHead(status).end(JSON.stringify(value));
-    requests.push({ verb, plural, name });
+    requests.push({ verb, plural, name, authorization: request.headers.authorization });
     const refusal = api.intercept?.(requests.at(-1)!);
     const existing = api.get(plural, name);
+    if (refusal === 429) response.setHeader("retry-after", api.retryAfterSeconds);
     if (refusal) return answer(refusal);
     if (verb === "list") {
       const all = [...objects].flatMap(([key, object]) => (key.startsWith(`${plural}/`) ? object : []));

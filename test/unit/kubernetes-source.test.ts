@@ -159,6 +159,42 @@ describe("a watch", () => {
   });
 });
 
+describe("Retry-After", () => {
+  test.for([
+    ["list", "nodes"],
+    ["watch", "nodes"],
+    ["get", "leases"],
+    ["patch", "services"],
+    ["post", "events"],
+  ])("holds back the next %s of %s", async ([verb, plural]) => {
+    const api = await mockApi([service("a"), service("b")]);
+    api.retryAfterSeconds = 600;
+    // The watch of EndpointSlices is refused with no Retry-After, so its tries show that there was time for others.
+    api.intercept = (request) => {
+      if (request.verb === "watch" && request.plural === "endpointslices") return 503;
+      return request.verb === verb && request.plural === plural ? 429 : undefined;
+    };
+    const { engine, started } = attaching(api);
+    void started.then(
+      () => engine.publish(engine.store.apply([loadBalancer(["192.0.2.0/28"])])),
+      () => {},
+    );
+    await until(() => api.count(verb, plural) > 0);
+    const tries = api.count("watch", "endpointslices");
+    await until(() => api.count("watch", "endpointslices") > tries + 8);
+    expect(api.count(verb, plural)).toBe(1);
+  });
+
+  test("ends, and is reported meanwhile", async () => {
+    const api = await mockApi([service("a")]);
+    api.retryAfterSeconds = 1;
+    api.intercept = ({ verb, plural }) => (plural === "nodes" && api.count(verb, plural) === 1 ? 429 : undefined);
+    const { services, logs } = await attached(api);
+    expect(services()).toBe("a");
+    expect(logs).toContainEqual(expect.objectContaining({ message: expect.stringContaining("answered 429") }));
+  });
+});
+
 describe("the cluster's objects", () => {
   test("may have fields from a newer Kubernetes, which a file may not", async () => {
     const slice = endpointSlice("a", ["53/TCP"], [{ address: "192.0.2.1" }, { address: "192.0.2.2" }]);

@@ -4,6 +4,8 @@ import https from "node:https";
 import type { KubeConfig } from "@kubernetes/client-node";
 import { z } from "zod";
 import { errorText } from "../../model/diagnostic.ts";
+import { pause } from "./timing.ts";
+import { tokenFileReader } from "./token-file.ts";
 
 export const apiObject = z.looseObject({
   metadata: z.looseObject({
@@ -16,18 +18,28 @@ export const apiObject = z.looseObject({
 
 export type ApiObject = z.output<typeof apiObject>;
 
+const LONGEST_RETRY_AFTER_SECONDS = 3600;
+
 /** The API server answered, and said no. */
 export class ApiError extends Error {
   readonly status: number;
+  /** How long it asked to be left alone. It sheds load that way. */
+  readonly retryAfterMs: number;
 
-  constructor(status: number, message: string) {
+  constructor(status: number, message: string, retryAfterSeconds = 0) {
     super(`the API server answered ${status}: ${message}`);
     this.status = status;
+    this.retryAfterMs = Math.min(retryAfterSeconds || 0, LONGEST_RETRY_AFTER_SECONDS) * 1000;
   }
 }
 
 export const hasStatus = (error: unknown, ...statuses: number[]): boolean =>
   error instanceof ApiError && statuses.includes(error.status);
+
+/** Waits for as long as the API server asked in its refusal, if it did. */
+export async function obeyRetryAfter(error: unknown, signal: AbortSignal | undefined): Promise<void> {
+  if (error instanceof ApiError && error.retryAfterMs > 0) await pause(error.retryAfterMs, signal);
+}
 
 export interface Request {
   readonly method?: "POST" | "PUT" | "PATCH";
@@ -57,14 +69,16 @@ export class Api {
   /** The pod's, or that of the kubeconfig's context. */
   readonly namespace: string;
   readonly #config: KubeConfig;
+  readonly #readToken: (() => string) | undefined;
   readonly #transport: typeof http | typeof https;
   /** The library's agent serves one request. Ours keeps connections, but knows nothing of proxies. */
   readonly #agent: http.Agent | undefined;
 
-  constructor(config: KubeConfig) {
+  constructor(config: KubeConfig, readToken: (() => string) | undefined) {
     const cluster = config.getCurrentCluster();
     if (!cluster) throw new Error("it has no current context that names a cluster; run kubectl config use-context");
     this.#config = config;
+    this.#readToken = readToken;
     this.server = cluster.server.replace(/\/$/, "");
     this.namespace = config.getContextObject(config.getCurrentContext())?.namespace?.trim() || "default";
     this.#transport = new URL(this.server).protocol === "http:" ? http : https;
@@ -107,6 +121,7 @@ export class Api {
     };
     // Each time, since tokens and certificates are rotated.
     await this.#config.applyToHTTPSOptions(options);
+    if (this.#readToken) Object.assign(options.headers ?? {}, { Authorization: `Bearer ${this.#readToken()}` });
     signal?.throwIfAborted();
     const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
       let answer: http.IncomingMessage | undefined;
@@ -117,8 +132,9 @@ export class Api {
       );
       request.on("error", reject).end(method && JSON.stringify(body));
     });
-    const { statusCode = 0 } = response;
-    if (statusCode >= 300) throw new ApiError(statusCode, refusalText(await textOf(response)));
+    const { statusCode = 0, headers } = response;
+    if (statusCode >= 300)
+      throw new ApiError(statusCode, refusalText(await textOf(response)), Number(headers["retry-after"]));
     return response;
   }
 }
@@ -135,7 +151,7 @@ export async function configuredApi(kubeconfig: string | undefined): Promise<Api
       if (config.getCurrentContext() === "loaded-context")
         throw new Error("there is none, and this is not a pod; name one with --kubeconfig or KUBECONFIG");
     }
-    return new Api(config);
+    return new Api(config, tokenFileReader(kubeconfig, config.getCurrentUser()));
   } catch (error) {
     // A YAML error goes on to quote the file, which holds credentials.
     const [reason] = errorText(error).split("\n");

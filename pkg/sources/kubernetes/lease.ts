@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import { z } from "zod";
-import { apiObject, hasStatus, type Api } from "./api.ts";
+import { apiObject, hasStatus, obeyRetryAfter, type Api } from "./api.ts";
 import { pause, type Timing } from "./timing.ts";
 
 export const LEASE_NAME = "meshloom";
@@ -71,6 +71,7 @@ export class Lease {
         this.#listener.health();
       } catch (error) {
         if (!signal.aborted && !hasStatus(error, 409)) this.#listener.health(error);
+        await obeyRetryAfter(error, signal);
       }
       await pause(this.#timing.renewMs, signal);
     }

@@ -16,5 +16,5 @@ export const TIMING = {
 export type Timing = Readonly<typeof TIMING>;
 
 /** Ends early, and without an error, on the signal. */
-export const pause = (ms: number, signal: AbortSignal): Promise<void> =>
+export const pause = (ms: number, signal: AbortSignal | undefined): Promise<void> =>
   sleep(ms, undefined, { signal }).catch(() => {});

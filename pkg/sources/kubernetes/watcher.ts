@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { ApiError, apiObject, hasStatus, type Api, type ApiObject } from "./api.ts";
+import { ApiError, apiObject, hasStatus, obeyRetryAfter, type Api, type ApiObject } from "./api.ts";
 import { apiVersionOf, type Collection } from "./collections.ts";
 import { pause, type Timing } from "./timing.ts";
 
@@ -16,10 +16,15 @@ const PAGE_SIZE = 500;
 
 const versioned = z.object({ resourceVersion: z.string(), continue: z.string().optional() });
 const page = z.object({ metadata: versioned, items: z.array(apiObject).nullable() });
+const failure = z.object({
+  code: z.number(),
+  message: z.string().default(""),
+  details: z.object({ retryAfterSeconds: z.number().optional() }).optional(),
+});
 const watchEvent = z.discriminatedUnion("type", [
   z.object({ type: z.enum(["ADDED", "MODIFIED", "DELETED"]), object: apiObject }),
   z.object({ type: z.literal("BOOKMARK"), object: z.object({ metadata: versioned }) }),
-  z.object({ type: z.literal("ERROR"), object: z.object({ code: z.number(), message: z.string().default("") }) }),
+  z.object({ type: z.literal("ERROR"), object: failure }),
 ]);
 
 /** Lists one collection and then watches it, until it is closed. */
@@ -28,13 +33,13 @@ export class Watcher {
   readonly #collection: Collection;
   readonly #listener: WatchListener;
   readonly #timing: Timing;
+  readonly #closed = new AbortController();
   readonly #running: Promise<void>;
   /** Nothing, when a list is due. */
   #version: string | undefined;
   #attempt = new AbortController();
   #awaitingList: (() => void)[] = [];
   #failures = 0;
-  #closed = false;
 
   constructor(api: Api, collection: Collection, listener: WatchListener, timing: Timing) {
     this.#api = api;
@@ -46,13 +51,13 @@ export class Watcher {
 
   /** Resolves once the listener has a list that began after this call, or the watcher is closed. */
   relist(): Promise<void> {
-    if (this.#closed) return Promise.resolve();
+    if (this.#closed.signal.aborted) return Promise.resolve();
     this.#attempt.abort();
     return new Promise((resolve) => this.#awaitingList.push(resolve));
   }
 
   close(): Promise<void> {
-    this.#closed = true;
+    this.#closed.abort();
     this.#attempt.abort();
     for (const resolve of this.#awaitingList) resolve();
     return this.#running;
@@ -60,7 +65,7 @@ export class Watcher {
 
   async #run(): Promise<void> {
     const { firstRetryMs, lastRetryMs } = this.#timing;
-    while (!this.#closed) {
+    while (!this.#closed.signal.aborted) {
       const { signal } = (this.#attempt = new AbortController());
       const began = performance.now();
       try {
@@ -71,6 +76,7 @@ export class Watcher {
         // A 504 is a version from the future, as after etcd is restored from a backup.
         if (hasStatus(error, 410, 504)) this.#version = undefined;
         if (++this.#failures > 1 || !hasStatus(error, 410)) this.#listener.failed(error, this.#failures);
+        await obeyRetryAfter(error, this.#closed.signal);
       }
       const ceiling = Math.min(firstRetryMs * 2 ** this.#failures, lastRetryMs);
       // Counted from the attempt's start, so a watch that ran its time is renewed at once.
@@ -122,7 +128,8 @@ export class Watcher {
     for await (const line of lines) {
       signal.throwIfAborted();
       const event = watchEvent.parse(line);
-      if (event.type === "ERROR") throw new ApiError(event.object.code, event.object.message);
+      if (event.type === "ERROR")
+        throw new ApiError(event.object.code, event.object.message, event.object.details?.retryAfterSeconds);
       if (event.type !== "BOOKMARK") this.#listener.changed(event.object, event.type === "DELETED");
       this.#version = event.object.metadata.resourceVersion;
       this.#failures = 0;

@@ -1,6 +1,16 @@
 import { contentHash } from "../../envoy/resource.ts";
-import { apiObject, hasStatus, type Api, type ApiObject, type Request } from "./api.ts";
+import { apiObject, hasStatus, obeyRetryAfter, type Api, type ApiObject, type Request } from "./api.ts";
 import type { Notice } from "./status.ts";
+
+/**
+ * A refusal is passed on only when its Retry-After is over, which holds back whatever the caller would write next. The
+ * write is not repeated here, since by then this replica may have lost the Lease.
+ */
+const write = (api: Api, path: string, request: Request): Promise<unknown> =>
+  api.json(path, request).catch(async (error: unknown) => {
+    await obeyRetryAfter(error, request.signal);
+    throw error;
+  });
 
 /** `stale` means that the Service is no longer as we saw it, so nothing was written. */
 export async function writeStatus(
@@ -10,7 +20,7 @@ export async function writeStatus(
   request: Request,
 ): Promise<"written" | "unchanged" | "stale"> {
   try {
-    const answer = await api.json(`/api/v1/namespaces/${namespace}/services/${name}/status`, {
+    const answer = await write(api, `/api/v1/namespaces/${namespace}/services/${name}/status`, {
       ...request,
       method: "PATCH",
       body: { metadata: { resourceVersion }, status },
@@ -44,7 +54,7 @@ export async function writeEvent(
     count: 1,
   };
   try {
-    await api.json(`/api/v1/namespaces/${namespace ?? "default"}/events`, { ...request, method: "POST", body });
+    await write(api, `/api/v1/namespaces/${namespace ?? "default"}/events`, { ...request, method: "POST", body });
   } catch (error) {
     if (!hasStatus(error, 409)) throw error;
   }
