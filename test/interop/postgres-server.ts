@@ -2,7 +2,7 @@
 import { execFile, execFileSync, spawn, type ChildProcess } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { chownSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { appendFileSync, chownSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import net from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -18,7 +18,7 @@ const cache = process.getuid?.() === 0 ? "/var/cache/meshloom-tests" : undefined
 export const POSTGRES = condaPrograms(
   "postgresql",
   ["postgresql"],
-  ["initdb", "postgres", "pg_dump", "pg_restore"],
+  ["initdb", "postgres", "pg_dump", "pg_restore", "psql"],
   cache,
 );
 
@@ -53,11 +53,12 @@ export async function startPostgres() {
     stdio: "pipe",
     ...user,
   });
+  appendFileSync(join(data, "postgresql.conf"), "ssl = on\n");
   const urlOf = (name: string) => `postgres://admin:${encodeURIComponent(password)}@${HOST}:${port}/${name}`;
 
   let [server, output, databases] = [undefined as ChildProcess | undefined, "", 0];
   async function start() {
-    const flags = ["-D", data, "-h", HOST, "-p", String(port), "-k", "", "-l", "-c", "shared_buffers=16MB"];
+    const flags = ["-D", data, "-h", HOST, "-p", String(port), "-k", dir, "-c", "shared_buffers=16MB"];
     server = spawn(POSTGRES.path("postgres"), flags, { cwd: dir, stdio: ["ignore", "ignore", "pipe"], ...user });
     server.stderr!.on("data", (chunk) => (output = (output + String(chunk)).slice(-3000)));
     await until(() => sql(urlOf("postgres"), "SELECT")).catch((error) => {
@@ -82,12 +83,20 @@ export async function startPostgres() {
     crash,
     close,
     password,
+    socketFolder: dir,
     certificate: join(data, "server.crt"),
     /** A new folder that the server may use. */
     folderIn(parent: string) {
       const folder = mkdtempSync(join(parent, "postgres-"));
       if (user) chownSync(folder, user.uid, user.gid);
       return folder;
+    },
+    /** Each rule is a connection type and a database, as pg_hba.conf has them. */
+    async refuse(...rules: string[]) {
+      const file = join(data, "pg_hba.conf");
+      writeFileSync(file, rules.map((rule) => `${rule} all all reject\n`).join("") + readFileSync(file, "utf8"));
+      await crash();
+      await start();
     },
     /** The URL of a new, empty database. */
     async database(options = "") {
@@ -128,7 +137,8 @@ export async function relayed(url: string) {
     relay.close();
   });
   return {
-    url: url.replace(`:${target.port}/`, `:${port}/`),
+    // Unencrypted, so that the relay can read what passes.
+    url: `${url.replace(`:${target.port}/`, `:${port}/`)}?sslmode=disable`,
     cut,
     mend: () => void (isDown = false),
     /** The present connections pass nothing more, and neither end is told. */

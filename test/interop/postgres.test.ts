@@ -102,6 +102,59 @@ describe.runIf(POSTGRES.available)("PostgreSQL", () => {
     expect(all()).toEqual({ a: 1 });
   });
 
+  test("a URL gets in, with or without TLS, exactly where it does for psql", async () => {
+    const [either, tlsOnly, plainOnly] = [
+      await postgres.database(),
+      await postgres.database(),
+      await postgres.database(),
+    ];
+    await postgres.refuse(`hostnossl ${tlsOnly.split("/").at(-1)}`, `hostssl ${plainOnly.split("/").at(-1)}`);
+    const { port, pathname, password } = new URL(either);
+    const root = `sslrootcert=${postgres.certificate}`;
+    const modes = ["", "sslmode=disable", "sslmode=allow", "sslmode=prefer", "sslmode=require", "sslrootcert=system"];
+    const urls = [
+      ...[either, tlsOnly, plainOnly].flatMap((url) => modes.map((mode) => `${url}?${mode}`)),
+      `${either}?sslmode=verify-ca&${root}`,
+      `${either}?target_session_attrs=read-write`,
+      `${either}?target_session_attrs=read-write&options=-c%20default_transaction_read_only%3Don`,
+      `postgresql://admin:${password}@${pathname}?host=${postgres.socketFolder}&port=${port}&sslmode=require`,
+    ];
+    const outcomes = new Set<string>();
+    for (const [index, url] of urls.entries()) {
+      const query = (name: string) =>
+        `SELECT ssl::text FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = '${name}'`;
+      const named = (name: string) => `${url}${url.endsWith("?") ? "" : "&"}application_name=${name}`;
+      const expected = await promisify(execFile)(POSTGRES.path("psql"), [
+        "-XAtc",
+        query(`psql${index}`),
+        named(`psql${index}`),
+      ]).then(
+        ({ stdout }) => stdout.trim(),
+        () => "refused",
+      );
+      const actual = await replica(named(`store${index}`)).then(
+        async () => (await sql(either, query(`store${index}`)))[0].ssl,
+        () => "refused",
+      );
+      expect(actual, `URL ${index}`).toBe(expected);
+      outcomes.add(expected);
+    }
+    expect(outcomes).toEqual(new Set(["true", "false", "refused"]));
+  });
+
+  test("a server with no TLS is used unless the URL requires it", async () => {
+    const url = await postgres.database();
+    const setTls = async (value: string) => {
+      await sql(url, `ALTER SYSTEM SET ssl = ${value}`);
+      await postgres.crash();
+      await postgres.start();
+    };
+    onTestFinished(() => setTls("on"));
+    await setTls("off");
+    await (await replica(url)).put("a", 1);
+    await expect(replica(`${url}?sslmode=require`)).rejects.toThrow("does not support SSL");
+  });
+
   test("a write that the database refuses does not fail the next", async () => {
     const url = await postgres.database();
     const { put, all } = await replica(url);

@@ -89,6 +89,11 @@ export function makeTables(client: Client): Promise<void> {
 
 export const listen = (client: Client): Promise<unknown> => client.query("LISTEN meshloom");
 
+export async function checkReadWrite(client: Client): Promise<void> {
+  const { rowCount } = await client.query("SELECT WHERE current_setting('transaction_read_only') = 'off'");
+  if (rowCount === 0) throw new Error("the session is read-only, and the URL has target_session_attrs=read-write");
+}
+
 function checkFormat(format: number | undefined): void {
   if (format === undefined) throw new ContentError("meshloom_store is empty; restore the database from a backup");
   if (format > POSTGRES_FORMAT)

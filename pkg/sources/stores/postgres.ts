@@ -103,16 +103,8 @@ export class PostgresStore implements Store {
   async #connect(): Promise<{ reason: string; isContent: boolean } | undefined> {
     const isFirst = !this.#read;
     try {
-      const { default: pg } = await import("pg");
-      if (this.#closed) throw new Error("the store is closed");
-      const client = (this.#connecting = new pg.Client({
-        connectionString: this.#url.connectionString,
-        fallback_application_name: "meshloom",
-        connectionTimeoutMillis: this.#timeoutMs,
-        query_timeout: this.#timeoutMs,
-      }));
-      client.on("error", (error) => this.#drop(client, error)).on("notification", () => this.#catchUp());
-      await client.connect();
+      const client = await this.#logIn();
+      if (this.#url.needsReadWrite) await tables.checkReadWrite(client);
       // Tables that vanish later are not made again: empty ones would take everything from the proxies.
       if (isFirst) await tables.makeTables(client);
       await tables.head(client);
@@ -131,6 +123,30 @@ export class PostgresStore implements Store {
     } finally {
       this.#connecting = undefined;
     }
+  }
+
+  async #logIn(): Promise<Client> {
+    const { default: pg } = await import("pg");
+    const refusals: unknown[] = [];
+    for (const connectionString of this.#url.connectionStrings) {
+      if (this.#closed) throw new Error("the store is closed");
+      const client = (this.#connecting = new pg.Client({
+        connectionString,
+        fallback_application_name: "meshloom",
+        connectionTimeoutMillis: this.#timeoutMs,
+        query_timeout: this.#timeoutMs,
+      }));
+      client.on("error", (error) => this.#drop(client, error)).on("notification", () => this.#catchUp());
+      try {
+        await client.connect();
+        return client;
+      } catch (error) {
+        if (!mayBeAboutTls(error)) throw error;
+        refusals.push(error);
+        hangUp(client);
+      }
+    }
+    throw new AggregateError(refusals);
   }
 
   #drop(client: Client, error: unknown): void {
@@ -241,6 +257,11 @@ export class PostgresStore implements Store {
     }
   }
 }
+
+/** The server has no TLS, or its pg_hba.conf has no entry for this user with, or without, it. */
+const mayBeAboutTls = (error: unknown) =>
+  error instanceof Error &&
+  (error.message === "The server does not support SSL connections" || ("code" in error && error.code === "28000"));
 
 /** Says goodbye without waiting for an answer, which a dead connection would never give. */
 function hangUp(client: Client): void {
