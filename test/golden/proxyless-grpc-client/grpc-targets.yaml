@@ -1,0 +1,1 @@
+default.shop: ["prices:50051"]
