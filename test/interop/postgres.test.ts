@@ -1,10 +1,12 @@
 import { execFile } from "node:child_process";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { inspect, promisify } from "node:util";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { HISTORY } from "../../pkg/sources/stores/postgres-tables.ts";
 import { PostgresStore, type PostgresOptions } from "../../pkg/sources/stores/postgres.ts";
 import { StaleWriteError } from "../../pkg/sources/stores/store.ts";
+import { expectReleasedStore, releasedPath } from "../released/stores.ts";
 import { folderWith } from "../support/folder.ts";
 import { recordingLogger } from "../support/plane.ts";
 import { ROOT } from "../support/project.ts";
@@ -53,6 +55,12 @@ describe.runIf(POSTGRES.available)("PostgreSQL", () => {
     const { put, all } = await replica(`${url.replace(/admin:.*@/, "modest@")}?password=in%20the%20query`);
     await put("a", 1);
     expect(all()).toEqual({ a: 1 });
+  });
+
+  test("a database of format 1 opens whole", async () => {
+    const store = await postgres.database();
+    await sql(store, readFileSync(releasedPath("postgres-1", "dump.sql"), "utf8"));
+    await expectReleasedStore("postgres-1", { store });
   });
 
   test("a newer format is refused, at the start and while running", async () => {

@@ -1,7 +1,9 @@
 // What we promise to keep. After a deliberate addition, update the report with `vitest -u`.
+// The report as it was released is in test/released, where `vitest -u` does not reach.
 import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
+import { removals } from "../released/api-report.ts";
 
 const ROOT = join(import.meta.dirname, "../..");
 
@@ -52,7 +54,7 @@ function exportsOf(file: string, found: Map<string, string>): string[] {
   });
 }
 
-test("the report of the public API is up to date", async () => {
+async function apiReport(): Promise<string> {
   const { exports } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
   const found = new Map<string, string>();
   const sections = Object.entries<any>(exports).flatMap(([path, { types }]) =>
@@ -75,6 +77,39 @@ test("the report of the public API is up to date", async () => {
       .map((key) => found.get(key))
       .join("\n")}`,
   );
-  expect(found.size).toBeGreaterThan(50);
-  await expect(`${sections.join("\n\n")}\n`).toMatchFileSnapshot(join(ROOT, "docs/public-api.txt"));
+  return `${sections.join("\n\n")}\n`;
+}
+
+const RELEASED = readFileSync(join(ROOT, "test/released/public-api.txt"), "utf8");
+
+test("the report of the public API is up to date", async () => {
+  await expect(await apiReport()).toMatchFileSnapshot(join(ROOT, "docs/public-api.txt"));
+});
+
+test("all that was released is still there", async () => {
+  expect(removals(RELEASED, await apiReport())).toEqual([]);
+});
+
+test.for([
+  ["an export", "\nworkloadName\n", "\n", "meshloom/plugin workloadName"],
+  ["a command", "meshloom status", "meshloom state", "meshloom status"],
+  ["a flag", "\n--sotw\n", "\n", "meshloom bootstrap --sotw"],
+  ["a short flag", "-m, --mesh", "--mesh", "meshloom delete -m"],
+  ["a flag's list", "--from <path...>", "--from <path>", "meshloom diff --from <> ..."],
+  ["a method", "    unpublish(group: string): void;\n", "", "meshloom/xds XdsServer unpublish"],
+  ["an argument", "(address: string, port: number)", "(address: string)", "meshloom/xds socketAddress argument-2"],
+  ["a member of an unexported type", "    listen?: string;\n", "", "meshloom ControlPlaneOptions xds listen"],
+  ["an inherited member", "Options extends AdsAccess", "Options", "meshloom/xds XdsServerOptions tls"],
+  ["a choice", ', "mysql"]', "]", 'meshloom Protocol "mysql"'],
+])("the loss of %s is noticed", ([, text, replacement, lost]) => {
+  expect(removals(RELEASED, RELEASED.replace(text, replacement))).toContain(lost);
+});
+
+test("additions, and new names for what callers cannot name, are no loss", () => {
+  const report = RELEASED.replaceAll(/\b(XdsOptions|AdsAccess|PROTOCOLS|OutboundHooks|Conf)\b/g, "Other$1")
+    .replace("(address: string, port: number)", "(host: string, port: number, options?: object)")
+    .replace("--from <path...>", "--from <file...>\n--quiet")
+    .replace("interface Grant {", "interface Grant {\n    reason?: string;")
+    .replace('"mysql"]', '"mysql", "redis"]');
+  expect(removals(RELEASED, report)).toEqual([]);
 });
