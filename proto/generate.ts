@@ -97,6 +97,15 @@ function declaration(type: protobuf.Type | protobuf.Enum): string {
 const root = new protobuf.Root();
 root.resolvePath = (_origin, target) => located(target);
 root.loadSync(rootFiles()).resolveAll();
+// Envoy has had this field since 1.34, which is newer than the protos that we compile.
+const ignoreUpgrade = new protobuf.Field(
+  "ignore_http_11_upgrade",
+  11,
+  "envoy.type.matcher.v3.StringMatcher",
+  "repeated",
+);
+root.lookupType("envoy.config.core.v3.Http1ProtocolOptions").add(ignoreUpgrade);
+ignoreUpgrade.resolve();
 const all = [...declarations(root)].filter(
   (type) => !isWellKnown(type) && !/^\.(validate|google\.protobuf)\./.test(type.fullName),
 );

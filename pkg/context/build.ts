@@ -9,11 +9,13 @@ import { ALLOCATION } from "../model/kinds/load-balancer.ts";
 import { MESH } from "../model/kinds/mesh.ts";
 import { deepFrozen, selectableLabels, type ResourceChange } from "../model/resource.ts";
 import { balancedService, type BackendRule } from "./balanced.ts";
+import { SERVICE_LABELS, severalPorts } from "./destinations.ts";
 import { identityOf, type ModeOf } from "./identities.ts";
 import { reindex, terms } from "./indexes.ts";
 import { servicesFedBy } from "./kubernetes.ts";
 import { decidedProtocol, statedProtocols } from "./protocols.ts";
 import { DEFINITIONS, indexTerms, servicesOf, type PortWithEndpoints } from "./services.ts";
+import { protocolTakers, sidecarCoverage } from "./sidecars.ts";
 import { Draft, MeshState, resourceOf, type Reader } from "./state.ts";
 import { serviceTls } from "./tls.ts";
 import { portId, serviceId, type Endpoint, type Service, type ServiceKind } from "./types.ts";
@@ -42,8 +44,6 @@ export interface Step {
   identitiesLost: { mesh: string; name: string }[];
 }
 
-export const SERVICE_LABELS = "service";
-
 const serviceTerms = (service: Service | undefined) =>
   service ? terms(SERVICE_LABELS, selectableLabels(service)) : [];
 
@@ -68,21 +68,24 @@ function updatePort(draft: Draft, id: string, name: string, port: PortWithEndpoi
   const endpoints = port.endpoints.toSorted(endpointOrder);
   draft.update("endpoints", key, endpoints);
   draft.update("tls", key, serviceTls(draft, port, endpoints));
+  draft.update("endpointPorts", key, port.port === null ? severalPorts(endpoints) : undefined);
 
   const stated = port.port === null ? statedProtocols(endpoints) : [];
   const sameInputs =
     oldEntry?.external === port.external &&
     !redefined &&
     (port.port !== null || isDeepStrictEqual(stated, statedProtocols(oldEndpoints)));
-  if (sameInputs) return false;
-  draft.update("protocols", key, {
-    name,
-    port: port.port,
-    transport: port.transport,
-    ...decidedProtocol(port, stated),
-    external: port.external,
-  });
-  return true;
+  if (!sameInputs) {
+    draft.update("protocols", key, {
+      name,
+      port: port.port,
+      transport: port.transport,
+      ...decidedProtocol(port, stated),
+      external: port.external,
+    });
+  }
+  draft.update("sidecars", key, sidecarCoverage(draft, key));
+  return !sameInputs;
 }
 
 /** Returns how many protocols it computed. */
@@ -124,7 +127,8 @@ function updateService(
     reindex(draft, id, serviceTerms(before), serviceTerms(after));
     const kept = new Set(ports.map((port) => portId(id, port)));
     for (const key of (before?.ports ?? []).map((port) => portId(id, port)).filter((old) => !kept.has(old))) {
-      for (const table of ["endpoints", "protocols", "tls"] as const) draft.set(table, key, undefined);
+      for (const table of ["endpoints", "protocols", "tls", "sidecars", "endpointPorts"] as const)
+        draft.set(table, key, undefined);
     }
   }
   return ports.filter((port) => updatePort(draft, id, name, port, redefined)).length;
@@ -188,7 +192,11 @@ export function nextSnapshot(
       for (const service of [...servicesOf(state, before), ...servicesOf(draft, after)])
         touched.set(serviceId(...service), service);
     }
-    for (const dataplane of updateIdentities(draft, own, options.modeOf, step)) {
+    const affected = new Set([
+      ...updateIdentities(draft, own, options.modeOf, step),
+      ...own.flatMap(({ before, after }) => [...protocolTakers(draft, before), ...protocolTakers(draft, after)]),
+    ]);
+    for (const dataplane of affected) {
       for (const service of servicesOf(draft, dataplane)) touched.set(serviceId(...service), service);
     }
     if (mesh === CLUSTER_WIDE) {

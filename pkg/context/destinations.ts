@@ -1,19 +1,23 @@
+import { ADS_CLUSTER } from "../envoy/bootstrap.ts";
 import { contentHash } from "../envoy/resource.ts";
 import { compareText } from "../model/diagnostic.ts";
 import type { Labels } from "../model/fields.ts";
 import { refersTo, type BackendRef, type Referrer, type TargetRef } from "../model/references.ts";
 import { displayName, kri, LABELS } from "../model/resource.ts";
-import { SERVICE_LABELS } from "./build.ts";
 import { indexed, rarest, selectorTerms, term } from "./indexes.ts";
 import type { Reader } from "./state.ts";
 import {
   portId,
   serviceId,
+  type Endpoint,
   type PortDefinition,
   type ResolvedDestination,
   type Service,
   type ServiceKind,
 } from "./types.ts";
+
+/** The family of index terms that services are filed under, by their labels. */
+export const SERVICE_LABELS = "service";
 
 const NOWHERE: Referrer = { labels: {} };
 
@@ -49,9 +53,20 @@ function goesByDisplayName(reader: Reader, service: Service): boolean {
   });
 }
 
+/** How the names of other clusters begin: inbounds', other services', and those that Meshloom adds. */
+const RESERVED_PREFIX = /^(self_inbound_dp_|kri_(msvc|extsvc)_|meshloom:)/;
+
+/** A tag's cluster has the tag's name, unless another cluster may have that. */
+function tagClusterName(reader: Reader, tag: string): string {
+  const udpTwin = tag.endsWith("_udp") ? reader.get("services", serviceId("Tag", tag.slice(0, -4))) : undefined;
+  const isTaken =
+    tag === ADS_CLUSTER || RESERVED_PREFIX.test(tag) || udpTwin?.ports.some(({ transport }) => transport === "UDP");
+  return isTaken ? `meshloom:tag:${tag}` : tag;
+}
+
 function clusterName(reader: Reader, service: Service, { port, name, transport }: PortDefinition): string {
   const suffix = transport === "UDP" && name === undefined ? "_udp" : "";
-  if (service.kind === "Tag") return service.name + suffix;
+  if (service.kind === "Tag") return tagClusterName(reader, service.name) + suffix;
   const labels = goesByDisplayName(reader, service)
     ? service.labels
     : { ...service.labels, [LABELS.displayName]: service.name };
@@ -62,17 +77,23 @@ function clusterName(reader: Reader, service: Service, { port, name, transport }
   );
 }
 
+interface DestinationOptions {
+  tags?: Labels | undefined;
+  exists?: boolean;
+  endpointPort?: number;
+}
+
 export function destinationOf(
   reader: Reader,
   service: Service,
   port: PortDefinition,
-  tags: Labels = {},
-  exists = true,
+  { tags = {}, exists = true, endpointPort }: DestinationOptions = {},
 ): ResolvedDestination {
   const id = serviceId(service.kind, service.name);
   const pairs = Object.entries(tags).toSorted(([a], [b]) => compareText(a, b));
+  const narrowing = endpointPort === undefined ? pairs : [...pairs, endpointPort];
   const cluster =
-    clusterName(reader, service, port) + (pairs.length > 0 ? `-${contentHash(JSON.stringify(pairs))}` : "");
+    clusterName(reader, service, port) + (narrowing.length > 0 ? `-${contentHash(JSON.stringify(narrowing))}` : "");
   const ofPort = portId(id, port);
   return Object.freeze({
     name: service.name,
@@ -85,7 +106,29 @@ export function destinationOf(
     portId: ofPort,
     portName: port.name,
     exists,
+    endpointPort,
   });
+}
+
+/** The endpoints' port numbers, unless they all have the same. */
+export function severalPorts(endpoints: readonly Endpoint[]): number[] | undefined {
+  const ports = new Set(endpoints.map(({ port }) => port));
+  return ports.size > 1 ? [...ports].toSorted((a, b) => a - b) : undefined;
+}
+
+/** A tag has no ports of its own. Where its endpoints have several, a reference that names one must not reach the others. */
+function onNamedPort(
+  reader: Reader,
+  service: Service,
+  port: PortDefinition,
+  { tags, port: number, sectionName }: BackendRef,
+): ResolvedDestination | undefined {
+  const named = number ?? sectionName;
+  const several =
+    named !== undefined && reader.get("endpointPorts", portId(serviceId(service.kind, service.name), port));
+  if (!several) return destinationOf(reader, service, port, { tags });
+  const endpointPort = several.find((each) => each === Number(named));
+  return endpointPort === undefined ? undefined : destinationOf(reader, service, port, { tags, endpointPort });
 }
 
 /** The port that is named, or else the only one. TCP goes before UDP. */
@@ -119,7 +162,8 @@ export function resolvedDestination(reader: Reader, ref: BackendRef, from: Refer
     const wanted = kind === "MeshService" && legacy ? { ...ref, ...legacy } : ref;
     const [service] = referredServices(reader, kind, wanted, from);
     const port = chosenPort(service, wanted);
-    if (service && port) return destinationOf(reader, service, port, ref.tags);
+    const found = service && port && onNamedPort(reader, service, port, wanted);
+    if (found) return found;
     // A MeshService that lacks the port is a mistake to report, not a reason to use some other port.
     if (service && kind !== "Tag") break;
   }
@@ -134,7 +178,7 @@ export function resolvedDestination(reader: Reader, ref: BackendRef, from: Refer
     transport: "TCP",
     declared: undefined,
   } as const;
-  return destinationOf(reader, { kind, name, labels: {}, ports: [] }, port, ref.tags, false);
+  return destinationOf(reader, { kind, name, labels: {}, ports: [] }, port, { tags: ref.tags, exists: false });
 }
 
 /** Where an outbound leads: to both transports, if the service has both on the port and the outbound names neither. */
@@ -145,5 +189,6 @@ export function outboundDestinations(reader: Reader, ref: BackendRef, from: Refe
       ? reader.get("services", first.serviceId)
       : undefined;
   const twin = service?.ports.find(({ port, transport }) => port === first.port && transport === "UDP");
-  return service && twin ? [first, destinationOf(reader, service, twin, ref.tags)] : [first];
+  const second = service && twin && onNamedPort(reader, service, twin, ref);
+  return second ? [first, second] : [first];
 }

@@ -5,7 +5,7 @@ import { commonProtocol, type Protocol, type Transport } from "../model/protocol
 import type { BackendRef, Referrer } from "../model/references.ts";
 import { hasLabels } from "../model/resource.ts";
 import { resolvedDestination } from "./destinations.ts";
-import { socketKey } from "./identities.ts";
+import { issuers, socketKey } from "./identities.ts";
 import { selectingServices, servesPort } from "./selection.ts";
 import type { Reader } from "./state.ts";
 import { NO_AFFINITY } from "./zonal.ts";
@@ -40,6 +40,8 @@ export interface MeshContext {
   destination(ref: BackendRef, from?: Referrer): Destination | undefined;
   /** Nothing, if none of its endpoints has mutual TLS. Without a port, it is ready when all its ports are. */
   tls(service: string | Destination, port?: number): ServiceTls | undefined;
+  /** The trust domains in which the control plane issues this mesh's certificates, in order. */
+  trustDomains(): string[];
   /** What the service's `trafficDistribution` comes to. */
   zonalAffinity(service: string | Destination): ZonalAffinity;
   /** What a load balancer's backend for the Service carries. Nothing, unless it is of type LoadBalancer. */
@@ -92,8 +94,10 @@ export function meshContext(reader: Reader): MeshContext {
     service: (subject, port, transport) => reader.get("protocols", portIds(reader, subject, port, transport)[0] ?? ""),
     endpoints(subject, port, transport) {
       const endpoints = portIds(reader, subject, port, transport).flatMap((id) => reader.get("endpoints", id) ?? []);
-      return typeof subject !== "string" && subject.subset
-        ? endpoints.filter(({ tags }) => hasLabels(tags, subject.subset))
+      if (typeof subject === "string") return endpoints;
+      const only = isResolved(subject) ? subject.endpointPort : undefined;
+      return subject.subset || only !== undefined
+        ? endpoints.filter((each) => hasLabels(each.tags, subject.subset) && each.port === (only ?? each.port))
         : endpoints;
     },
     destination(ref, from) {
@@ -106,6 +110,7 @@ export function meshContext(reader: Reader): MeshContext {
       const identities = [...new Set(ports.flatMap((each) => each?.identities ?? []))].toSorted();
       return { ready: ports.every((each) => each?.ready), strict: ports.some((each) => each?.strict), identities };
     },
+    trustDomains: () => [...new Set(issuers(reader).map(({ trustDomain }) => trustDomain))].toSorted(),
     zonalAffinity(subject) {
       const id =
         typeof subject === "string" ? serviceId("MeshService", subject) : isResolved(subject) ? subject.serviceId : "";

@@ -3,7 +3,7 @@ import { Map as ImmutableMap, type Set as ImmutableSet } from "immutable";
 import { deepFrozen, type Kind, type Resource } from "../model/resource.ts";
 import type { Balanced } from "./balanced.ts";
 import type { Identity } from "./identities.ts";
-import type { Endpoint, Service, ServicePort, ServiceTls, ZonalAffinity } from "./types.ts";
+import type { Endpoint, Service, ServicePort, ServiceTls, SidecarCoverage, ZonalAffinity } from "./types.ts";
 
 /** Every fact about a mesh is a row of one of these tables, so a read and a change are both just a table and a key. */
 export interface Rows {
@@ -27,6 +27,10 @@ export interface Rows {
   identities: Identity;
   /** By port id, for the services that have such a Dataplane. */
   tls: ServiceTls;
+  /** By port id, for the `http` services that have sidecars. */
+  sidecars: SidecarCoverage;
+  /** By port id, the port numbers of a tagged service's endpoints, if there are several. */
+  endpointPorts: readonly number[];
 }
 
 export type Tables = { readonly [Table in keyof Rows]: ImmutableMap<string, Rows[Table]> };
@@ -56,6 +60,8 @@ export class MeshState implements Reader {
       balanced: ImmutableMap(),
       identities: ImmutableMap(),
       tls: ImmutableMap(),
+      sidecars: ImmutableMap(),
+      endpointPorts: ImmutableMap(),
     };
   }
 

@@ -59,6 +59,9 @@ export interface ServiceTls {
   readonly identities: readonly string[];
 }
 
+/** How many of a service's endpoints are a sidecar's HTTP inbound, if any are. */
+export type SidecarCoverage = "all" | "some";
+
 /** A port on which a workload takes traffic. */
 export interface Inbound {
   /** Its name, or else its port number. */
@@ -97,6 +100,8 @@ export interface ResolvedDestination extends Destination {
   readonly portId: string;
   readonly portName: string | undefined;
   readonly exists: boolean;
+  /** For a tagged service whose endpoints have several ports, the one that the reference named. */
+  readonly endpointPort?: number | undefined;
 }
 
 export const serviceId = (kind: ServiceKind, name: string): string => `${kind}/${name}`;

@@ -2,6 +2,9 @@ import { isIP, SocketAddress } from "node:net";
 import { adsSource, HTTP_OPTIONS, socketAddress, typed } from "./builders.ts";
 import type { Bootstrap, Cluster } from "./types.ts";
 
+/** Envoy keeps a bootstrap's cluster in place of any that it is sent under the same name. */
+export const ADS_CLUSTER = "ads_cluster";
+
 export interface BootstrapOptions {
   /** The xDS node id. */
   id: string;
@@ -85,7 +88,7 @@ export function envoyBootstrap({ id, xds, admin, zone, mode = "delta", tls, toke
         transportApiVersion: "V3",
         grpcServices: [
           {
-            envoyGrpc: { clusterName: "ads_cluster" },
+            envoyGrpc: { clusterName: ADS_CLUSTER },
             ...(token !== undefined && {
               initialMetadata: [{ key: "authorization", value: `Bearer ${checkedToken(token)}` }],
             }),
@@ -101,12 +104,12 @@ export function envoyBootstrap({ id, xds, admin, zone, mode = "delta", tls, toke
     staticResources: {
       clusters: [
         {
-          name: "ads_cluster",
+          name: ADS_CLUSTER,
           ...(isIP(server.host) ? { type: "STATIC" } : { type: "STRICT_DNS", dnsLookupFamily: "V4_PREFERRED" }),
           connectTimeout: "5s",
           ...(tls && { transportSocket: tlsSocket(tls.caCert, tls.serverName ?? server.host) }),
           loadAssignment: {
-            clusterName: "ads_cluster",
+            clusterName: ADS_CLUSTER,
             endpoints: [{ lbEndpoints: [{ endpoint: { address: socketAddress(server.host, server.port) } }] }],
           },
           typedExtensionProtocolOptions: {

@@ -1,6 +1,7 @@
 // One run of some plugins' hooks over a recipe, and what they asked for on the way.
 import { isResolved } from "../context/mesh-context.ts";
 import type { ResolvedDestination } from "../context/types.ts";
+import { ADS_CLUSTER } from "../envoy/bootstrap.ts";
 import { kept } from "../envoy/lists.ts";
 import { contentHash, encodedResource, resourceName, type EncodedResource } from "../envoy/resource.ts";
 import { MESSAGE_NAMES, type ResourceTypes } from "../envoy/types.ts";
@@ -12,6 +13,7 @@ import type { Applied } from "./applied.ts";
 import { clusterRecipe } from "./outbound.ts";
 import { nameOf, type Recipe, type RunHook } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
+import { ignoreOtherUpgrades } from "./upgrades.ts";
 
 /** Something to tell the user, about whichever policies of the kind were in play. */
 export interface Problem {
@@ -62,10 +64,16 @@ export const FINISHED_TYPES = {
 
 export const isAddedBy = ({ key }: Recipe, kind: string): boolean => key.startsWith(`added ${kind} `);
 
+function checkClusterName({ name }: { name?: string }): void {
+  if (name === ADS_CLUSTER)
+    throw new TypeError(`the bootstrap has a cluster named "${name}", which Envoy never replaces; choose another name`);
+}
+
 /** A recipe for a resource that a plugin supplied whole. Throws if Envoy would reject it. */
 export function addedRecipe(scope: Scope, { plugin }: Applied, type: "clusters" | "listeners", json: object): Recipe {
   const checked = scope.workshop.codec.checked(MESSAGE_NAMES[type], json);
   if (!checked.name) throw new TypeError("an added resource needs a name");
+  if (type === "clusters") checkClusterName(checked);
   const text = JSON.stringify(checked);
   return {
     key: `added ${plugin.kind.name} ${type} ${contentHash(text)}`,
@@ -131,6 +139,8 @@ export class Attempt {
       this.run(step, (context) => step.plugin.definition.proxy?.finish?.(finished, { remove, ...context }));
       if (removed) return { ...this.result(undefined), needs: [], backends: [] };
     }
+    if (finished.type === "listener" && finished.direction) ignoreOtherUpgrades(finished.value);
+    if (finished.type === "cluster") checkClusterName(finished.value);
     const { codec } = this.#scope.workshop;
     const resource = encodedResource(codec, recipe.type, value as ResourceTypes[typeof recipe.type]);
     if (resource.name === "") throw new TypeError("the resource has no name");

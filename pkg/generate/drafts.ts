@@ -1,8 +1,16 @@
 // What resources look like before any plugin has touched them.
 import { isIP } from "node:net";
 import type { Endpoint } from "../context/types.ts";
+import { joinedAddress } from "../envoy/bootstrap.ts";
 import { HTTP_MANAGER, HTTP_OPTIONS, httpManagerConfig, socketAddress, TCP_PROXY, typed } from "../envoy/builders.ts";
-import type { Cluster, ClusterLoadAssignment, Listener, Message, VirtualHost } from "../envoy/types.ts";
+import type {
+  Cluster,
+  ClusterLoadAssignment,
+  HttpConnectionManager,
+  Listener,
+  Message,
+  VirtualHost,
+} from "../envoy/types.ts";
 import type { Cidr } from "../model/addresses.ts";
 import { compareText } from "../model/diagnostic.ts";
 import { isHttp, type Protocol } from "../model/protocol.ts";
@@ -19,6 +27,12 @@ export const ALL_TO_FIRST_PRIORITY = 1_000_000;
 
 // Envoy drops datagrams over 1,500 bytes by default.
 const LARGEST_DATAGRAM = 65_535;
+
+// Envoy's default of 100 is below what web servers take. The total size stays limited, to 60 KiB.
+const MOST_HEADERS = 1000;
+
+// WebSockets cross HTTP/2 as extended CONNECT. A connection is shared, so one malformed message must not close it.
+const http2Options = () => ({ allowConnect: true, overrideStreamErrorOnInvalidHttpMessage: true });
 
 /** Envoy splits statistics' names at dots. */
 export const statPrefixOf = (name: string): string => name.replaceAll(/[.:]/g, "_");
@@ -52,6 +66,40 @@ export function udpListenerDraft(cluster: string, sourceRanges: readonly Cidr[] 
   };
 }
 
+/** Envoy's defaults suit a gateway at the edge. A sidecar passes on whatever HTTP would have worked without it. */
+function httpManagerDraft(
+  routes: string,
+  socket: Socket,
+  isInbound: boolean,
+  protocol: Protocol,
+): HttpConnectionManager {
+  const manager: HttpConnectionManager = {
+    upgradeConfigs: [{ upgradeType: "websocket" }],
+    ...httpManagerConfig(statPrefixOf(routes), routes),
+    // Otherwise `/open/../closed` would get past a rule for `/closed`.
+    normalizePath: true,
+    // The workload decides whether it wants a request's body.
+    proxy100Continue: true,
+    serverHeaderTransformation: "APPEND_IF_ABSENT",
+    commonHttpProtocolOptions: { maxHeadersCount: MOST_HEADERS },
+    httpProtocolOptions: {
+      acceptHttp10: true,
+      defaultHostForHttp10: joinedAddress(socket.address, socket.port),
+      enableTrailers: true,
+    },
+    http2ProtocolOptions: http2Options(),
+    ...(isInbound && { forwardClientCertDetails: "SANITIZE_SET", setCurrentClientCertDetails: { uri: true } }),
+  };
+  // A gRPC call that fails still has the status 200, so only this filter can count it as a failure.
+  if (protocol === "grpc") {
+    manager.httpFilters?.unshift({
+      name: "envoy.filters.http.grpc_stats",
+      typedConfig: typed("envoy.extensions.filters.http.grpc_stats.v3.FilterConfig", { emitFilterState: true }),
+    });
+  }
+  return manager;
+}
+
 /** `target` names the listener's routes if it speaks HTTP, and otherwise its cluster. */
 export function listenerDraft(
   name: string,
@@ -68,12 +116,7 @@ export function listenerDraft(
   const filter = isHttp(protocol)
     ? {
         name: "envoy.filters.network.http_connection_manager",
-        typedConfig: typed(HTTP_MANAGER, {
-          upgradeConfigs: [{ upgradeType: "websocket" }],
-          ...httpManagerConfig(statPrefix, target),
-          // WebSockets cross HTTP/2 as extended CONNECT.
-          ...(protocol !== "http" && { http2ProtocolOptions: { allowConnect: true } }),
-        }),
+        typedConfig: typed(HTTP_MANAGER, httpManagerDraft(target, socket, trafficDirection === "INBOUND", protocol)),
       }
     : { name: "envoy.filters.network.tcp_proxy", typedConfig: typed(TCP_PROXY, { statPrefix, cluster: target }) };
   return {
@@ -91,14 +134,18 @@ export function virtualHostDraft(name: string, cluster: string): VirtualHost {
 
 export function clusterDraft(name: string, protocol: Protocol): Cluster {
   const explicitHttpConfig =
-    protocol === "http" ? { httpProtocolOptions: {} } : { http2ProtocolOptions: { allowConnect: true } };
+    protocol === "http" ? { httpProtocolOptions: { enableTrailers: true } } : { http2ProtocolOptions: http2Options() };
+  const options = { explicitHttpConfig, commonHttpProtocolOptions: { maxHeadersCount: MOST_HEADERS } };
+  // Envoy takes a cluster's name in its statistics to end at the first dot.
+  const statName = name.replaceAll(/[^\w-]/g, "_");
   return {
     name,
+    ...(statName !== name && { altStatName: statName }),
     connectTimeout: "5s",
     // By default Envoy sends to unhealthy hosts when they are more than half, and sits on a change of health for a second.
     commonLbConfig: { healthyPanicThreshold: { value: 0 }, updateMergeWindow: "0s" },
     ...(isHttp(protocol) && {
-      typedExtensionProtocolOptions: { [HTTP_OPTIONS]: typed(HTTP_OPTIONS, { explicitHttpConfig }) },
+      typedExtensionProtocolOptions: { [HTTP_OPTIONS]: typed(HTTP_OPTIONS, options) },
     }),
   };
 }

@@ -2,6 +2,7 @@
 import type { Inbound } from "../context/types.ts";
 import { socketAddress } from "../envoy/builders.ts";
 import type { Labels } from "../model/fields.ts";
+import { LABELS } from "../model/resource.ts";
 import type { HookContext } from "../policy/hooks.ts";
 import { inboundApplied, type Applied } from "./applied.ts";
 import { clusterDraft, listenerDraft, virtualHostDraft, type Socket } from "./drafts.ts";
@@ -52,12 +53,14 @@ export function inboundListenerRecipe(
     },
   };
 
+  const service = tags[LABELS.service];
   // Sent by RDS, like outbound routes, so that editing them drains nothing.
   const routes: Recipe<"routes"> = {
-    key: `inbound-routes ${key}`,
+    key: `inbound-routes ${key} ${service}`,
     ...common,
     type: "routes",
     name,
+    tags: service === undefined ? undefined : Object.freeze({ [LABELS.service]: service }),
     hooked: (definition) => definition.inbound?.virtualHost ?? definition.inbound?.route,
     make(applied, run) {
       const host = virtualHostDraft(name, name);

@@ -28,26 +28,32 @@ function common(
 
 const hooksOf = ({ plugin }: Applied) => plugin.definition.outbound;
 
+interface AssignmentOptions {
+  name?: string;
+  zone?: string | undefined;
+  closed?: boolean;
+  records?: Map<object, Endpoint>;
+}
+
+/**
+ * When an endpoint with no sidecar joins, the cluster goes back to HTTP/1.1, but Envoy uses the old one until the new
+ * one is warm. The endpoints then take another name, so that the old cluster never speaks HTTP/2 to the newcomer.
+ */
+const assignmentName = (scope: Scope, { portId, cluster }: ResolvedDestination) =>
+  scope.get("sidecars", portId) === "some" ? `meshloom:mixed:${cluster}` : cluster;
+
 function assignment(
   scope: Scope,
   destination: ResolvedDestination,
   applied: readonly Applied[],
   run: RunHook,
-  {
-    zone,
-    closed = false,
-    records = new Map(),
-  }: { zone?: string | undefined; closed?: boolean; records?: Map<object, Endpoint> },
+  { name = destination.cluster, zone, closed = false, records = new Map() }: AssignmentOptions,
 ): ClusterLoadAssignment {
-  if (closed) return { clusterName: destination.cluster };
+  if (closed) return { clusterName: name };
   let affinity = scope.context.zonalAffinity(destination);
   for (const each of applied)
     run(each, (context) => (affinity = hooksOf(each)?.zonalAffinity?.({ destination, ...context }) ?? affinity));
-  const draft = assignmentDraft(
-    destination.cluster,
-    prioritized(scope.context.endpoints(destination), zone, affinity),
-    records,
-  );
+  const draft = assignmentDraft(name, prioritized(scope.context.endpoints(destination), zone, affinity), records);
   const endpointOf = (endpoint: object) => records.get(endpoint);
   for (const each of applied)
     run(each, (context) => hooksOf(each)?.endpoints?.(draft, { destination, endpointOf, ...context }));
@@ -57,23 +63,24 @@ function assignment(
 function endpointsRecipe(
   scope: Scope,
   destination: ResolvedDestination,
+  name: string,
   closed: boolean,
   zone?: string,
 ): Recipe<"endpoints"> {
   return {
-    key: `endpoints ${destination.key} ${closed} ${JSON.stringify(zone)}`,
+    key: `endpoints ${destination.key} ${name} ${closed} ${JSON.stringify(zone)}`,
     ...common(scope, destination),
     type: "endpoints",
-    name: destination.cluster,
+    name,
     // The zone joins the cache key only where it can matter, so other services' assignments are shared across zones.
     forProfile(profile) {
       const matters =
         scope.get("affinities", destination.serviceId) ??
         appliedBeyondRoutes(scope, profile, destination).find((each) => hooksOf(each)?.zonalAffinity);
-      return matters ? endpointsRecipe(scope, destination, closed, profile.zone) : this;
+      return matters ? endpointsRecipe(scope, destination, name, closed, profile.zone) : this;
     },
     hooked: ({ outbound }) => outbound?.endpoints ?? outbound?.zonalAffinity,
-    make: (applied, run) => assignment(scope, destination, applied, run, { zone, closed }),
+    make: (applied, run) => assignment(scope, destination, applied, run, { name, zone, closed }),
   };
 }
 
@@ -92,13 +99,20 @@ export function clusterRecipe(scope: Scope, destination: ResolvedDestination, pr
     hooked: ({ outbound }) => outbound?.cluster ?? outbound?.endpoints,
     make(applied, run) {
       const { context: mesh } = scope;
-      const cluster = clusterDraft(destination.cluster, mesh.protocol(destination));
+      // One HTTP/2 connection carries many requests at once, where HTTP/1.1 needs a connection and a handshake for each.
+      const protocol = scope.get("sidecars", destination.portId) === "all" ? "http2" : mesh.protocol(destination);
+      const cluster = clusterDraft(destination.cluster, protocol);
+      const edsName = assignmentName(scope, destination);
       const records = new Map<object, Endpoint>();
       // Only an external service's endpoints are read, so that a change among the mesh's own rebuilds no cluster.
       const byDns = !closed && mesh.service(destination)?.external === true && needsDns(mesh.endpoints(destination));
       // EDS takes only IP addresses. And an endpoint that needs TLS of its own must never arrive ahead of it.
       if (byDns || external) cluster.loadAssignment = assignment(scope, destination, applied, run, { records });
-      else cluster.edsClusterConfig = { edsConfig: adsSource() };
+      else
+        cluster.edsClusterConfig = {
+          edsConfig: adsSource(),
+          ...(edsName !== cluster.name && { serviceName: edsName }),
+        };
       Object.assign(
         cluster,
         byDns ? { type: "STRICT_DNS", dnsLookupFamily: "V4_PREFERRED" } : { type: external ? "STATIC" : "EDS" },
@@ -109,7 +123,9 @@ export function clusterRecipe(scope: Scope, destination: ResolvedDestination, pr
       return cluster;
     },
     needs: (cluster) => [
-      ...(cluster.assignment === destination.cluster ? [endpointsRecipe(scope, destination, closed)] : []),
+      ...(cluster.assignment === assignmentName(scope, destination)
+        ? [endpointsRecipe(scope, destination, cluster.assignment, closed)]
+        : []),
       ...externalSecrets(scope, cluster.secrets),
     ],
   };
@@ -134,6 +150,7 @@ function routesRecipe(scope: Scope, destination: ResolvedDestination): Recipe<"r
     ...common(scope, destination, outboundApplied),
     type: "routes",
     name: destination.cluster,
+    tags: Object.freeze({ [LABELS.service]: destination.name }),
     hooked: ({ outbound }) => outbound?.virtualHost ?? outbound?.route,
     make(applied, run) {
       const host = virtualHostDraft(destination.cluster, destination.cluster);
