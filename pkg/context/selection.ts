@@ -19,8 +19,8 @@ export function dataplaneTerms(dataplane: Dataplane): string[] {
   return [...new Set([...byTag, ...byName, ...terms(DATAPLANE_LABELS, selectableLabels(dataplane))])];
 }
 
-/** Terms that every Dataplane which the service selects has. */
-function wantedTerms({ spec: { selector } }: MeshService): string[] {
+/** Terms that every Dataplane which the selector picks has. */
+function wantedTerms(selector: MeshServiceSpec["selector"]): string[] {
   if (selector.dataplaneRef) return [`${NAMES} ${selector.dataplaneRef.name}`];
   if (selector.dataplaneTags) return selectorTerms(TAGS, selector.dataplaneTags);
   return selector.dataplaneLabels ? selectorTerms(DATAPLANE_LABELS, selector.dataplaneLabels.matchLabels ?? {}) : [];
@@ -29,7 +29,7 @@ function wantedTerms({ spec: { selector } }: MeshService): string[] {
 const selecting = (key: string) => `selects ${key}`;
 
 /** A service is filed under any one of these. */
-export const meshServiceTerms = (service: MeshService): string[] => wantedTerms(service).map(selecting);
+export const meshServiceTerms = (service: MeshService): string[] => wantedTerms(service.spec.selector).map(selecting);
 
 /** Whether the inbound is an endpoint of the service's port. */
 export function servesPort(
@@ -49,10 +49,16 @@ export function servesPort(
 
 /** A superset of the Dataplanes that the service selects. */
 export function candidateDataplanes(reader: Reader, service: MeshService): Dataplane[] {
-  const wanted = wantedTerms(service);
+  const wanted = wantedTerms(service.spec.selector);
   return wanted.length === 0
     ? []
     : [...indexed(reader, rarest(reader, wanted))].flatMap((name) => resourceOf(reader, DATAPLANE, name) ?? []);
+}
+
+/** One Dataplane that the selector may well pick. */
+export function likelyDataplane(reader: Reader, selector: MeshServiceSpec["selector"]): Dataplane | undefined {
+  const [name = ""] = indexed(reader, rarest(reader, wantedTerms(selector)));
+  return resourceOf(reader, DATAPLANE, name);
 }
 
 /** The services that the Dataplane is an endpoint of. */

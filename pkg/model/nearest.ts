@@ -19,3 +19,33 @@ export function suggestion(name: string, candidates: Iterable<string>, fallback:
   const nearest = nearestName(name, candidates);
   return nearest === undefined ? fallback : `did you mean ${JSON.stringify(nearest)}?`;
 }
+
+const NEIGHBOURS = 8;
+const backwards = (name: string) => name.split("").toReversed().join("");
+
+/** The names around the place where this one would be in the sorted list. */
+function neighbours(sorted: readonly string[], name: string): string[] {
+  let [low, high] = [0, sorted.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (sorted[middle]! < name) low = middle + 1;
+    else high = middle;
+  }
+  return sorted.slice(Math.max(0, low - NEIGHBOURS), low + NEIGHBOURS);
+}
+
+/**
+ * Gives a few candidates for each name, so that many misspellings among many names do not each compare with all.
+ * A slip leaves the start or the end of a name intact, so what was meant sorts near it, read forwards or backwards.
+ * If any candidate starts with the name, one that does is among those given.
+ */
+export function shortlister(candidates: Iterable<string>): (name: string) => string[] {
+  const forward = [...new Set(candidates)].toSorted();
+  if (forward.length <= 4 * NEIGHBOURS) return () => forward;
+  const backward = forward.map(backwards).toSorted();
+  return (name) =>
+    [...new Set([name, name.toLowerCase()])].flatMap((spelling) => [
+      ...neighbours(forward, spelling),
+      ...neighbours(backward, backwards(spelling)).map(backwards),
+    ]);
+}

@@ -1,55 +1,44 @@
 // What can be wrong with a valid resource only in the light of the others.
 import { isDeepStrictEqual } from "node:util";
+import { Map as ImmutableMap } from "immutable";
 import { meshState, type Snapshot, type Step } from "../context/build.ts";
-import { referredServices, resolvedDestination, destinationOf, legacyName } from "../context/destinations.ts";
+import { referredServices, resolvedDestination, legacyName } from "../context/destinations.ts";
 import { inboundOf } from "../context/mesh-context.ts";
-import { statedProtocols } from "../context/protocols.ts";
 import { resourceOf, resourcesOf, type Reader } from "../context/state.ts";
-import { portId, serviceId, type Endpoint, type PortDefinition, type Service } from "../context/types.ts";
+import type { Service } from "../context/types.ts";
 import { isObject } from "../envoy/check.ts";
 import { compareText, quoted, type Finding, type Path } from "../model/diagnostic.ts";
 import { DATAPLANE, inboundProtocol, inboundTags, type Dataplane } from "../model/kinds/dataplane.ts";
+import { MESH_IDENTITY } from "../model/kinds/identity.ts";
 import { isKind } from "../model/kinds/index.ts";
 import { MESH } from "../model/kinds/mesh.ts";
 import { MESH_SERVICE } from "../model/kinds/services.ts";
-import { suggestion } from "../model/nearest.ts";
-import { commonProtocol, isHttp, PROTOCOLS, type Protocol } from "../model/protocol.ts";
+import { shortlister, suggestion } from "../model/nearest.ts";
+import { isHttp, PROTOCOLS, type Protocol } from "../model/protocol.ts";
 import { backendRef, describeReference, refersTo, type BackendRef, type TargetRef } from "../model/references.ts";
-import { DEFAULT_MESH, displayName, LABELS, resourceKey, type Resource } from "../model/resource.ts";
+import { DEFAULT_MESH, displayName, LABELS, resourceKey, selectableLabels, type Resource } from "../model/resource.ts";
 import type { Policy } from "./kind.ts";
+import { LabelIndex, oncePer } from "./label-index.ts";
+import { checkCallers, checkMeshIdentity, checkMeshService, checkSubset, type Warn } from "./match-checks.ts";
+import { httpSettings, listed, protocolOf, targetOf } from "./protocol-checks.ts";
 import type { Registry } from "./registry.ts";
-import { coversTarget, type Target } from "./rules.ts";
+import { coversTarget } from "./rules.ts";
 import { isShadow, selectionMiss } from "./select.ts";
-import { selectedDataplanes, selectorAdvice } from "./selected.ts";
+import { selectedDataplanes, selectorFault } from "./selected.ts";
+
+export { serviceFindings } from "./protocol-checks.ts";
 
 const ARRIVE = "add it, or correct the reference";
 const DECLARE = "declare the protocol as http, http2 or grpc, or remove this";
 const DANGLING_AT_MOST = 100;
-const NAMED_AT_MOST = 10;
 
-function listed(names: readonly string[]): string {
-  const unique = [...new Set(names)].toSorted();
-  return (
-    unique.slice(0, NAMED_AT_MOST).join(", ") +
-    (unique.length > NAMED_AT_MOST ? ` and ${unique.length - NAMED_AT_MOST} more` : "")
-  );
-}
+const serviceNames = oncePer((reader: Reader) =>
+  shortlister(Array.from(reader.keys("services"), (id) => id.slice(id.indexOf("/") + 1))),
+);
 
-const adviceGiven = new WeakMap<Reader, Map<string, string>>();
-
-/** Searched for once a snapshot, since a thousand proxies may refer to the same absent service. */
 function serviceAdvice(reader: Reader, name: string): string {
-  const given = adviceGiven.get(reader) ?? new Map<string, string>();
-  const names = () => Array.from(reader.keys("services"), (id) => id.slice(id.indexOf("/") + 1));
-  const advice =
-    given.get(name) ??
-    suggestion(
-      name,
-      names().filter((other) => other !== name),
-      ARRIVE,
-    );
-  adviceGiven.set(reader, given.set(name, advice));
-  return advice;
+  const others = serviceNames(reader)(name).filter((other) => other !== name);
+  return suggestion(name, others, ARRIVE);
 }
 
 function referredByName(reader: Reader, ref: TargetRef, from: Resource): Service[] {
@@ -72,22 +61,11 @@ function missingService(reader: Reader, ref: BackendRef, from: Resource): string
   return `there is no ${named}; ${ref.name === undefined ? ARRIVE : serviceAdvice(reader, ref.name)}`;
 }
 
-const targetOf = (service: Service, { port, name }: PortDefinition): Target => ({
-  service,
-  port,
-  portName: name,
-  subset: undefined,
-});
-const protocolOf = (reader: Reader, service: Service, port: PortDefinition) =>
-  reader.get("protocols", destinationOf(reader, service, port).portId)?.protocol ?? "unknown";
-const httpUses = (policy: Resource, index: number) =>
-  policy.uses.filter(({ type, path }) => type === "httpOnly" && path[0] === "to" && path[1] === index);
-
-type Warn = (path: Path, code: string, message: string) => void;
-
 function checkBackend(reader: Reader, ref: BackendRef, from: Resource, path: Path, warn: Warn): void {
-  if (ref.kind !== "MeshMultiZoneService" && !resolvedDestination(reader, ref, from).exists)
-    warn(path, "not-found", missingService(reader, ref, from));
+  if (ref.kind === "MeshMultiZoneService") return;
+  const destination = resolvedDestination(reader, ref, from);
+  if (destination.exists) checkSubset(reader, destination, path, warn);
+  else warn(path, "not-found", missingService(reader, ref, from));
 }
 
 function checkDataplane(reader: Reader, dataplane: Dataplane, warn: Warn): void {
@@ -104,21 +82,26 @@ function checkDataplane(reader: Reader, dataplane: Dataplane, warn: Warn): void 
   }
 }
 
+const routesIn = oncePer((byName: ImmutableMap<string, Resource>) => ({
+  index: new LabelIndex([...byName.values()], (route) => [selectableLabels(route)]),
+  names: shortlister(byName.keys()),
+}));
+
 function checkRouteRef(reader: Reader, ref: TargetRef, policy: Policy, path: Path, warn: Warn): void {
-  const names = [ref.name, `${ref.name}.${ref.namespace ?? policy.labels[LABELS.namespace]}`];
-  const likely = names.flatMap((name) => resourceOf(reader, { name: ref.kind }, name ?? "") ?? []);
-  if (likely.some((route) => refersTo(ref, policy, route))) return;
-  const routes = resourcesOf(reader, { name: ref.kind });
-  if (routes.some((route) => refersTo(ref, policy, route))) return;
-  warn(
-    path,
-    "not-found",
-    `there is no ${describeReference(ref)}; ${suggestion(
-      ref.name ?? "",
-      routes.map(({ name }) => name),
-      ARRIVE,
-    )}`,
+  const namespace = ref.namespace ?? policy.labels[LABELS.namespace];
+  const likely = [ref.name ?? "", `${ref.name}.${namespace}`].flatMap(
+    (name) => resourceOf(reader, { name: ref.kind }, name) ?? [],
   );
+  if (likely.some((route) => refersTo(ref, policy, route))) return;
+  const { index, names } = routesIn(reader.get("kinds", ref.kind) ?? ImmutableMap());
+  const wanted =
+    ref.name === undefined
+      ? (ref.labels ?? {})
+      : { [LABELS.displayName]: ref.name, ...(namespace !== undefined && { [LABELS.namespace]: namespace }) };
+  for (const route of index.has(wanted) ? index.having(wanted) : []) if (refersTo(ref, policy, route)) return;
+  const advice =
+    ref.name === undefined ? index.advice(wanted, "label") : `; ${suggestion(ref.name, names(ref.name), ARRIVE)}`;
+  warn(path, "not-found", `there is no ${describeReference(ref)}${advice}`);
 }
 
 /** HTTP settings for inbounds, where none of those that the policy selects speaks HTTP. */
@@ -143,8 +126,8 @@ function checkSelector(reader: Reader, policy: Policy, warn: Warn): void {
   const ref = policy.spec.targetRef;
   if (ref?.kind === "MeshHTTPRoute") return checkRouteRef(reader, ref, policy, ["targetRef"], warn);
   if (!ref || ref.kind === "Mesh" || ref.kind === "MeshGateway" || isShadow(policy)) return;
-  if (selectedDataplanes(reader, policy).next().done)
-    warn(["targetRef"], "no-match", `selects no Dataplane${selectorAdvice(reader, policy, ref)}`);
+  const fault = selectorFault(reader, policy);
+  if (fault) warn(["targetRef"], "no-match", fault);
   else checkInbounds(reader, policy, warn);
 }
 
@@ -166,8 +149,9 @@ function checkPolicy(reader: Reader, policy: Policy, warn: Warn): void {
     if (protocols.length === 0) warn(path, "not-found", missingService(reader, ref, policy));
     else if (!protocols.some(isHttp)) {
       const message = `has no effect, since ${describeReference(ref)} speaks ${listed(protocols)}; ${DECLARE}`;
-      for (const use of httpUses(policy, index)) warn(use.path, "no-effect", message);
+      for (const at of httpSettings(policy).get(index) ?? []) warn(at, "no-effect", message);
     }
+    if (protocols.length > 0 && ref.tags) checkSubset(reader, resolvedDestination(reader, ref, policy), path, warn);
   }
 }
 
@@ -186,7 +170,13 @@ export function resourceFindings(reader: Reader, registry: Registry, resource: R
     });
   }
   if (isKind(DATAPLANE, resource)) checkDataplane(reader, resource, warn);
-  for (const { kind } of registry.plugins) if (isKind(kind, resource)) checkPolicy(reader, resource, warn);
+  if (isKind(MESH_SERVICE, resource)) checkMeshService(reader, resource, warn);
+  if (isKind(MESH_IDENTITY, resource)) checkMeshIdentity(reader, resource, warn);
+  for (const { kind, definition } of registry.plugins) {
+    if (!isKind(kind, resource)) continue;
+    checkPolicy(reader, resource, warn);
+    if (definition.inbound?.matchesCallers) checkCallers(reader, resource, kind.guardsTraffic === true, warn);
+  }
   return findings;
 }
 
@@ -226,60 +216,5 @@ export function danglingFindings(before: Snapshot, step: Step, registry: Registr
       findings.push(...absent(reader).filter(({ path }) => !known.has(String(path))));
     }
     return findings;
-  });
-}
-
-/** The policies whose HTTP settings would apply to the port, if it spoke HTTP. */
-function lostPolicies(reader: Reader, registry: Registry, target: Target): string[] {
-  return registry.plugins
-    .flatMap(({ kind }) => resourcesOf(reader, kind))
-    .filter((policy) =>
-      policy.spec.to?.some(
-        ({ targetRef }, index) => httpUses(policy, index).length > 0 && coversTarget(targetRef, policy, target),
-      ),
-    )
-    .map(({ kind, name }) => `${kind} ${name}`);
-}
-
-function whoSaysWhat(endpoints: readonly Endpoint[], stated: readonly Protocol[]): string {
-  const names = (protocol: Protocol) =>
-    listed(endpoints.flatMap((each) => (each.protocol === protocol ? (each.source.split("/")[2] ?? "") : [])));
-  return stated.map((protocol) => `${protocol} from ${names(protocol)}`).join("; ");
-}
-
-/** Warnings for a service whose endpoints disagree, or say more than it declares. */
-export function serviceFindings(reader: Reader, registry: Registry, id: string): Finding[] {
-  const service = reader.get("services", id);
-  if (!service) return [];
-  return service.ports.flatMap((port, index): Finding[] => {
-    const endpoints = reader.get("endpoints", portId(serviceId(service.kind, service.name), port)) ?? [];
-    const stated = statedProtocols(endpoints);
-    const protocol = protocolOf(reader, service, port);
-    const disagree = service.kind === "Tag" && stated.length > 1;
-    const undeclared =
-      service.kind === "MeshService" && !port.declared && stated.some((each) => !["tcp", "unknown"].includes(each));
-    if (!disagree && !undeclared) return [];
-    const lost = isHttp(protocol) ? [] : lostPolicies(reader, registry, targetOf(service, port));
-    const loss = lost.length > 0 ? `, and the HTTP settings of ${listed(lost)} have no effect` : "";
-    if (undeclared) {
-      const message = `declares no protocol, so it is tcp although its endpoints say more (${whoSaysWhat(endpoints, stated)})${loss}; set appProtocol: ${commonProtocol(stated.filter((each) => each !== "unknown"))}`;
-      return [
-        {
-          severity: "warning",
-          code: "protocol-undeclared",
-          resource: resourceKey({ kind: MESH_SERVICE.name, mesh: reader.mesh, name: service.name }),
-          path: ["ports", index],
-          message,
-        },
-      ];
-    }
-    // It is laid at the door of the smallest group, which is the likeliest mistake.
-    const size = (each: Endpoint) =>
-      endpoints.filter((other) => other.protocol === each.protocol).length + (isHttp(each.protocol) ? 0.5 : 0);
-    const [odd] = stated
-      .flatMap((each) => endpoints.find((endpoint) => endpoint.protocol === each) ?? [])
-      .toSorted((a, b) => size(a) - size(b));
-    const message = `the endpoints of ${quoted(service.name)} disagree (${whoSaysWhat(endpoints, stated)}), so its protocol is ${protocol}${loss}; give them all the same one`;
-    return [{ severity: "warning", code: "protocol-conflict", resource: odd?.source, path: ["networking"], message }];
   });
 }

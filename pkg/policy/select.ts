@@ -29,7 +29,7 @@ export const KIND_STRENGTH: Record<TargetKind, number> = {
 export const isShadow = ({ labels }: Selector): boolean => labels[LABELS.effect] === "shadow";
 
 /** The namespace and Kuma zone that a policy is confined to, if any. */
-function reach({ labels }: Selector): { namespace: string | undefined; zone: string | undefined } {
+export function reach({ labels }: Selector): { namespace: string | undefined; zone: string | undefined } {
   const role = labels[LABELS.role];
   return {
     namespace: role === "consumer" || role === "workload-owner" ? labels[LABELS.namespace] : undefined,
