@@ -1,7 +1,7 @@
 // The kinds that the API serves, and their names in paths and KRIs.
 import type { Engine } from "../control-plane/engine.ts";
 import { quoted } from "../model/diagnostic.ts";
-import { CLUSTER_WIDE, ENDPOINT_SLICE, NODE, SERVICE } from "../model/kinds/kubernetes.ts";
+import { CLUSTER_WIDE, CLUSTER_WIDE_KINDS, SERVICE } from "../model/kinds/kubernetes.ts";
 import { KUMA_GUARD_KINDS, KUMA_KINDS } from "../model/kinds/index.ts";
 import { suggestion } from "../model/nearest.ts";
 import { resourceKey } from "../model/resource.ts";
@@ -17,9 +17,9 @@ export interface ApiKind {
 }
 
 /** Kubernetes' own kinds, which have no Universal form. */
-export const NATIVE_KINDS: readonly string[] = [SERVICE.name, ENDPOINT_SLICE.name, NODE.name];
+export const NATIVE_KINDS: readonly string[] = [SERVICE.name, ...CLUSTER_WIDE_KINDS];
 
-const GLOBAL_KINDS = new Set(["Mesh", ENDPOINT_SLICE.name, NODE.name]);
+const GLOBAL_KINDS = new Set(["Mesh", ...CLUSTER_WIDE_KINDS]);
 const PATHS = new Map([
   ["ExternalService", "external-services"],
   ["MeshTLS", "meshtlses"],

@@ -110,7 +110,7 @@ const written = (engine: Engine, records: ReadonlyMap<string, Written | undefine
     throw new ApiError(503, errorText(error));
   });
 
-/** Stores all of them as one revision, or refuses them all. Kubernetes kinds that are none of our business are left out. */
+/** Stores all of them as one revision, or refuses them all. Kubernetes kinds that we do not read are left out. */
 export async function putResources(engine: Engine, documents: readonly Document[]): Promise<WriteResult> {
   const { catalog } = engine.store;
   const stored = catalog.read(API_OWNER, documents).map((definition) => storedDocument(engine, definition));
@@ -158,7 +158,11 @@ export async function putResources(engine: Engine, documents: readonly Document[
     const definition = byKey.get(each.resource ?? "");
     return { ...each, item: definition && items.get(definition) };
   });
-  return { revision, resources, diagnostics: [...placed, ...found.filter(({ code }) => code === "deprecated")] };
+  const ofSkipped = all.flatMap((definition, item) =>
+    definition.parsed.skipped ? ownDiagnostics(definition).map((each) => ({ ...each, item })) : [],
+  );
+  const deprecated = found.filter(({ code }) => code === "deprecated");
+  return { revision, resources, diagnostics: [...placed, ...deprecated, ...ofSkipped] };
 }
 
 export async function deleteResources(engine: Engine, keys: readonly string[]): Promise<WriteResult> {

@@ -19,12 +19,15 @@ export interface Plan {
   readonly reclaimed: readonly string[];
 }
 
+export const requestedAddresses = (service: KubernetesService | undefined): readonly string[] =>
+  service?.spec.requested?.addresses ?? [];
+
 export function allocationTerms(resource: Resource | undefined): string[] {
   if (isKind(ALLOCATION, resource)) return resource.spec.addresses.map((address) => `holds ${address}`);
-  return isKind(SERVICE, resource) && resource.spec.type === "LoadBalancer" && resource.spec.loadBalancerIP
-    ? [`asks ${resource.spec.loadBalancerIP}`]
-    : [];
+  return isKind(SERVICE, resource) ? requestedAddresses(resource).map((address) => `asks ${address}`) : [];
 }
+
+const heldAddresses = (reader: Reader, name: string) => resourceOf(reader, ALLOCATION, name)?.spec.addresses ?? [];
 
 /** The load balancers that serve a Service, by name. */
 export function balancersOf(reader: Reader, name: string): Resource<LoadBalancerSpec>[] {
@@ -58,41 +61,52 @@ function* probed(pool: readonly AddressRange[], name: string): Generator<string>
 const portsCollide = (a: KubernetesService, b: KubernetesService) =>
   a.spec.ports.some((one) => b.spec.ports.some((other) => one.port === other.port && one.protocol === other.protocol));
 
+/** By Service, the addresses that it is taken to give up in this batch, because it asks for others. */
+type Leaving = ReadonlyMap<string, ReadonlySet<string>>;
+
 class Planner {
   readonly #reader: Reader;
+  readonly #leaving: Leaving;
   /** What this batch has given out, which the snapshot does not show yet. */
   readonly #given = new Map<string, string[]>();
   #reclaimed: string[] = [];
 
-  constructor(reader: Reader) {
+  constructor(reader: Reader, leaving: Leaving) {
+    this.#leaving = leaving;
     this.#reader = reader;
   }
 
   plan(service: KubernetesService): Plan | undefined {
     const balancers = balancersOf(this.#reader, service.name);
     if (balancers.length === 0) return undefined;
-    const { loadBalancerIP: asked, ipFamilies, published = [] } = service.spec;
+    const { requested, ipFamilies, ipFamilyPolicy, published = [] } = service.spec;
+    const [asked, held] = [requestedAddresses(service), heldAddresses(this.#reader, service.name)];
     const pool = balancers.flatMap(({ spec }) => spec.addresses);
-    const held = resourceOf(this.#reader, ALLOCATION, service.name)?.spec.addresses ?? [];
-    const implied = asked ?? held[0] ?? (pool.find(({ first }) => familyOf(first) === "IPv4") ?? pool[0])?.first ?? "";
-    const families = new Set<Family>([
-      ...(ipFamilies?.length ? ipFamilies : [familyOf(implied)]),
-      ...(asked ? [familyOf(asked)] : []),
-    ]);
+    const offered = pool.map(({ first }) => familyOf(first)).toSorted();
+    const primary = asked[0] ?? held[0];
+    // An API server fills in ipFamilies from the policy, but a file may have the policy alone.
+    const implied: Family[] = [
+      primary === undefined ? (offered[0] ?? "IPv4") : familyOf(primary),
+      ...(ipFamilyPolicy === "PreferDualStack" ? [...held.map(familyOf), ...offered] : []),
+      ...(ipFamilyPolicy === "RequireDualStack" ? (["IPv4", "IPv6"] as const) : []),
+    ];
+    const families = new Set([...(ipFamilies?.length ? ipFamilies : implied), ...asked.map(familyOf)]);
     const problems: Finding[] = [];
-    const report = (code: string, field: string, message: string) =>
-      problems.push({ severity: "warning", code, resource: resourceKey(service), path: [field], message });
+    const report = (code: string, place: Pick<Finding, "path" | "inDocument">, message: string) =>
+      problems.push({ severity: "warning", code, resource: resourceKey(service), ...place, message });
     this.#reclaimed = [];
 
     const addresses = [...families].flatMap((family) => {
       const inFamily = (address: string) => familyOf(address) === family;
-      const wanted = asked !== undefined && inFamily(asked) ? asked : undefined;
+      const wanted = asked.find(inFamily);
       const rival = wanted === undefined || held.includes(wanted) ? undefined : this.#rival(service, wanted);
       if (rival !== undefined)
         report(
           "address-conflict",
-          "loadBalancerIP",
-          `${wanted} belongs to the Service ${rival}; ask for another, or share it by giving both the same loadBalancerIP and different ports`,
+          requested?.annotation
+            ? { path: ["metadata", "annotations", requested.annotation], inDocument: true }
+            : { path: ["loadBalancerIP"] },
+          `${wanted} belongs to the Service ${rival}; ask for another, or share it by having both ask for it, on different ports`,
         );
       const own = pool.filter(({ first }) => inFamily(first));
       const address =
@@ -104,7 +118,7 @@ class Planner {
       if (address === undefined && rival === undefined) {
         report(
           "no-address",
-          "type",
+          { path: ["type"] },
           `is not served over ${family}, since the LoadBalancer ${balancers[0]?.name} has no free ${family} address; add some to its spec.addresses, or set loadBalancerIP`,
         );
       }
@@ -135,7 +149,8 @@ class Planner {
       .find((name) => {
         const other =
           name === service.name || this.#isStale(name) ? undefined : resourceOf(this.#reader, SERVICE, name);
-        return other && (other.spec.loadBalancerIP !== address || portsCollide(service, other));
+        if (this.#leaving.get(name)?.has(address)) return false;
+        return other && (!requestedAddresses(other).includes(address) || portsCollide(service, other));
       });
   }
 
@@ -159,22 +174,63 @@ class Planner {
   }
 }
 
-/** Plans for those of the Services that some load balancer serves. Those that ask for an address go first. */
-export function plannedAllocations(reader: Reader, names: Iterable<string>): Map<string, Plan> {
-  const planner = new Planner(reader);
-  const services = [...new Set(names)].flatMap((name) => resourceOf(reader, SERVICE, name) ?? []);
-  const claim = ({ spec }: KubernetesService) => (spec.loadBalancerIP ? 0 : spec.published?.length ? 1 : 2);
-  const plans = new Map<string, Plan>();
-  for (const service of services.toSorted((a, b) => claim(a) - claim(b) || compareText(a.name, b.name))) {
-    const plan = planner.plan(service);
-    if (plan) plans.set(service.name, plan);
+/** Finds the Services that hold what the given ones ask for, but themselves ask for another address; and so on from those. */
+function leavingHolders(reader: Reader, names: Iterable<string>, mayMove: (name: string) => boolean) {
+  const askedBy = (name: string) => requestedAddresses(resourceOf(reader, SERVICE, name));
+  const leaving = new Map<string, Set<string>>();
+  const reached = new Set(names);
+  for (const name of reached) {
+    for (const address of askedBy(name)) {
+      for (const holder of indexed(reader, `holds ${address}`)) {
+        const instead = askedBy(holder).find((each) => familyOf(each) === familyOf(address)) ?? address;
+        if (instead === address || !mayMove(holder)) continue;
+        leaving.set(holder, (leaving.get(holder) ?? new Set<string>()).add(address));
+        reached.add(holder);
+      }
+    }
   }
-  return plans;
+  return leaving;
+}
+
+/**
+ * Plans for those of the Services that some load balancer serves, and for any others that must move to make way for
+ * them. So Services can swap addresses, in a cycle of any length.
+ */
+export function plannedAllocations(
+  reader: Reader,
+  names: readonly string[],
+  mayMove: (name: string) => boolean = () => true,
+): Map<string, Plan> {
+  const leaving = leavingHolders(reader, names, mayMove);
+  const claim = ({ name, spec }: KubernetesService) =>
+    leaving.has(name) ? 0 : spec.requested ? 1 : spec.published?.length ? 2 : 3;
+  const services = [...new Set([...names, ...leaving.keys()])]
+    .flatMap((name) => resourceOf(reader, SERVICE, name) ?? [])
+    .toSorted((a, b) => claim(a) - claim(b) || compareText(a.name, b.name));
+  for (;;) {
+    const planner = new Planner(reader, leaving);
+    const plans = new Map<string, Plan>();
+    for (const service of services) {
+      const plan = planner.plan(service);
+      if (plan) plans.set(service.name, plan);
+    }
+    // A holder that could not move keeps its address, which holds up those that ask for it, and so on down the chain.
+    const kept = [...plans].flatMap(([name, { allocation }]) =>
+      allocation.addresses.filter((address) => leaving.get(name)?.delete(address)),
+    );
+    if (kept.length === 0) return plans;
+    for (const address of kept) {
+      for (const asker of indexed(reader, `asks ${address}`)) {
+        const held = heldAddresses(reader, asker).find((each) => familyOf(each) === familyOf(address));
+        if (held !== undefined && leaving.get(asker)?.delete(held)) kept.push(held);
+      }
+    }
+  }
 }
 
 /** What keeps the Services from being served as written, and each change of backend that is yet to be recorded. */
 export function balancingFindings(reader: Reader, names: Iterable<string>): Finding[] {
-  return [...plannedAllocations(reader, names)].flatMap(([name, { problems }]) => {
+  return [...plannedAllocations(reader, [...names])].flatMap(([name, { problems }]) => {
     const { backend, unserved = [] } = reader.get("balanced", name) ?? {};
     const before = resourceOf(reader, ALLOCATION, name)?.spec.backend;
     const warning = {

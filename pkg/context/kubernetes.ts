@@ -1,17 +1,22 @@
-// A Kubernetes Service's ports and endpoints, from its EndpointSlices.
+// A Kubernetes Service's ports and endpoints, from its EndpointSlices and its Endpoints.
 import { familyOf, type Family } from "../model/addresses.ts";
-import { compareText } from "../model/diagnostic.ts";
+import { protocolAnnotation } from "../model/annotations.ts";
+import { compareText, quoted, type Finding, type Path } from "../model/diagnostic.ts";
+import { requestedAffinity } from "../model/kinds/affinity.ts";
 import { isKind } from "../model/kinds/index.ts";
 import {
   ENDPOINT_SLICE,
+  ENDPOINTS,
   NODE,
   SERVICE_NAME_LABEL,
   type EndpointSliceSpec,
   type ServiceSpec,
 } from "../model/kinds/kubernetes.ts";
-import { parsedProtocol, type Protocol } from "../model/protocol.ts";
+import { suggestion } from "../model/nearest.ts";
+import { parsedProtocol } from "../model/protocol.ts";
 import { LABELS, resourceKey, type Resource } from "../model/resource.ts";
 import { indexed } from "./indexes.ts";
+import type { Declaration } from "./protocols.ts";
 import type { PortWithEndpoints } from "./services.ts";
 import { resourceOf, type Reader } from "./state.ts";
 import type { Endpoint } from "./types.ts";
@@ -21,29 +26,52 @@ type Port = ServiceSpec["ports"][number];
 
 const serviceOf = ({ labels }: Slice) => `${labels[SERVICE_NAME_LABEL]}.${labels[LABELS.namespace]}`;
 
-export function sliceTerms(slice: Slice): string[] {
-  const nodes = slice.spec.endpoints.flatMap(({ zone, nodeName }) =>
-    zone === undefined && nodeName !== undefined ? `node ${nodeName}` : [],
+/** The slices that a resource is, or stands for. */
+function slicesIn(resource: Resource | undefined): Slice[] {
+  if (isKind(ENDPOINT_SLICE, resource)) return [resource];
+  if (!isKind(ENDPOINTS, resource) || resource.labels["endpointslice.kubernetes.io/skip-mirror"] === "true") return [];
+  return resource.spec.subsets.map((spec) => ({ ...resource, spec }));
+}
+
+/** The index terms of an EndpointSlice or an Endpoints. Other kinds have none. */
+export function sliceTerms(resource: Resource | undefined): string[] {
+  const onNodes = slicesIn(resource).flatMap(({ kind, spec }) =>
+    spec.endpoints.flatMap(({ zone, nodeName }) =>
+      zone === undefined && nodeName !== undefined ? `${kind} on ${nodeName}` : [],
+    ),
   );
-  return [`slice of ${serviceOf(slice)}`, ...new Set(nodes)];
+  return [...(isKind(ENDPOINT_SLICE, resource) ? [`slice of ${serviceOf(resource)}`] : []), ...new Set(onNodes)];
 }
 
 const slices = (cluster: Reader, term: string) =>
   [...indexed(cluster, term)].toSorted(compareText).flatMap((name) => resourceOf(cluster, ENDPOINT_SLICE, name) ?? []);
 
-/** The names of the Services whose endpoints depend on a slice or a node. */
+const slicesOf = (cluster: Reader, service: string) =>
+  [...slices(cluster, `slice of ${service}`), ...slicesIn(resourceOf(cluster, ENDPOINTS, service))].filter(
+    ({ spec }) => spec.addressType !== "FQDN",
+  );
+
+/** The names of the Services whose endpoints depend on a slice, an Endpoints or a node. */
 export function servicesFedBy(cluster: Reader, resource: Resource | undefined): string[] {
   if (isKind(ENDPOINT_SLICE, resource)) return [serviceOf(resource)];
-  return isKind(NODE, resource) ? slices(cluster, `node ${resource.name}`).map(serviceOf) : [];
+  if (isKind(ENDPOINTS, resource)) return [resource.name];
+  if (!isKind(NODE, resource)) return [];
+  return [
+    ...slices(cluster, `${ENDPOINT_SLICE.name} on ${resource.name}`).map(serviceOf),
+    ...indexed(cluster, `${ENDPOINTS.name} on ${resource.name}`),
+  ];
 }
+
+/** Ports are paired by name, which is how a named target port comes to a number for each pod. */
+const slicePort = ({ spec }: Slice, port: Port) =>
+  spec.ports.find(({ name, protocol }) => name === port.name && protocol === port.protocol);
 
 const standing = ({ ready, terminating }: Endpoint) => (ready ? 2 : terminating ? 0 : 1);
 
 function portEndpoints(cluster: Reader, own: readonly Slice[], port: Port): Endpoint[] {
   const found = new Map<string, Endpoint>();
   for (const slice of own) {
-    // By name, which is how a named target port comes to a number for each pod.
-    const target = slice.spec.ports.find(({ name, protocol }) => name === port.name && protocol === port.protocol);
+    const target = slicePort(slice, port);
     if (target?.port === undefined) continue;
     for (const {
       addresses: [address = ""],
@@ -51,12 +79,13 @@ function portEndpoints(cluster: Reader, own: readonly Slice[], port: Port): Endp
       zone,
       nodeName = "",
     } of slice.spec.endpoints) {
-      const { ready = true, serving = ready, terminating = false } = conditions;
+      const { ready = true, serving = true, terminating = false } = conditions;
       const endpoint: Endpoint = {
         address,
         port: target.port,
-        ready: ready && !terminating,
-        ...(terminating && { terminating: serving ? "serving" : "stopped" }),
+        // With publishNotReadyAddresses, a pod stays ready while it terminates.
+        ready,
+        ...(terminating && !ready && { terminating: serving ? "serving" : "stopped" }),
         protocol: port.protocol === "UDP" ? "udp" : parsedProtocol(target.appProtocol),
         tags: {},
         zone: zone ?? resourceOf(cluster, NODE, nodeName)?.labels[LABELS.zone],
@@ -72,33 +101,40 @@ function portEndpoints(cluster: Reader, own: readonly Slice[], port: Port): Endp
 }
 
 /** A dual-stack pod is listed once for each family, and must count once. */
-function inOneFamily(endpoints: readonly Endpoint[], { ipFamilies, loadBalancerIP }: ServiceSpec): Endpoint[] {
+function inOneFamily(endpoints: readonly Endpoint[], { ipFamilies, requested }: ServiceSpec): Endpoint[] {
   const of = (family: Family) => endpoints.filter(({ address }) => familyOf(address) === family);
-  const candidates: Family[] = ipFamilies?.length ? ipFamilies : [familyOf(loadBalancerIP ?? ""), "IPv4", "IPv6"];
+  const candidates: Family[] = ipFamilies?.length
+    ? ipFamilies
+    : [familyOf(requested?.addresses[0] ?? ""), "IPv4", "IPv6"];
   return candidates.map(of).find((list) => list.length > 0) ?? [];
 }
 
-function declaredProtocol({ protocol, appProtocol }: Port): Protocol | undefined {
-  if (protocol === "UDP") return "udp";
-  // Kubernetes allows any name here, and one that we do not know is still carried as TCP.
-  const parsed = parsedProtocol(appProtocol);
-  return appProtocol === undefined ? undefined : parsed === "unknown" || parsed === "udp" ? "tcp" : parsed;
+/** As in Kuma, the annotation counts unless `appProtocol` is a protocol that we know. */
+function declaration({ annotations }: Resource, { port, protocol, appProtocol }: Port): Declaration {
+  if (protocol === "UDP") return { declared: "udp" };
+  const key = protocolAnnotation(port);
+  const [own, annotated] = [appProtocol, annotations[key]]
+    .map(parsedProtocol)
+    .map((each) => (each === "unknown" || each === "udp" ? undefined : each));
+  if (!own && annotated) return { declared: annotated, declaredBy: `the annotation ${key}` };
+  // Kubernetes allows any name in appProtocol, and one that we do not know is still carried as TCP.
+  return { declared: own ?? (appProtocol === undefined ? undefined : "tcp") };
 }
 
 export function kubernetesPorts(cluster: Reader, service: Resource<ServiceSpec>): PortWithEndpoints[] {
   const { type, externalName, ports } = service.spec;
-  const own = slices(cluster, `slice of ${service.name}`).filter(({ spec }) => spec.addressType !== "FQDN");
+  const own = slicesOf(cluster, service.name);
   const external = type === "ExternalName" && externalName !== undefined;
   return ports.flatMap((port): PortWithEndpoints[] => {
     if (port.protocol === "SCTP") return [];
-    const declared = declaredProtocol(port);
+    const said = declaration(service, port);
     const endpoints = external
       ? [
           {
             address: externalName,
             port: port.port,
             ready: true,
-            protocol: declared ?? "tcp",
+            protocol: said.declared ?? "tcp",
             tags: {},
             zone: undefined,
             priority: 0,
@@ -106,6 +142,40 @@ export function kubernetesPorts(cluster: Reader, service: Resource<ServiceSpec>)
           },
         ]
       : inOneFamily(portEndpoints(cluster, own, port), service.spec);
-    return [{ port: port.port, name: port.name, transport: port.protocol, declared, external, endpoints }];
+    return [{ port: port.port, name: port.name, transport: port.protocol, ...said, external, endpoints }];
   });
+}
+
+/** Warnings for a Service whose slices do not give it the endpoints that its author expects. */
+export function sliceFindings(cluster: Reader, service: Resource<ServiceSpec>): Finding[] {
+  const { type, selector, ports } = service.spec;
+  if (type === "ExternalName") return [];
+  const findings: Finding[] = [];
+  const warn = (path: Path, code: string, message: string) =>
+    findings.push({ severity: "warning", code, path, message, resource: resourceKey(service) });
+  const own = slicesOf(cluster, service.name);
+  if (own.length === 0 && Object.keys(selector ?? {}).length > 0)
+    warn(
+      ["selector"],
+      "no-match",
+      `selects nothing, since Pods are not read and the Service has no EndpointSlice; add one with the label ${SERVICE_NAME_LABEL}: ${service.labels[LABELS.displayName]}`,
+    );
+  const populated = own.filter(({ spec }) => spec.endpoints.length > 0);
+  for (const [index, port] of ports.entries()) {
+    if (populated.length === 0 || populated.some((slice) => slicePort(slice, port))) continue;
+    const names = populated.flatMap(({ spec }) => spec.ports.flatMap(({ name }) => name ?? []));
+    const others = names.filter((name) => name !== port.name);
+    warn(
+      ["ports", index],
+      "no-match",
+      `has no endpoints, since they list no ${port.protocol} port named ${quoted(port.name ?? "")}; ${suggestion(port.name ?? "", others, "give both the same name and protocol")}`,
+    );
+  }
+  if (!requestedAffinity(service) && own.some(({ spec }) => spec.endpoints.some(({ hints }) => hints)))
+    warn(
+      [],
+      "unsupported",
+      "the hints in its EndpointSlices are ignored; set spec.trafficDistribution to PreferSameZone",
+    );
+  return findings;
 }

@@ -5,12 +5,15 @@ import type { Endpoint, PortDefinition, ServicePort } from "./types.ts";
 export const statedProtocols = (endpoints: readonly Endpoint[]): Protocol[] =>
   [...new Set(endpoints.map((endpoint) => endpoint.protocol))].toSorted();
 
+/** What a port says of its protocol, and where, if not in the usual field. */
+export type Declaration = Pick<PortDefinition, "declared"> & { readonly declaredBy?: string };
+
 /** The one place where a service's protocol is decided. */
 export function decidedProtocol(
-  { port, declared }: PortDefinition,
+  { port, declared, declaredBy = "the service" }: PortDefinition & Declaration,
   stated: readonly Protocol[],
 ): Pick<ServicePort, "protocol" | "reason"> {
-  if (declared) return { protocol: declared, reason: "declared by the service" };
+  if (declared) return { protocol: declared, reason: `declared by ${declaredBy}` };
   if (port !== null) return { protocol: "tcp", reason: "the service declares none" };
   const protocol = commonProtocol(stated);
   if (stated.length > 1) return { protocol, reason: `its endpoints disagree: ${stated.join(", ")}` };

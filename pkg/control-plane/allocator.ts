@@ -156,8 +156,9 @@ export class Allocator {
 
   #changes(reader: Reader, names: Iterable<string>, { onlyAdding = false } = {}): AllocationChange[] {
     const { mesh } = reader;
-    const kept = [...names].filter((name) => this.#keeps(SERVICE.name, mesh, name));
-    return [...plannedAllocations(reader, kept)].flatMap(([name, { allocation, problems, reclaimed }]) => {
+    const isKept = (name: string) => this.#keeps(SERVICE.name, mesh, name);
+    const plans = plannedAllocations(reader, [...names].filter(isKept), (name) => !onlyAdding && isKept(name));
+    return [...plans].flatMap(([name, { allocation, problems, reclaimed }]) => {
       const recorded = recordOf(reader, name);
       if (isDeepStrictEqual(recorded, allocation)) return [];
       const adds = !recorded || (losesAddress(allocation, recorded) && !losesAddress(recorded, allocation));

@@ -1,7 +1,7 @@
 // What the holder of the Lease writes to the cluster: each Service's status, and Events.
 import { EventEmitter, once, setMaxListeners } from "node:events";
 import { isDeepStrictEqual } from "node:util";
-import { balancersOf, plannedAllocations } from "../context/allocation.ts";
+import { balancersOf, plannedAllocations, requestedAddresses } from "../context/allocation.ts";
 import { meshState } from "../context/build.ts";
 import { indexed } from "../context/indexes.ts";
 import { resourceOf, resourcesOf, type Reader } from "../context/state.ts";
@@ -38,7 +38,7 @@ const isAboutOneObject = (error: unknown) => hasStatus(error, 400, 403, 413, 422
 const poolHolders = (state: Reader, address: string) =>
   [...indexed(state, `holds ${address}`)]
     .filter((name) => balancersOf(state, name).length > 0)
-    .filter((name) => resourceOf(state, SERVICE, name)?.spec.loadBalancerIP !== address)
+    .filter((name) => !requestedAddresses(resourceOf(state, SERVICE, name)).includes(address))
     .toSorted();
 
 export class ClusterRecorder implements Recorder {

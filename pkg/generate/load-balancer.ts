@@ -1,7 +1,7 @@
 // A load balancer's configuration: one listener, cluster and assignment for each Service, transport and port.
 import type { Balanced } from "../context/balanced.ts";
 import { portId, serviceId, type Endpoint } from "../context/types.ts";
-import { NO_AFFINITY, zonalDecision } from "../context/zonal.ts";
+import { NO_AFFINITY, zonalTargets } from "../context/zonal.ts";
 import { adsSource, socketAddress, TCP_PROXY, typed } from "../envoy/builders.ts";
 import type { Listener, Message } from "../envoy/types.ts";
 import type { Cidr } from "../model/addresses.ts";
@@ -48,7 +48,7 @@ function endpointsRecipe(scope: Scope, frontend: Frontend, zone?: string): Recip
     forProfile: (profile) => endpointsRecipe(scope, frontend, scope.get("affinities", id) && profile.zone),
     make() {
       const endpoints = scope.get("endpoints", portId(id, frontend)) ?? [];
-      const targets = new Set(zonalDecision(endpoints, zone, scope.get("affinities", id) ?? NO_AFFINITY).targets);
+      const targets = new Set(zonalTargets(endpoints, zone, scope.get("affinities", id) ?? NO_AFFINITY));
       const records = new Map<LbEndpoint, Endpoint>();
       const draft = assignmentDraft(nameOf(frontend), endpoints, records);
       // One priority, and only flags that change: a UDP session survives a spill, but not a move between priorities.

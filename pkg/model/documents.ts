@@ -1,19 +1,12 @@
 // Reads any document that we know: Kuma's kinds and ours as they are, and Kubernetes' own by way of the same reader.
 import { z } from "zod";
 import { isObject } from "../envoy/check.ts";
-import { cidr } from "./addresses.ts";
+import { annotatedService, ignoredAnnotations } from "./annotations.ts";
 import { errorText, hasErrors, type Finding } from "./diagnostic.ts";
 import { ipAddress } from "./fields.ts";
 import { affinityFindings } from "./kinds/affinity.ts";
 import { isKind } from "./kinds/index.ts";
-import {
-  CLUSTER_WIDE,
-  ENDPOINT_SLICE,
-  NODE,
-  SERVICE,
-  SERVICE_NAME_LABEL,
-  type ServiceSpec,
-} from "./kinds/kubernetes.ts";
+import { CLUSTER_WIDE, ENDPOINT_SLICE, ENDPOINTS, NODE, SERVICE, SERVICE_NAME_LABEL } from "./kinds/kubernetes.ts";
 import { MESH_SERVICE } from "./kinds/services.ts";
 import { SECRET } from "./kinds/tls.ts";
 import { parsedDocument, type Parsed as ParsedDocument } from "./parse.ts";
@@ -27,8 +20,9 @@ export interface Parsed extends ParsedDocument {
 
 type Json = Record<string, unknown>;
 
-const NATIVE_KINDS = new Map<string, Kind>([SERVICE, ENDPOINT_SLICE, NODE, SECRET].map((kind) => [kind.name, kind]));
-const SOURCE_RANGES = "service.beta.kubernetes.io/load-balancer-source-ranges";
+const NATIVE_KINDS = new Map<string, Kind>(
+  [SERVICE, ENDPOINT_SLICE, ENDPOINTS, NODE, SECRET].map((kind) => [kind.name, kind]),
+);
 
 const serviceStatus = z.object({
   loadBalancer: z.object({ ingress: z.array(z.object({ ip: ipAddress.optional() })) }),
@@ -55,36 +49,23 @@ function parsedService(document: Json, metadata: Json): Parsed {
   const parsed = parsedNative(document, metadata, metadata.namespace ?? "default");
   const { resource } = parsed;
   if (!isKind(SERVICE, resource)) return parsed;
-  // The older way to write source ranges guards traffic too, so it cannot be passed over.
-  const annotated = z
-    .array(cidr)
-    .safeParse(resource.annotations[SOURCE_RANGES]?.split(",").filter((item) => item.trim() !== "") ?? []);
-  if (!annotated.success) {
-    const path = ["metadata", "annotations", SOURCE_RANGES];
-    const findings = annotated.error.issues.map(({ message }): Finding => ({
-      severity: "error",
-      code: "invalid",
-      path,
-      inDocument: true,
-      message,
-    }));
-    return { ...parsed, resource: undefined, findings: [...parsed.findings, ...findings] };
-  }
-  const spec: ServiceSpec = {
-    ...resource.spec,
-    loadBalancerSourceRanges: resource.spec.loadBalancerSourceRanges?.length
-      ? resource.spec.loadBalancerSourceRanges
-      : annotated.data,
-    published: serviceStatus.safeParse(document.status).data?.loadBalancer.ingress.flatMap(({ ip }) => ip ?? []) ?? [],
+  const { spec, findings } = annotatedService(resource);
+  const published = serviceStatus.safeParse(document.status).data?.loadBalancer.ingress.flatMap(({ ip }) => ip ?? []);
+  return {
+    ...parsed,
+    findings: [...parsed.findings, ...findings],
+    resource: hasErrors(findings) ? undefined : deepFrozen({ ...resource, spec: { ...spec, published } }),
   };
-  return { ...parsed, resource: deepFrozen({ ...resource, spec }) };
 }
 
-function parsedSlice({ apiVersion, kind, metadata: _, ...spec }: Json, metadata: Json): Parsed {
-  const parsed = {
-    ...clusterWide(parsedNative({ apiVersion, kind, spec }, metadata, metadata.namespace ?? "default")),
-    specPath: [],
-  };
+/** These kinds have their fields at the top level, not under `spec`. */
+function parsedEndpoints({ apiVersion, kind, metadata: _, ...spec }: Json, metadata: Json): Parsed {
+  const parsed = parsedNative({ apiVersion, kind, spec }, metadata, metadata.namespace ?? "default");
+  return { ...clusterWide(parsed), specPath: [] };
+}
+
+function parsedSlice(document: Json, metadata: Json): Parsed {
+  const parsed = parsedEndpoints(document, metadata);
   if (!parsed.resource || SERVICE_NAME_LABEL in parsed.resource.labels) return parsed;
   const message = `has no ${SERVICE_NAME_LABEL} label, so it belongs to no Service; add the label`;
   return {
@@ -121,6 +102,7 @@ function parsedSecret({ kind, type, data, stringData }: Json, metadata: Json): P
 const NATIVE_READERS = new Map([
   ["v1 Service", parsedService],
   ["v1 Secret", parsedSecret],
+  ["v1 Endpoints", parsedEndpoints],
   ["v1 Node", parsedNode],
   ["discovery.k8s.io/v1 EndpointSlice", parsedSlice],
 ]);
@@ -180,11 +162,15 @@ export function parsedResource(document: unknown, kinds: ReadonlyMap<string, Kin
   const read = native && ((each: Json) => native(each, isObject(each.metadata) ? each.metadata : {}));
   const parsed = read ? (LIVE in json ? parsedLeniently(json, read) : read(json)) : parsedDocument(document, kinds);
   const { resource } = parsed;
-  if (!isKind(SERVICE, resource) && !isKind(MESH_SERVICE, resource)) return confined(parsed, json);
-  const own = affinityFindings(resource, "metadata" in json ? ["metadata"] : []);
+  if (!resource) return confined(parsed, json);
+  const metadataPath = "metadata" in json ? ["metadata"] : [];
+  const own = [
+    ...ignoredAnnotations(resource, metadataPath),
+    ...(isKind(SERVICE, resource) || isKind(MESH_SERVICE, resource) ? affinityFindings(resource, metadataPath) : []),
+  ];
   // A mistyped annotation must not take a service off the air, so with no last good version it is served without it.
   return {
-    ...parsed,
+    ...confined(parsed, json),
     findings: [...parsed.findings, ...own],
     ...(hasErrors(own) && { resource: undefined, fallback: resource }),
   };

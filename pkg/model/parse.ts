@@ -2,6 +2,7 @@ import { z } from "zod";
 import { isObject } from "../envoy/check.ts";
 import { errorText, hasErrors, quoted, type Finding, type Path } from "./diagnostic.ts";
 import { labels, text } from "./fields.ts";
+import { foreignFindings } from "./foreign.ts";
 import { KUMA_GUARD_KINDS, KUMA_KINDS } from "./kinds/index.ts";
 import { suggestion } from "./nearest.ts";
 import {
@@ -28,7 +29,7 @@ export interface Parsed {
   /** Where the spec is in the document. */
   specPath: Path;
   findings: Finding[];
-  /** It is a Kubernetes kind that is none of our business. */
+  /** It is a Kubernetes kind that we do not read. */
   skipped?: boolean;
 }
 
@@ -213,7 +214,7 @@ export function parsedDocument(document: unknown, kinds: ReadonlyMap<string, Kin
   if (typeof apiVersion === "string" && !/^(kuma|meshloom)\.io\//.test(apiVersion)) {
     // Other projects have kinds called Mesh or Secret, but one of these is ours under a mistyped version.
     if (!/^Mesh./.test(kindName) || !(kind || KUMA_GUARD_KINDS.has(kindName)))
-      return { specPath: [], findings: [], skipped: true };
+      return { specPath: [], findings: foreignFindings(apiVersion, kindName, document), skipped: true };
     return refusal(["apiVersion"], `${quoted(apiVersion)} is not the version of ${kindName}; write kuma.io/v1alpha1`);
   }
 

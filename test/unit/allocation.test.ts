@@ -68,6 +68,28 @@ test("loadBalancerIP is honoured, never stolen, and shared only on different por
   expect(await addresses()).toEqual({ a: "10.7.0.1", tcp: "10.9.0.1", udp: "10.9.0.1", thief: "10.9.0.2" });
 });
 
+const at = (name: string, last: number) => web(name, { loadBalancerIP: `10.9.0.${last}` });
+
+test("Services swap addresses, in one change or several, ahead of one that was waiting", async () => {
+  const { plane, addresses } = await started([POOL, at("b", 1), at("c", 2), at("d", 3)]);
+  expect((await plane.apply([at("b", 2), at("c", 3), at("d", 1)])).diagnostics).toEqual([]);
+  expect(await addresses()).toEqual({ b: "10.9.0.2", c: "10.9.0.3", d: "10.9.0.1" });
+
+  await plane.apply([at("a", 3), at("b", 3)]);
+  expect(await addresses()).toEqual({ b: "10.9.0.2", c: "10.9.0.3", d: "10.9.0.1" });
+  expect((await plane.apply([at("c", 2)])).diagnostics).toEqual([]);
+  expect(await addresses()).toEqual({ b: "10.9.0.3", c: "10.9.0.2", d: "10.9.0.1" });
+});
+
+test("a chain of Services stays put until its last can move", async () => {
+  const { plane, addresses } = await started([POOL, at("a", 1), at("b", 2), at("c", 3), at("d", 4)]);
+  const before = await addresses();
+  const { diagnostics } = await plane.apply([at("a", 2), at("b", 3), at("c", 4)]);
+  expect([diagnostics.map(({ code }) => code), await addresses()]).toEqual([Array(3).fill("address-conflict"), before]);
+  await plane.apply([at("d", 5)]);
+  expect(await addresses()).toEqual({ a: "10.9.0.2", b: "10.9.0.3", c: "10.9.0.4", d: "10.9.0.5" });
+});
+
 test("a load balancer serves only Services of its class and type", async () => {
   const services = [web("plain"), web("classy", { loadBalancerClass: "example" }), web("inner", { type: "ClusterIP" })];
   const { plane, addresses } = await started([POOL, ...services]);

@@ -1,5 +1,6 @@
 import { z } from "zod";
-import { flag, ipAddress, labels, nonEmptyText, port, unsupported, type Labels } from "../fields.ts";
+import { quoted } from "../diagnostic.ts";
+import { flag, hostname, ipAddress, labels, nonEmptyText, port, unsupported, type Labels } from "../fields.ts";
 import { parsedProtocol, transportOf, type Protocol, type Transport } from "../protocol.ts";
 import { unmarkedBackendRef, type BackendRef } from "../references.ts";
 import { LABELS, type Kind, type Resource } from "../resource.ts";
@@ -128,7 +129,22 @@ const schema = z
     ),
   }));
 
-export const DATAPLANE: Kind<DataplaneSpec> = { name: "Dataplane", schema, flat: true };
+/** Kuma takes a host name in these two fields, so one is a feature that we lack, not the user's mistake. */
+const withHostNamesUnsupported: Kind["reviewed"] = (written, findings) =>
+  findings.map((finding) => {
+    const [, field] = /^networking,(address|advertisedAddress)$/.exec(String(finding.path)) ?? [];
+    const name = field && hostname.safeParse((written as { networking: Labels }).networking[field]).data;
+    if (!name) return finding;
+    const message = `${quoted(name)} is a host name, and those are not yet resolved; write its IP address`;
+    return { ...finding, code: "unsupported", message };
+  });
+
+export const DATAPLANE: Kind<DataplaneSpec> = {
+  name: "Dataplane",
+  schema,
+  flat: true,
+  reviewed: withHostNamesUnsupported,
+};
 
 /** The 3.0 dialect has no inbound tags, and the Dataplane's labels take their place. */
 export const inboundTags = (dataplane: Dataplane, { tags }: DataplaneInbound): Labels => tags ?? dataplane.labels;

@@ -1,7 +1,7 @@
 // Kubernetes' own kinds, as far as they decide where traffic goes.
 import { z } from "zod";
 import { cidr } from "../addresses.ts";
-import { host, ipAddress, flag, port, text, unsupported } from "../fields.ts";
+import { host, ipAddress, flag, labels, port, text, unsupported } from "../fields.ts";
 import type { Kind } from "../resource.ts";
 import { trafficDistribution } from "./affinity.ts";
 
@@ -40,15 +40,16 @@ const servicePorts = z
 
 const service = z.object({
   ...ignored(
-    "selector",
     "clusterIP",
     "clusterIPs",
-    "ipFamilyPolicy",
     "healthCheckNodePort",
     "allocateLoadBalancerNodePorts",
     "publishNotReadyAddresses",
   ),
-  type: z.enum(["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]).default("ClusterIP"),
+  selector: labels.nullish(),
+  type: unsupported(z.enum(["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]), "node ports are not served", {
+    when: (type) => type === "NodePort",
+  }).default("ClusterIP"),
   ports: servicePorts.default([]),
   externalName: host.optional(),
   externalIPs: unsupported(z.array(z.string()), "external IPs are not served", {
@@ -58,6 +59,7 @@ const service = z.object({
     .array(z.enum(["IPv4", "IPv6"]))
     .max(2)
     .optional(),
+  ipFamilyPolicy: unlessEmpty(z.enum(["SingleStack", "PreferDualStack", "RequireDualStack"])),
   loadBalancerIP: unlessEmpty(ipAddress),
   loadBalancerClass: z.string().optional(),
   loadBalancerSourceRanges: z.array(cidr).optional(),
@@ -79,25 +81,28 @@ const service = z.object({
   internalTrafficPolicy: nodeLocal,
 });
 
+const endpointPorts = z
+  .array(
+    z.object({
+      name: unlessEmpty(text),
+      port: port.optional(),
+      protocol: transport.default("TCP"),
+      appProtocol: z.string().optional(),
+    }),
+  )
+  .default([]);
+
 const endpointSlice = z
   .object({
     addressType: unsupported(z.enum(["IPv4", "IPv6", "FQDN"]), "FQDN endpoints are not supported", {
       when: (type) => type === "FQDN",
     }).optional(),
-    ports: z
-      .array(
-        z.object({
-          name: unlessEmpty(text),
-          port: port.optional(),
-          protocol: transport.default("TCP"),
-          appProtocol: z.string().optional(),
-        }),
-      )
-      .default([]),
+    ports: endpointPorts,
     endpoints: z
       .array(
         z.object({
-          ...ignored("hostname", "targetRef", "hints", "deprecatedTopology"),
+          ...ignored("hostname", "targetRef", "deprecatedTopology"),
+          hints: z.unknown().optional(),
           addresses: z.array(host).min(1),
           conditions: z
             .object({ ready: flag.optional(), serving: flag.optional(), terminating: flag.optional() })
@@ -115,18 +120,43 @@ const endpointSlice = z
     }
   });
 
+const endpointAddresses = (ready: boolean) =>
+  z
+    .array(
+      z
+        .object({ ...ignored("hostname", "targetRef"), ip: ipAddress, nodeName: text.optional() })
+        .transform(({ ip, nodeName }) => ({ addresses: [ip], nodeName, conditions: { ready } })),
+    )
+    .default([]);
+
+/** Each subset becomes the slice that a cluster would mirror it into. */
+const endpointsSubset = z
+  .object({ addresses: endpointAddresses(true), notReadyAddresses: endpointAddresses(false), ports: endpointPorts })
+  .transform(({ addresses, notReadyAddresses, ports }): EndpointSliceSpec => ({
+    ports,
+    endpoints: [...addresses, ...notReadyAddresses],
+  }));
+
 export type ServiceSpec = z.output<typeof service> & {
   /** The addresses in its status. */
   readonly published?: readonly string[];
+  /** The addresses that it asks for, one a family at most, and the annotation if that is where it asks. */
+  readonly requested?: { readonly addresses: readonly string[]; readonly annotation?: string };
 };
 export type EndpointSliceSpec = z.output<typeof endpointSlice>;
 
 export const SERVICE: Kind<ServiceSpec> = { name: "Service", schema: service };
 export const ENDPOINT_SLICE: Kind<EndpointSliceSpec> = { name: "EndpointSlice", schema: endpointSlice };
+/** The older way to list a Service's endpoints. It has the name of its Service. */
+export const ENDPOINTS: Kind<{ subsets: EndpointSliceSpec[] }> = {
+  name: "Endpoints",
+  schema: z.object({ subsets: z.array(endpointsSubset).default([]) }),
+};
 /** Only its labels matter. */
 export const NODE: Kind<Record<string, never>> = { name: "Node", schema: z.object({}) };
 
 export const SERVICE_NAME_LABEL = "kubernetes.io/service-name";
 
-/** Where EndpointSlices and Nodes are kept, since the Services of every mesh use them. No real mesh has this name. */
+/** The mesh that holds what the Services of every mesh use. No real mesh has this name. */
 export const CLUSTER_WIDE = "";
+export const CLUSTER_WIDE_KINDS: readonly string[] = [ENDPOINT_SLICE.name, ENDPOINTS.name, NODE.name];
