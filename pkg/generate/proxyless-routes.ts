@@ -13,6 +13,8 @@ export const REFUSED = "meshloom:refused";
 const FAULT = "envoy.extensions.filters.http.fault.v3.HTTPFault";
 const ROUTER = "envoy.extensions.filters.http.router.v3.Router";
 const RETRIED_STATUSES = ["cancelled", "deadline-exceeded", "internal", "resource-exhausted", "unavailable"];
+// MeshTimeout configures this filter on a route whose timeout is a default that is not for gRPC calls.
+const TIMEOUT_EXEMPTION = "meshloom.timeout_exemption";
 const MOST_RETRIES = 4;
 // gRPC matches on the metadata that the application gave, before it adds headers of its own.
 const HIDDEN_HEADER = /^(:|grpc-|te$|user-agent$)|-bin$/;
@@ -50,7 +52,7 @@ function retryPolicy(policy: RetryPolicy | undefined, losses: Losses): RetryPoli
   const conditions = kept.retryOn?.split(",").map((condition) => condition.trim()) ?? [];
   const statuses = conditions.filter((condition) => RETRIED_STATUSES.includes(condition));
   // gRPC itself retries a call that never reached a server, and sees a reset or a gateway error as UNAVAILABLE.
-  const covered = ["connect-failure", "refused-stream", ...statuses];
+  const covered = ["connect-failure", "refused-stream", "reset-before-request", ...statuses];
   if (statuses.includes("unavailable")) covered.push("reset", "gateway-error");
   for (const condition of conditions) if (!covered.includes(condition)) losses.add("retryOn", condition);
   if (statuses.length === 0) {
@@ -150,13 +152,20 @@ function grpcRoute(route: Route, losses: Losses): Route[] {
   const match = routeMatch(route, losses);
   if (!match) return [];
   const { route: action, redirect, directResponse, typedPerFilterConfig, ...rest } = route;
-  losses.kept(rest, { name: "drop", match: "drop" });
+  const notForRetries = {
+    requestHeadersToAdd: rest.requestHeadersToAdd?.filter(({ header }) => header?.key !== "x-envoy-retry-on"),
+    responseHeadersToRemove: rest.responseHeadersToRemove?.filter((name) => name !== "x-meshloom-undelivered"),
+  };
+  // MeshRetry uses these two headers only to steer Envoy's own retries.
+  for (const [field, list] of Object.entries(notForRetries)) if (list?.length) losses.add(field, list);
+  losses.kept(rest, { name: "drop", match: "drop", requestHeadersToAdd: "drop", responseHeadersToRemove: "drop" });
   if (redirect || (directResponse && (directResponse.status ?? 0) < 400))
     losses.add(
       redirect ? "redirect" : "directResponse",
       true,
       "they can only forward, so these calls fail as UNAVAILABLE",
     );
+  if (action && typedPerFilterConfig?.[TIMEOUT_EXEMPTION]) delete action.timeout;
   return [
     {
       match,

@@ -15,6 +15,8 @@ interface Side<Schema extends z.ZodType, Merged> {
   conf?: Schema;
   /** Applies beneath every policy, and where there is none, unless the Mesh lists the kind in `skipCreatingInitialPolicies`. */
   defaults?: NoInfer<z.input<Schema>>;
+  /** Takes the place of `defaults` in a Mesh that skips them. It is written as the schema would have parsed it. */
+  fallback?: NoInfer<z.output<Schema>>;
   /** Merges entries, given weakest first, into plain data. By default objects merge, and lists replace unless named `append…`. */
   merge?: (entries: readonly Entry<z.output<Schema>>[]) => Merged;
 }
@@ -59,6 +61,8 @@ export interface PolicyDefinition<
   } & OutboundHooks<NoInfer<OutboundMerged>, NoInfer<Caller>>;
   /** Gives the policy `rules` and `from` lists. */
   inbound?: Side<Inbound, InboundMerged> & {
+    /** The policy gets neither list, and the hooks run with `defaults` alone. */
+    defaultsOnly?: boolean;
     /** The hooks use `entries` to tell callers apart. Without this, an entry for only some callers is `unsupported`. */
     matchesCallers?: boolean;
     /** The hooks also run on each inbound that has mutual TLS and no policy, with no entries. */
@@ -91,6 +95,8 @@ export type SideName = (typeof SIDES)[number];
 const SETTINGS = new Set([
   "conf",
   "defaults",
+  "fallback",
+  "defaultsOnly",
   "inline",
   "everywhere",
   "seesRoutes",
@@ -98,7 +104,7 @@ const SETTINGS = new Set([
   "everyMutualTls",
   "finishes",
 ]);
-const SIDE_KEYS = ["conf", "defaults", "merge"];
+const SIDE_KEYS = ["conf", "defaults", "fallback", "merge"];
 const KEYS = {
   top: ["kind", "shortName", "conf", "before", "after", "guardsTraffic", "protos", "requires", "caller", ...SIDES],
   outbound: [
@@ -115,7 +121,16 @@ const KEYS = {
     "virtualHost",
     "route",
   ],
-  inbound: [...SIDE_KEYS, "matchesCallers", "everyMutualTls", "cluster", "listener", "virtualHost", "route"],
+  inbound: [
+    ...SIDE_KEYS,
+    "defaultsOnly",
+    "matchesCallers",
+    "everyMutualTls",
+    "cluster",
+    "listener",
+    "virtualHost",
+    "route",
+  ],
   proxy: [...SIDE_KEYS, "resources", "finishes", "finish"],
 };
 

@@ -68,8 +68,8 @@ export interface HookContext<Conf, Caller> {
   readonly useCluster: (destination: Destination) => string;
   /** Adds a cluster of the plugin's own, such as a collector's. Returns its name. */
   readonly addCluster: (cluster: Cluster) => string;
-  /** Reports that some of the configuration has no effect here. Give the problem, then the fix. */
-  readonly warn: (message: string) => void;
+  /** Reports that some of the configuration has no effect here, or is `risky`. Give the problem, then the fix. */
+  readonly warn: (message: string, code?: "no-effect" | "risky") => void;
 }
 
 export interface OutboundContext<Conf, Caller> extends HookContext<Conf, Caller> {

@@ -45,7 +45,7 @@ function outboundFields({ conf, outbound }: Definition) {
 
 function inboundFields({ kind, conf, inbound, guardsTraffic }: Definition) {
   const schema = inbound?.conf ?? conf;
-  if (!inbound || !schema) return {};
+  if (!inbound || !schema || inbound.defaultsOnly) return {};
   const why = `${kind} cannot tell callers apart, so this entry applies to none`;
   const [caller, matches] = [targetRef(CALLER_KINDS), z.array(callerMatch)];
   return {

@@ -145,7 +145,7 @@ export class PolicySet {
   }
 
   #merge(side: SideName, entries: readonly PolicyEntry[], always: boolean): Merged | undefined {
-    const defaults = this.#withDefaults ? this.plugin.defaults[side] : undefined;
+    const defaults = this.#withDefaults ? this.plugin.defaults[side] : this.plugin.definition[side]?.fallback;
     if (entries.length === 0 && defaults === undefined && !always) return undefined;
     const all = [
       ...(defaults === undefined ? [] : [{ conf: defaults, origin: undefined }]),

@@ -206,7 +206,9 @@ export function proxylessSuite(command: () => string[]) {
       const id = String(++lastId);
       return [await call("flaky", { id, code: String(code) }), attempts[id]];
     };
-    expect(await failingTwice(status.UNAVAILABLE)).toEqual(["flaky", 3]);
+    expect(await failingTwice(status.UNAVAILABLE)).toEqual(["UNAVAILABLE", 1]);
+    await apply(toPolicy("MeshRetry", "internal", { grpc: { numRetries: 2 } }, "flaky"));
+    await until(async () => expect(await failingTwice(status.UNAVAILABLE)).toEqual(["flaky", 3]));
     expect(await failingTwice(status.INTERNAL)).toEqual(["INTERNAL", 1]);
     const grpc = { numRetries: 1, retryOn: ["Internal"], backOff: { baseInterval: "1ms" } };
     await apply(toPolicy("MeshRetry", "internal", { grpc }, "flaky"));

@@ -35,18 +35,21 @@ async function dialled(resources: unknown[], plugins: PolicyPlugin[] = [], liste
 const plugin = (definition: object) => definePolicy({ kind: "MeshOwn", conf: z.looseObject({}), ...definition });
 const own = (conf: object = {}) => toPolicy("MeshOwn", "own", conf, "api");
 
-test("the defaults give a deadline and retries, and no warning", async () => {
-  const { routes, diagnostics } = await dialled([]);
-  expect(routes[0]?.virtualHosts?.[0]?.routes?.[0]?.route).toEqual({
-    cluster: "api",
+test.for(["grpc", "http2"])("a %s service's defaults give no deadline, retry or warning", async (protocol) => {
+  const action = async (...policies: object[]) => {
+    const { routes, diagnostics } = await dialled(
+      [endpoint("ticks", "ticks", protocol, 3), ...policies],
+      [],
+      ["ticks"],
+    );
+    expect(diagnostics).toEqual([]);
+    return routes[0]?.virtualHosts?.[0]?.routes?.[0]?.route;
+  };
+  expect(await action()).toEqual({ cluster: "ticks" });
+  expect(await action(toPolicy("MeshTimeout", "p", { http: { requestTimeout: "15s" } }))).toEqual({
+    cluster: "ticks",
     maxStreamDuration: { maxStreamDuration: "15s" },
-    retryPolicy: {
-      retryOn: "cancelled,resource-exhausted,unavailable",
-      numRetries: 4,
-      retryBackOff: { baseInterval: "0.025s", maxInterval: "0.250s" },
-    },
   });
-  expect(diagnostics).toEqual([]);
 });
 
 const filtered = (...filters: object[]) =>
@@ -83,12 +86,12 @@ test.for<[string, object[], string[]]>([
   [
     "a limit, and a per-try timeout",
     [toPolicy("MeshRetry", "p", { grpc: { numRetries: 9, perTryTimeout: "1s", retryOn: ["Internal"] } })],
-    ["p spec.to[0].default.grpc.numRetries", "p spec.to[0].default.grpc.perTryTimeout"],
+    ["p null", "p spec.to[0].default.grpc.numRetries", "p spec.to[0].default.grpc.perTryTimeout"],
   ],
   [
     "the same with the defaults skipped",
     [NO_RETRIES, toPolicy("MeshRetry", "p", { grpc: { numRetries: 2, perTryTimeout: "16s" } })],
-    ["p spec.to[0].default.grpc.perTryTimeout"],
+    ["p null", "p spec.to[0].default.grpc.perTryTimeout"],
   ],
   [
     "a route's filter",
@@ -193,7 +196,9 @@ test.for<[string, object[], string[]]>([
 ])("a warning names %s", async ([, resources, expected]) => {
   const { reported, diagnostics } = await dialled(resources);
   expect(reported).toEqual(expected);
-  for (const diagnostic of diagnostics) expect(diagnostic).toMatchObject({ severity: "warning", code: "unsupported" });
+  // The warning with no field is that a written MeshRetry can repeat a call.
+  for (const diagnostic of diagnostics.filter(({ field }) => field !== null))
+    expect(diagnostic).toMatchObject({ severity: "warning", code: "unsupported" });
 });
 
 test("a third party's settings are stripped and reported, with the clusters that only they used", async () => {

@@ -17,6 +17,10 @@ const HTTP_LIMIT = "envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLi
 const STAT_PREFIX = "rate_limit";
 const ALWAYS = { defaultValue: { numerator: 100 } };
 
+// These tell a caller's Envoy, and a gRPC client, not to retry, whatever the status is.
+const NO_RETRY = { name: "x-envoy-ratelimited", value: "true" };
+const NO_GRPC_RETRY = { name: "grpc-retry-pushback-ms", value: "-1" };
+
 const rate = z.object({
   num: field.count.min(1),
   interval: field.duration.refine((value) => Number.parseFloat(value) >= 0.05, 'is too short; write "50ms" or more'),
@@ -61,7 +65,7 @@ const bucket = ({ num, interval }: z.output<typeof rate>): Message<"envoy.type.v
 });
 
 /** A filter for each match, and one for everyone else. A request counts against only the most specific that it fits. */
-function httpLimits({ conf, entries }: InboundContext<z.output<typeof schema>, undefined>) {
+function httpLimits({ conf, entries, inbound }: InboundContext<z.output<typeof schema>, undefined>) {
   const matched = entries.filter((entry) => (entry.match.spiffeID ?? entry.match.sni) && entry.conf.local?.http);
   const matches = [...new Map(matched.map(({ match }) => [JSON.stringify(match), match])).values()];
   // The host has ordered them by type. Within one, a longer prefix or an added SNI says more.
@@ -84,7 +88,10 @@ function httpLimits({ conf, entries }: InboundContext<z.output<typeof schema>, u
       statPrefix: STAT_PREFIX,
       tokenBucket: bucket(requestRate),
       status: envoyStatus(onRateLimit?.status ?? 429),
-      responseHeadersToAdd: headersToAdd(onRateLimit?.headers ?? {}),
+      responseHeadersToAdd: [
+        ...headersToAdd({ set: inbound.protocol === "grpc" ? [NO_RETRY, NO_GRPC_RETRY] : [NO_RETRY] }),
+        ...headersToAdd(onRateLimit?.headers ?? {}),
+      ],
       filterEnabled: ALWAYS,
       filterEnforced: ALWAYS,
     });

@@ -31,9 +31,17 @@ const httpCondition = field.text.refine(
   },
 );
 
+// Envoy reserves memory for every allowed retry of a request, and picks hosts and connects again in loops that do not pause.
+const attempts = z.int().min(0).max(1000);
+
 const common = z.object({
-  numRetries: field.count.optional(),
-  perTryTimeout: field.duration.optional(),
+  numRetries: attempts.optional(),
+  perTryTimeout: field.duration
+    .refine(
+      (value) => !value.startsWith("0.000"),
+      'is less than Envoy can count; write "1ms" or more, or "0s" for none',
+    )
+    .optional(),
   backOff: z
     .object({ baseInterval: field.positiveDuration.optional(), maxInterval: field.positiveDuration.optional() })
     .refine(
@@ -59,7 +67,7 @@ const hostPredicate = z
   .object({
     predicate: z.enum(["OmitPreviousHosts", "OmitHostsWithTags", "OmitPreviousPriorities"]),
     tags: field.labels.optional(),
-    updateFrequency: z.int().positive().default(2),
+    updateFrequency: attempts.min(1).default(2),
   })
   .refine(({ predicate, tags = {} }) => predicate !== "OmitHostsWithTags" || Object.keys(tags).length > 0, {
     path: ["tags"],
@@ -67,7 +75,7 @@ const hostPredicate = z
   });
 
 export const conf = z.object({
-  tcp: z.object({ maxConnectAttempt: field.count.min(1).optional() }).optional(),
+  tcp: z.object({ maxConnectAttempt: attempts.min(1).optional() }).optional(),
   http: field
     .httpOnly(
       common.extend({
@@ -75,7 +83,7 @@ export const conf = z.object({
         retriableRequestHeaders: z.array(field.headerMatch).optional(),
         retriableResponseHeaders: z.array(field.headerMatch).optional(),
         hostSelection: z.array(hostPredicate).optional(),
-        hostSelectionMaxAttempts: field.count.optional(),
+        hostSelectionMaxAttempts: attempts.optional(),
       }),
     )
     .optional(),

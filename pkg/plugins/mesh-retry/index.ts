@@ -1,4 +1,13 @@
-import { definePolicy, headerMatcher, tcpProxies, typed, type Message } from "../../policy/index.ts";
+import {
+  definePolicy,
+  headerMatcher,
+  mergeConfs,
+  tcpProxies,
+  typed,
+  z,
+  type Entry,
+  type Message,
+} from "../../policy/index.ts";
 import {
   conf as schema,
   GRPC_CONDITIONS,
@@ -9,8 +18,11 @@ import {
   type Grpc,
   type Http,
 } from "./conf.ts";
+import { addSafeRetries, canRepeatPost, markUndelivered, removeMark } from "./safe.ts";
 
 type RetryPolicy = Message<"envoy.config.route.v3.RetryPolicy">;
+type Conf = z.output<typeof schema>;
+type Merged = Conf & Partial<Record<"http" | "grpc", { safeOnly?: true } | undefined>>;
 
 const HTTP_DEFAULT = ["gateway-error", "connect-failure", "refused-stream"];
 const GRPC_DEFAULT = [...HTTP_DEFAULT, "cancelled", "reset", "resource-exhausted", "unavailable"];
@@ -66,6 +78,8 @@ function httpPolicy(http: Http): RetryPolicy {
   const methods = retryOn.flatMap((name) => METHOD.exec(name)?.[1]?.toUpperCase() ?? []);
   const conditions = retryOn.flatMap((name) => HTTP_CONDITIONS.get(name.toLowerCase()) ?? []);
   if (statuses.length > 0) conditions.push("retriable-status-codes");
+  // Envoy looks at no other condition once a rate limit has marked a response as its own.
+  if (statuses.includes(429) && !conditions.includes("envoy-ratelimited")) conditions.push("envoy-ratelimited");
   // A method says which requests may be retried, not after what.
   if (conditions.length === 0) conditions.push(...HTTP_DEFAULT);
   if (retriableResponseHeaders.length > 0) conditions.push("retriable-headers");
@@ -87,23 +101,61 @@ function grpcPolicy(grpc: Grpc): RetryPolicy {
   return { ...commonPolicy(grpc), retryOn: conditions.join(",") };
 }
 
-const DEFAULT = { numRetries: 5, perTryTimeout: "16s", backOff: { baseInterval: "25ms", maxInterval: "250ms" } };
+/** A section that no policy has written is marked `safeOnly`. One that is written has Kuma's meaning. */
+function merge(entries: readonly Entry<Conf>[]): Merged {
+  const merged = mergeConfs(entries.map(({ conf }) => conf));
+  const marks = (["http", "grpc"] as const)
+    .filter((section) => merged[section] && !entries.some(({ conf, origin }) => origin && conf[section]))
+    .map((section) => ({ [section]: { safeOnly: true } }));
+  return mergeConfs([merged, ...marks]);
+}
+
+/** Whether each try is cut short of a request timeout that a MeshTimeout raised above its default of 15 s, or turned off. */
+function undercutsTimeout(perTryTimeout = "0s", timeout = "0s", isGrpc: boolean): boolean {
+  const [perTry, whole] = [Number.parseFloat(perTryTimeout), Number.parseFloat(timeout)];
+  // For gRPC, having no timeout is the default.
+  return perTry > 0 && (whole === 0 ? !isGrpc : whole > 15 && whole > perTry);
+}
+
+// Kuma also allows 16 s a try. That is longer than the default request timeout, so it could only ever cut a raised one.
+const DEFAULT = { numRetries: 5, backOff: { baseInterval: "25ms", maxInterval: "250ms" } };
 
 export default definePolicy({
   kind: "MeshRetry",
   shortName: "mr",
   conf: schema,
+  after: ["MeshTimeout"],
   outbound: {
     defaults: { tcp: { maxConnectAttempt: 5 }, http: DEFAULT, grpc: DEFAULT },
+    merge,
     beyondRoutes: ({ tcp }) => ({ tcp }),
 
     listener(listener, { conf }) {
       for (const proxy of tcpProxies(listener)) proxy.maxConnectAttempts = conf.tcp?.maxConnectAttempt;
     },
 
-    route({ route }, { conf: { http, grpc }, destination, mesh }) {
-      const policy = mesh.protocol(destination) === "grpc" ? grpc && grpcPolicy(grpc) : http && httpPolicy(http);
-      if (route && policy && policy.numRetries !== 0) route.retryPolicy = policy;
+    route(route, { conf: { http, grpc }, destination, mesh, warn }) {
+      if (!route.route) return;
+      removeMark(route);
+      const isGrpc = mesh.protocol(destination) === "grpc";
+      const section = isGrpc ? grpc : http;
+      if (!section || section.numRetries === 0) return;
+      if (section.safeOnly) return addSafeRetries(route, commonPolicy(section));
+
+      const policy = (route.route.retryPolicy = isGrpc ? grpcPolicy(grpc!) : httpPolicy(http!));
+      if (canRepeatPost(policy))
+        warn(
+          isGrpc
+            ? "grpc can repeat a call that the app has already acted on, since every call is a POST; aim it only at idempotent methods, or remove it to retry only calls that reached no app"
+            : "http can repeat a POST that the app has already acted on; add idempotent methods such as HttpMethodGet to retryOn, or remove http to retry a POST only if it reached no app",
+          "risky",
+        );
+      if (undercutsTimeout(section.perTryTimeout, route.route.timeout, isGrpc))
+        warn(
+          `perTryTimeout ends each try after ${section.perTryTimeout}, though a MeshTimeout sets requestTimeout to ${route.route.timeout}; raise or remove it if one try may need longer`,
+          "risky",
+        );
     },
   },
+  inbound: { conf: z.object({}), defaults: {}, defaultsOnly: true, listener: markUndelivered, route: removeMark },
 });

@@ -3,76 +3,130 @@ import {
   field,
   httpManagers,
   httpOptions,
+  mergeConfs,
   tcpProxies,
   z,
   type Cluster,
+  type Entry,
   type Listener,
+  type Protocol,
   type Route,
 } from "../../policy/index.ts";
+import { addExemptionFilter, exemptFromTimeout, noteProxiedRequests } from "./exemptions.ts";
 
-const { duration } = field;
+// Envoy counts whole milliseconds, and would take a shorter time for zero.
+const timeout = field.duration.refine(
+  (value) => value === "0s" || Number.parseFloat(value) >= 0.001,
+  'is too short; write "1ms" or more, or "0s" for no timeout',
+);
 
-const conf = z.object({
+const schema = z.object({
   connectionTimeout: field.positiveDuration.optional(),
-  idleTimeout: duration.optional(),
+  idleTimeout: timeout.optional(),
   http: field
     .httpOnly(
       z.object({
-        requestTimeout: duration.optional(),
-        streamIdleTimeout: duration.optional(),
-        maxStreamDuration: duration.optional(),
-        maxConnectionDuration: duration.optional(),
-        requestHeadersTimeout: duration.optional(),
+        requestTimeout: timeout.optional(),
+        streamIdleTimeout: timeout.optional(),
+        maxStreamDuration: timeout.optional(),
+        maxConnectionDuration: timeout.optional(),
+        requestHeadersTimeout: timeout.optional(),
       }),
     )
     .optional(),
 });
 
-type Context = { conf: z.output<typeof conf> };
+type Conf = z.output<typeof schema>;
+type Merged = Conf & { http?: { exceptGrpc?: true | undefined } | undefined };
+
+/** A request timeout covers the whole response, so one that no policy has written is marked as not for gRPC, which has streams. */
+function merge(entries: readonly Entry<Conf>[]): Merged {
+  const merged = mergeConfs(entries.map(({ conf }) => conf));
+  const isWritten = entries.some(({ conf, origin }) => origin && conf.http?.requestTimeout);
+  if (isWritten || !unlessZero(merged.http?.requestTimeout)) return merged;
+  return { ...merged, http: { ...merged.http, exceptGrpc: true } };
+}
 
 /** For these, Envoy takes zero to mean "at once" where Kuma means "never". */
 const unlessZero = <T extends string>(value: T | undefined) => (value === "0s" ? undefined : value);
 
-const hooks = {
-  cluster(cluster: Cluster, { conf: { connectionTimeout, idleTimeout, http } }: Context) {
-    cluster.connectTimeout = connectionTimeout ?? cluster.connectTimeout;
-    const options = httpOptions(cluster);
-    if (!options) return;
-    Object.assign((options.commonHttpProtocolOptions ??= {}), {
-      idleTimeout,
-      maxStreamDuration: unlessZero(http?.maxStreamDuration),
-      maxConnectionDuration: unlessZero(http?.maxConnectionDuration),
-    });
-  },
+function configureCluster(cluster: Cluster, { conf: { connectionTimeout, idleTimeout, http } }: { conf: Conf }): void {
+  cluster.connectTimeout = connectionTimeout ?? cluster.connectTimeout;
+  const options = httpOptions(cluster);
+  if (!options) return;
+  Object.assign((options.commonHttpProtocolOptions ??= {}), {
+    idleTimeout,
+    maxStreamDuration: unlessZero(http?.maxStreamDuration),
+    maxConnectionDuration: unlessZero(http?.maxConnectionDuration),
+  });
+}
 
-  listener(listener: Listener, { conf: { idleTimeout, http } }: Context) {
-    for (const proxy of tcpProxies(listener)) proxy.idleTimeout = idleTimeout;
-    for (const manager of httpManagers(listener)) {
-      manager.streamIdleTimeout = http?.streamIdleTimeout;
-      manager.requestHeadersTimeout = http?.requestHeadersTimeout;
-      (manager.commonHttpProtocolOptions ??= {}).idleTimeout = idleTimeout;
-    }
-  },
+function configureListener(listener: Listener, { idleTimeout, http }: Conf): void {
+  for (const proxy of tcpProxies(listener)) proxy.idleTimeout = idleTimeout;
+  for (const manager of httpManagers(listener)) {
+    manager.streamIdleTimeout = http?.streamIdleTimeout;
+    manager.requestHeadersTimeout = http?.requestHeadersTimeout;
+    (manager.commonHttpProtocolOptions ??= {}).idleTimeout = idleTimeout;
+  }
+}
 
-  route({ route }: Route, { conf: { http } }: Context) {
-    if (!route) return;
-    route.timeout = http?.requestTimeout ?? route.timeout;
-    route.idleTimeout = http?.streamIdleTimeout;
-    if (http?.maxStreamDuration) route.maxStreamDuration = { maxStreamDuration: http.maxStreamDuration };
-  },
+function configureRoute({ route }: Route, { http = {} }: Merged, protocol: Protocol): void {
+  if (!route) return;
+  const { requestTimeout = "0s", maxStreamDuration = "0s", exceptGrpc } = http;
+  if (!exceptGrpc || protocol !== "grpc") route.timeout = http.requestTimeout ?? route.timeout;
+  route.idleTimeout = http.streamIdleTimeout;
+  // Envoy ignores the timeout of a route that has a maximum duration, so a written timeout that is shorter goes alone.
+  const [request, stream] = [exceptGrpc ? 0 : Number.parseFloat(requestTimeout), Number.parseFloat(maxStreamDuration)];
+  if (stream > 0 && (request === 0 || stream <= request)) route.maxStreamDuration = { maxStreamDuration };
+}
+
+const DEFAULTS: Conf = {
+  connectionTimeout: "5s",
+  idleTimeout: "3600s",
+  http: { requestTimeout: "15s", streamIdleTimeout: "1800s" },
 };
 
 export default definePolicy({
   kind: "MeshTimeout",
   shortName: "mt",
-  conf,
+  conf: schema,
   outbound: {
-    defaults: { connectionTimeout: "5s", idleTimeout: "1h", http: { requestTimeout: "15s", streamIdleTimeout: "30m" } },
-    beyondRoutes: ({ http, ...rest }) => ({ ...rest, http: { ...http, requestTimeout: undefined } }),
-    ...hooks,
+    defaults: DEFAULTS,
+    fallback: DEFAULTS,
+    merge,
+    beyondRoutes: ({ http, ...rest }) => ({
+      ...rest,
+      http: { ...http, requestTimeout: undefined, exceptGrpc: undefined },
+    }),
+    cluster: configureCluster,
+
+    listener(listener, { conf, destination, mesh }) {
+      configureListener(listener, conf);
+      if (mesh.protocol(destination) === "http2") addExemptionFilter(listener);
+    },
+
+    route(route, { conf, destination, mesh }) {
+      const protocol = mesh.protocol(destination);
+      configureRoute(route, conf, protocol);
+      if (conf.http?.exceptGrpc && protocol === "http2") exemptFromTimeout(route);
+    },
   },
   inbound: {
     defaults: { connectionTimeout: "10s", idleTimeout: "2h", http: { requestTimeout: "0s", streamIdleTimeout: "1h" } },
-    ...hooks,
+    fallback: DEFAULTS,
+    merge,
+    cluster: configureCluster,
+
+    listener(listener, { conf, inbound }) {
+      configureListener(listener, conf);
+      if (!conf.http?.exceptGrpc || inbound.protocol === "grpc") return;
+      addExemptionFilter(listener);
+      noteProxiedRequests(listener);
+    },
+
+    route(route, { conf, inbound }) {
+      configureRoute(route, conf, inbound.protocol);
+      if (conf.http?.exceptGrpc && inbound.protocol !== "grpc") exemptFromTimeout(route);
+    },
   },
 });
