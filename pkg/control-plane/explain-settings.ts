@@ -7,14 +7,14 @@ import { fieldName, type Path } from "../model/diagnostic.ts";
 import { isHttp, type Protocol } from "../model/protocol.ts";
 import { validated } from "../model/validate.ts";
 import type { SideName } from "../policy/define.ts";
-import type { CallerMatch, Entry } from "../policy/hooks.ts";
+import type { CallerMatch } from "../policy/hooks.ts";
 import type { Policy } from "../policy/kind.ts";
-import { mergeConfs } from "../policy/merge.ts";
 import type { Plugin } from "../policy/registry.ts";
-import type { Merged, PolicyEntry } from "../policy/rules.ts";
+import { mergeLayers, type Merged } from "../policy/rules.ts";
+import { confPath, startsWith, type Setting } from "../policy/settings.ts";
 import type { Catalog } from "../sources/catalog.ts";
 import { placeOf, type Miss, type Place } from "./explain-misses.ts";
-import { mergedValues, type MergedValue, type Setting } from "./provenance.ts";
+import { mergedValues, type MergedValue } from "./provenance.ts";
 
 /** `default` is the kind's own, and `merge` a value that the plugin computed from several. */
 export type Source = Place | "default" | "merge";
@@ -42,14 +42,6 @@ interface Subject {
   readonly side: SideName;
   readonly protocol?: Protocol;
   readonly unused: Miss[];
-}
-
-const startsWith = (path: Path, prefix: Path) => prefix.every((part, index) => part === path[index]);
-
-function confPath({ definition }: Plugin, side: SideName, { policy, origin }: PolicyEntry): Path {
-  if (side === "proxy") return ["default"];
-  if (side === "inbound") return [policy.spec.rules?.length ? "rules" : "from", origin.index, "default"];
-  return definition.outbound?.inline ? ["to", origin.index] : ["to", origin.index, "default"];
 }
 
 export class Settings {
@@ -99,7 +91,7 @@ export class Settings {
       const forSome = set.inboundEntries().filter(({ match }) => Object.values(match).some(Boolean));
       const own = forSome.flatMap((entry) => {
         if (inboundEntries.length > 0 && plugin.definition.inbound?.matchesCallers) {
-          const alone = { conf: entry.conf, hash: "", entries: [entry] };
+          const alone = { conf: entry.conf, hash: "", entries: [entry], layers: [entry] };
           this.#values.set(
             alone,
             mergedValues([entry], () => entry.conf),
@@ -121,22 +113,9 @@ export class Settings {
     );
   }
 
-  /** A setting's `entry` is its position in `merged.entries`, or -1 for the defaults. */
   #mergedValues(plugin: Plugin, side: SideName, merged: Merged): MergedValue[] {
-    const known = this.#values.get(merged);
-    if (known) return known;
-    const withDefaults = policySet(this.#scope, plugin, []).merged(side, []) !== undefined;
-    const entries: Entry<unknown>[] = [
-      ...(withDefaults ? [{ conf: plugin.defaults[side], origin: undefined }] : []),
-      ...merged.entries.map(({ conf, origin }) => ({ conf, origin })),
-    ];
-    const merge = plugin.definition[side]?.merge ?? ((all) => mergeConfs(all.map(({ conf }) => conf)));
-    const shifted = (setting: Setting) => ({ ...setting, entry: setting.entry - Number(withDefaults) });
-    const values = mergedValues(entries, merge).map(({ setting, overrode, ...rest }) => ({
-      ...rest,
-      setting: setting && shifted(setting),
-      overrode: overrode.map(shifted),
-    }));
+    const values =
+      this.#values.get(merged) ?? mergedValues(merged.layers, (layers) => mergeLayers(plugin, side, layers).conf);
     this.#values.set(merged, values);
     return values;
   }
@@ -149,9 +128,8 @@ export class Settings {
   ): Effective[] {
     if (!merged || "error" in merged) return [];
     const sourceOf = (setting: Setting | undefined): Source => {
-      const entry = setting && merged.entries[setting.entry];
-      if (!setting || !entry) return setting ? "default" : "merge";
-      return placeOf(this.#catalog, entry.policy, [...confPath(plugin, side, entry), ...setting.path]);
+      if (!setting?.layer.origin) return setting ? "default" : "merge";
+      return placeOf(this.#catalog, setting.layer.policy, [...confPath(plugin, side, setting.layer), ...setting.path]);
     };
 
     let httpOnly: Path[] = [];

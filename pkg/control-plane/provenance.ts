@@ -1,16 +1,8 @@
 // Which entry each value of a merged configuration came from. It works by watching the merge itself, so that it
 // holds for a plugin's own: a merge passes lists and objects on as they are, and one that is taken away shows what it hid.
-import { isObject } from "../envoy/check.ts";
 import type { Path } from "../model/diagnostic.ts";
-import type { Entry } from "../policy/hooks.ts";
-
-/** A value as one entry has it. */
-export interface Setting {
-  /** The entry's position in the list that was given. */
-  readonly entry: number;
-  readonly path: Path;
-  readonly value: unknown;
-}
+import type { Layer } from "../policy/rules.ts";
+import { childrenOf, partsOf, withoutSettings, type Setting } from "../policy/settings.ts";
 
 export interface MergedValue {
   readonly path: Path;
@@ -21,40 +13,26 @@ export interface MergedValue {
   readonly overrode: Setting[];
 }
 
-type Entries = readonly Entry<unknown>[];
-
 const OVERRIDDEN_AT_MOST = 10;
 
 const isContainer = (value: unknown): value is object => typeof value === "object" && value !== null;
 
-const childrenOf = (value: unknown): [string | number, unknown][] =>
-  Array.isArray(value) ? [...value.entries()] : isObject(value) ? Object.entries(value) : [];
-
 const shapeOf = (path: Path) => path.filter((part) => typeof part === "string").join("\n");
 
-const idOf = ({ entry, path }: Setting) => JSON.stringify([entry, path]);
+const idOf = ({ layer, path }: Setting) => JSON.stringify([layer.origin && layer.position, path]);
 
-function* settingsOf(entry: number, value: unknown, path: Path = []): Generator<Setting> {
-  yield { entry, path, value };
-  for (const [key, item] of childrenOf(value)) if (item !== undefined) yield* settingsOf(entry, item, [...path, key]);
-}
-
-/** The value without one of its fields. All that does not hold the field stays the same object. */
-function without(value: unknown, [key, ...rest]: Path): unknown {
-  const kept = childrenOf(value).flatMap(([name, item]): [string | number, unknown][] =>
-    name !== key ? [[name, item]] : rest.length > 0 ? [[name, without(item, rest)]] : [],
-  );
-  return Array.isArray(value) ? kept.map(([, item]) => item) : Object.fromEntries(kept);
-}
+const withParts = (setting: Setting): Setting[] =>
+  setting.value === undefined ? [] : [setting, ...partsOf(setting).flatMap(withParts)];
 
 type Attributed = Omit<MergedValue, "overrode">;
 
 /** Gives a function that finds the values in a merge's result, or only the one at a path. */
-function attribution(entries: Entries): (merged: unknown, only?: Path, gone?: ReadonlySet<string>) => Attributed[] {
+function attribution(
+  settings: readonly Setting[],
+): (merged: unknown, only?: Path, gone?: ReadonlySet<string>) => Attributed[] {
   const byValue = new Map<unknown, Setting[]>();
-  for (const setting of entries.flatMap(({ conf }, entry) => [...settingsOf(entry, conf)]))
-    if (!byValue.get(setting.value)?.push(setting)) byValue.set(setting.value, [setting]);
-  const origins = new Set<unknown>(entries.flatMap(({ origin }) => origin ?? []));
+  for (const setting of settings) if (!byValue.get(setting.value)?.push(setting)) byValue.set(setting.value, [setting]);
+  const origins = new Set<unknown>(settings.flatMap(({ layer }) => layer.origin ?? []));
 
   return (merged, only = [], gone = new Set()) => {
     const settingOf = (path: Path, value: unknown) => {
@@ -74,7 +52,7 @@ function attribution(entries: Entries): (merged: unknown, only?: Path, gone?: Re
       if (children.length === 0 || (setting && Array.isArray(value))) return [{ path, value, setting }];
       const wanted = children.filter(([key]) => key === (only[path.length] ?? key));
       const inner = wanted.flatMap(([key, item]) =>
-        walk(item, [...path, key], setting && { entry: setting.entry, path: [...setting.path, key], value: item }),
+        walk(item, [...path, key], setting && { layer: setting.layer, path: [...setting.path, key], value: item }),
       );
       // What a merge computes beside an origin is its own bookkeeping.
       return children.some(([, item]) => origins.has(item)) ? inner.filter((each) => each.setting) : inner;
@@ -83,38 +61,27 @@ function attribution(entries: Entries): (merged: unknown, only?: Path, gone?: Re
   };
 }
 
-/** `entries` are weakest first, as `merge` takes them. Throws what `merge` throws on them. */
-export function mergedValues(entries: Entries, merge: (entries: Entries) => unknown): MergedValue[] {
-  const attributed = attribution(entries);
-  const values = attributed(merge(entries));
+/** `layers` are weakest first, as `merge` takes them. It returns nothing if it cannot merge them. */
+export function mergedValues(layers: readonly Layer[], merge: (layers: readonly Layer[]) => unknown): MergedValue[] {
+  const settings = layers.flatMap((layer) => withParts({ layer, path: [], value: layer.conf }));
+  const attributed = attribution(settings);
+  const values = attributed(merge(layers));
   const effective = new Set(values.flatMap(({ setting }) => (setting ? idOf(setting) : [])));
 
-  const hidden = entries
-    .flatMap(({ conf }, entry) => [...settingsOf(entry, conf)])
-    .filter((each) => !effective.has(idOf(each)));
+  const hidden = settings.filter((each) => !effective.has(idOf(each)));
   // Each search merges again, so none is made where nothing of that shape lies unused.
   const hiddenShapes = new Set(hidden.map(({ path }) => shapeOf(path)));
 
   function overridden(path: Path, winner: Setting): Setting[] {
-    const found: Setting[] = [];
-    for (let [rest, last] = [entries, winner]; found.length < OVERRIDDEN_AT_MOST;) {
-      if (typeof last.path.at(-1) !== "string") break;
-      const gone = last;
-      rest = rest.map((each, index) =>
-        index === gone.entry ? { ...each, conf: without(each.conf, gone.path) } : each,
-      );
-      let next: Setting | undefined;
-      try {
-        next = attributed(merge(rest), path, new Set([winner, ...found].map(idOf))).find(
-          (each) => each.path.join("\n") === path.join("\n"),
-        )?.setting;
-      } catch {
-        // The merge cannot do without this field, so nothing lay beneath it.
-      }
+    const gone = [winner];
+    while (gone.length <= OVERRIDDEN_AT_MOST && typeof gone.at(-1)?.path.at(-1) === "string") {
+      const next = attributed(merge(withoutSettings(layers, gone)), path, new Set(gone.map(idOf))).find(
+        (each) => each.path.join("\n") === path.join("\n"),
+      )?.setting;
       if (!next || effective.has(idOf(next)) || shapeOf(next.path) !== shapeOf(winner.path)) break;
-      found.push((last = next));
+      gone.push(next);
     }
-    return found;
+    return gone.slice(1);
   }
   return values.map((each) => ({
     ...each,

@@ -1,9 +1,9 @@
 // Finds the settings behind what gRPC loses, knowing nothing of any policy: it builds again without each, and compares.
 import { resourcesOf, type Reader } from "../context/state.ts";
-import { isObject } from "../envoy/check.ts";
-import { fieldName, type Finding, type Path } from "../model/diagnostic.ts";
+import { fieldName, type Finding } from "../model/diagnostic.ts";
 import { resourceKey } from "../model/resource.ts";
-import { PolicySet, type Merged, type PolicyEntry } from "../policy/rules.ts";
+import { mergeLayers, type Merged, type PolicyEntry } from "../policy/rules.ts";
+import { confPath, partsOf, startsWith, withoutSettings, type Setting } from "../policy/settings.ts";
 import type { Applied } from "./applied.ts";
 import type { Loss } from "./proxyless-fields.ts";
 
@@ -21,13 +21,7 @@ export interface Trial {
   readonly failed?: boolean;
 }
 
-/** A part of one entry of a policy. */
-interface Setting {
-  readonly applied: Applied;
-  readonly entry: PolicyEntry;
-  readonly path: Path;
-  readonly value: unknown;
-}
+type Suspect = Setting<PolicyEntry> & { readonly applied: Applied };
 
 // Each trial builds the resource again, so a large one gets fewer, and its warnings may name a wider field.
 const TRIAL_CHARACTERS = 400_000;
@@ -42,48 +36,30 @@ const entriesOf = ({ merged, byRoute }: Applied): PolicyEntry[] => [
   ...new Set([merged, ...(byRoute?.values() ?? [])].flatMap((each) => each?.entries ?? [])),
 ];
 
-/** The steps with their policies' entries changed or dropped, and merged again. */
-function edited(steps: Steps, edit: (entry: PolicyEntry, applied: Applied) => PolicyEntry | undefined): Steps {
+/** The steps with their configuration merged again, without some settings. */
+function stepsWithout(steps: Steps, settings: readonly Setting[]): Steps {
   const onSide = (side: "outbound" | "proxy") => (applied: Applied) => {
-    const again = (merged: Merged) => {
-      const entries = merged.entries.flatMap((entry) => edit(entry, applied) ?? []);
-      if (merged.entries.every((entry, index) => entry === entries[index])) return merged;
-      const merge = (from: readonly PolicyEntry[], withDefaults: boolean) =>
-        new PolicySet(applied.plugin, [], withDefaults).merged(side, from);
-      // The Mesh may have turned the defaults off.
-      return merge(entries, merge(merged.entries, true)?.hash === merged.hash);
+    const again = (merged: Merged | undefined) => {
+      if (!merged?.layers.some((layer) => settings.some((each) => each.layer === layer))) return merged;
+      const layers = withoutSettings(merged.layers, settings);
+      return layers.length > 0 ? mergeLayers(applied.plugin, side, layers) : undefined;
     };
     const byRoute = [...(applied.byRoute ?? [])].flatMap(([route, merged]) => {
       const result = again(merged);
       return result ? [[route, result] as const] : [];
     });
-    return { ...applied, merged: applied.merged && again(applied.merged), byRoute: new Map(byRoute) };
+    return { ...applied, merged: again(applied.merged), byRoute: new Map(byRoute) };
   };
   return { hooks: steps.hooks.map(onSide("outbound")), finishers: steps.finishers.map(onSide("proxy")) };
-}
-
-function without(value: unknown, [first, ...rest]: Path): unknown {
-  const inner = (key: string | number, item: unknown) =>
-    key !== first ? [item] : rest.length > 0 ? [without(item, rest)] : [];
-  if (Array.isArray(value)) return value.flatMap((item, index) => inner(index, item));
-  const entries = Object.entries(isObject(value) ? value : {});
-  return Object.fromEntries(entries.flatMap(([key, item]) => inner(key, item).map((kept) => [key, kept])));
-}
-
-function partsOf(setting: Setting): Setting[] {
-  const { value, path } = setting;
-  const parts = Array.isArray(value) ? [...value.entries()] : Object.entries(isObject(value) ? value : {});
-  return parts.map(([key, part]) => ({ ...setting, path: [...path, key], value: part }));
 }
 
 const countOf = ({ losses }: Trial, matches: (loss: Loss) => boolean) => losses.filter(matches).length;
 
 const isWithin = (inner: Setting, outer: Setting) =>
-  inner !== outer && inner.entry === outer.entry && outer.path.every((key, index) => key === inner.path[index]);
+  inner !== outer && inner.layer === outer.layer && startsWith(inner.path, outer.path);
 
-function finding({ applied, entry, path }: Setting, loss: Loss, wholly: boolean, steps: Steps): Finding {
-  const holder = applied.plugin.definition.outbound?.inline ? [] : ["default"];
-  const start = steps.finishers.includes(applied) ? ["default"] : ["to", entry.origin.index, ...holder];
+function finding({ applied, layer, path }: Suspect, loss: Loss, wholly: boolean, steps: Steps): Finding {
+  const start = confPath(applied.plugin, steps.finishers.includes(applied) ? "proxy" : "outbound", layer);
   const setting = path.length > 0 ? fieldName(path) : "this entry";
   const problem =
     loss.outcome === undefined
@@ -92,7 +68,7 @@ function finding({ applied, entry, path }: Setting, loss: Loss, wholly: boolean,
   return {
     severity: "warning",
     code: "unsupported",
-    resource: resourceKey(entry.policy),
+    resource: resourceKey(layer.policy),
     path: [...start, ...path],
     message: `${problem}; aim the policy at other proxies, or give these an Envoy`,
   };
@@ -101,25 +77,23 @@ function finding({ applied, entry, path }: Setting, loss: Loss, wholly: boolean,
 /** A warning for each setting of a user's that gRPC loses. */
 export function lostSettings(steps: Steps, actual: Trial, attempt: (steps: Steps) => Trial): Finding[] {
   const whole = [...steps.hooks, ...steps.finishers].flatMap((applied) =>
-    entriesOf(applied).map((entry): Setting => ({ applied, entry, path: [], value: entry.conf })),
+    entriesOf(applied).map((layer): Suspect => ({ applied, layer, path: [], value: layer.conf })),
   );
   if (whole.length === 0 || actual.losses.length === 0) return [];
-  const byDefault = new Set(attempt(edited(steps, () => undefined)).losses.map(lossKey));
+  const byDefault = new Set(attempt(stepsWithout(steps, whole)).losses.map(lossKey));
   const lost = new Map(actual.losses.filter((loss) => !isOff(loss)).map((loss) => [lossKey(loss), loss]));
   for (const key of byDefault) lost.delete(key);
   if (lost.size === 0) return [];
 
   const keysOf = ({ losses }: Trial) => losses.map(lossKey).filter((key) => lost.has(key));
   const actualKeys = keysOf(actual);
-  const suspects: { setting: Setting; trial: Trial; cured: Set<string> }[] = [];
+  const suspects: { setting: Suspect; trial: Trial; cured: Set<string> }[] = [];
   const size = actual.output.length + actualKeys.join().length;
   let trials = Math.min(Math.max(TRIAL_CHARACTERS / size, FEWEST_TRIALS), MOST_TRIALS);
   const queue = [...whole];
   for (const setting of queue) {
     if (trials-- <= 0) break;
-    const { entry, path } = setting;
-    const changed = path.length > 0 ? { ...entry, conf: without(entry.conf, path) } : undefined;
-    const trial = attempt(edited(steps, (each) => (each === entry ? changed : each)));
+    const trial = attempt(stepsWithout(steps, [setting]));
     const left = trial.failed ? actualKeys : keysOf(trial);
     const times = (keys: string[], key: string) => keys.filter((each) => each === key).length;
     const cured = new Set([...lost.keys()].filter((key) => times(left, key) < times(actualKeys, key)));
@@ -145,12 +119,9 @@ export function lostSettings(steps: Steps, actual: Trial, attempt: (steps: Steps
     const deepest = guilty.at(-1)?.setting;
     // No one entry is to blame when several say the same.
     const shared = () =>
-      [...steps.hooks, ...steps.finishers]
-        .filter((applied) => {
-          const trial = attempt(edited(steps, (entry, owner) => (owner === applied ? undefined : entry)));
-          return !keysOf(trial).includes(key);
-        })
-        .flatMap((applied) => whole.filter((setting) => setting.applied === applied));
+      [...Map.groupBy(whole, ({ applied }) => applied).values()]
+        .filter((settings) => !keysOf(attempt(stepsWithout(steps, settings))).includes(key))
+        .flat();
     return (deepest ? [deepest] : shared()).map((setting) => ({ setting, loss, wholly: false }));
   });
   return blamed

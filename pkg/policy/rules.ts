@@ -24,12 +24,17 @@ export interface ToEntry extends PolicyEntry {
   readonly routeRef: TargetRef | undefined;
 }
 
+/** An entry of a policy, or the plugin's defaults. */
+export type Layer = PolicyEntry | { readonly conf: unknown; readonly origin: undefined };
+
 export interface Merged {
   readonly conf: unknown;
   /** Equal for equal configurations, whichever policies they came from. */
   readonly hash: string;
   /** Weakest first, without the defaults. */
   readonly entries: readonly PolicyEntry[];
+  /** The same with the defaults. */
+  readonly layers: readonly Layer[];
   /** The plugin's own `merge` threw this. */
   readonly error?: unknown;
   /** What hooks other than the routes' get, if that is less. */
@@ -63,6 +68,26 @@ export const byResourceOrder = (a: ToEntry, b: ToEntry): number =>
 
 const matchOrder = ({ match }: InboundEntry<unknown>) =>
   match.spiffeID ? (match.spiffeID.type === "Exact" ? 0 : 1) : match.sni ? 2 : 3;
+
+/** Merges layers, given weakest first, as the plugin wants them merged. */
+export function mergeLayers({ definition }: Plugin, side: SideName, layers: readonly Layer[]): Merged {
+  const entries = layers.filter((layer) => layer.origin !== undefined);
+  const all = layers.map(({ conf, origin }) => ({ conf, origin }));
+  try {
+    const merge = definition[side]?.merge;
+    const narrow = side === "outbound" ? definition.outbound?.beyondRoutes : undefined;
+    const hashed = (conf: unknown) => ({
+      conf: deepFrozen(conf),
+      entries,
+      layers,
+      hash: contentHash(JSON.stringify(conf) ?? ""),
+    });
+    const whole = hashed(merge ? merge(all) : mergeConfs(all.map((entry) => entry.conf)));
+    return { beyondRoutes: narrow && hashed(narrow(whole.conf)), ...whole };
+  } catch (error) {
+    return { conf: undefined, entries, layers, hash: `failed ${String(error)}`, error };
+  }
+}
 
 /** One kind's policies that select a proxy. Proxies that the same policies select share one, and so share its merges. */
 export class PolicySet {
@@ -139,31 +164,11 @@ export class PolicySet {
     if (!this.#merges.has(key)) {
       // A route's entries follow its destination's, but do not beat those of a policy that outranks theirs.
       const ranked = side === "outbound" ? entries.toSorted((a, b) => compareRank(a.policy, b.policy)) : entries;
-      this.#merges.set(key, this.#merge(side, ranked, always));
+      const defaults = this.#withDefaults ? this.plugin.defaults[side] : this.plugin.definition[side]?.fallback;
+      const layers = defaults === undefined ? ranked : [{ conf: defaults, origin: undefined }, ...ranked];
+      this.#merges.set(key, layers.length > 0 || always ? mergeLayers(this.plugin, side, layers) : undefined);
     }
     return this.#merges.get(key);
-  }
-
-  #merge(side: SideName, entries: readonly PolicyEntry[], always: boolean): Merged | undefined {
-    const defaults = this.#withDefaults ? this.plugin.defaults[side] : this.plugin.definition[side]?.fallback;
-    if (entries.length === 0 && defaults === undefined && !always) return undefined;
-    const all = [
-      ...(defaults === undefined ? [] : [{ conf: defaults, origin: undefined }]),
-      ...entries.map(({ conf, origin }) => ({ conf, origin })),
-    ];
-    try {
-      const merge = this.plugin.definition[side]?.merge;
-      const narrow = side === "outbound" ? this.plugin.definition.outbound?.beyondRoutes : undefined;
-      const hashed = (conf: unknown) => ({
-        conf: deepFrozen(conf),
-        entries,
-        hash: contentHash(JSON.stringify(conf) ?? ""),
-      });
-      const whole = hashed(merge ? merge(all) : mergeConfs(all.map((entry) => entry.conf)));
-      return { beyondRoutes: narrow && hashed(narrow(whole.conf)), ...whole };
-    } catch (error) {
-      return { conf: undefined, entries, hash: `failed ${String(error)}`, error };
-    }
   }
 
   #entries<Written extends { default?: unknown }>(
