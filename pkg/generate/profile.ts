@@ -74,7 +74,8 @@ export function policySet(scope: Scope, plugin: Plugin, names: readonly string[]
     );
     const skipped = resourceOf(scope, MESH, scope.mesh)?.spec.skipCreatingInitialPolicies ?? [];
     const own = names.flatMap((name) => resourceOf(scope, kind, name) ?? []);
-    return new PolicySet(plugin, [...meshWide, ...own], !skipped.includes("*") && !skipped.includes(kind.name));
+    const isSkipped = skipped.includes("*") || skipped.includes(kind.name);
+    return new PolicySet(plugin, [...meshWide, ...own], isSkipped ? "fallback" : true);
   });
 }
 

@@ -119,7 +119,8 @@ export function lostSettings(steps: Steps, actual: Trial, attempt: (steps: Steps
     const deepest = guilty.at(-1)?.setting;
     // No one entry is to blame when several say the same.
     const shared = () =>
-      [...Map.groupBy(whole, ({ applied }) => applied).values()]
+      [...steps.hooks, ...steps.finishers]
+        .map((applied) => whole.filter((setting) => setting.applied === applied))
         .filter((settings) => !keysOf(attempt(stepsWithout(steps, settings))).includes(key))
         .flat();
     return (deepest ? [deepest] : shared()).map((setting) => ({ setting, loss, wholly: false }));

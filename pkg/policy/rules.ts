@@ -95,13 +95,13 @@ export class PolicySet {
   /** Weakest first. */
   readonly policies: readonly Policy[];
   readonly to: readonly ToEntry[];
-  readonly #withDefaults: boolean;
+  readonly #withDefaults: boolean | "fallback";
   /** So that a mesh with a route for every service does not try each route on each service. */
   readonly #byName = new Map<string | undefined, ToEntry[]>();
   readonly #forRoutes: ToEntry[] = [];
   readonly #merges = new Map<string, Merged | undefined>();
 
-  constructor(plugin: Plugin, policies: readonly Policy[], withDefaults: boolean) {
+  constructor(plugin: Plugin, policies: readonly Policy[], withDefaults: boolean | "fallback") {
     this.plugin = plugin;
     this.policies = weakestFirst(policies);
     this.#withDefaults = withDefaults;
@@ -164,11 +164,16 @@ export class PolicySet {
     if (!this.#merges.has(key)) {
       // A route's entries follow its destination's, but do not beat those of a policy that outranks theirs.
       const ranked = side === "outbound" ? entries.toSorted((a, b) => compareRank(a.policy, b.policy)) : entries;
-      const defaults = this.#withDefaults ? this.plugin.defaults[side] : this.plugin.definition[side]?.fallback;
+      const defaults = this.#defaults(side);
       const layers = defaults === undefined ? ranked : [{ conf: defaults, origin: undefined }, ...ranked];
       this.#merges.set(key, layers.length > 0 || always ? mergeLayers(this.plugin, side, layers) : undefined);
     }
     return this.#merges.get(key);
+  }
+
+  #defaults(side: SideName): unknown {
+    if (this.#withDefaults === "fallback") return this.plugin.definition[side]?.fallback;
+    return this.#withDefaults ? this.plugin.defaults[side] : undefined;
   }
 
   #entries<Written extends { default?: unknown }>(
