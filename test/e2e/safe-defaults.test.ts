@@ -5,6 +5,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { describeWithEnvoy } from "../support/envoy.ts";
 import { get, HOST, httpBackend, nextPort } from "../support/network.ts";
 import { startMesh } from "../support/plane.ts";
+import { startClient } from "../support/proxyless.ts";
 import { caller, endpoint, httpRoute, policy, prefixRule, toPolicy } from "../support/resources.ts";
 
 const MARK = "x-meshloom-undelivered";
@@ -70,6 +71,7 @@ describeWithEnvoy("the default retries and timeouts", () => {
   test("repeat only what is idempotent or reached no app, until a MeshRetry says otherwise", async () => {
     const [h1, h2] = [await httpBackend("h1", failAsAsked), await http2Backend()];
     const refusing = await http2Backend({ refuses: true });
+    const fullPort = nextPort();
     const protocols = ["http", "http2", "grpc"];
     const appOf = (protocol: string) => (protocol === "http" ? h1 : h2).port;
     const { ports, apply, web } = await startPair(
@@ -81,9 +83,14 @@ describeWithEnvoy("the default retries and timeouts", () => {
         ]),
         behind("patchy-http2", "http2", refusing.port),
         behind("dead", "http", nextPort()),
+        behind("full", "http", h1.port, fullPort),
       ],
       [
         ...protocols.map((protocol) => endpoint(`gone-${protocol}`, `patchy-${protocol}`, protocol, nextPort())),
+        policy("MeshCircuitBreaker", "full", {
+          targetRef: { kind: "Dataplane", name: "apps", sectionName: `full-${fullPort}` },
+          rules: [{ default: { connectionLimits: { maxPendingRequests: 0 } } }],
+        }),
         // The cases run at once, and by default only three retries may.
         toPolicy("MeshCircuitBreaker", "room", { connectionLimits: { maxRetries: 100 } }),
       ],
@@ -118,8 +125,10 @@ describeWithEnvoy("the default retries and timeouts", () => {
     for (const protocol of protocols)
       for (let done = 0; done < 4; done++) expect(await outcome(`patchy-${protocol}`, "POST", "200")).toEqual([200, 1]);
     expect(refusing.requests.length).toBeGreaterThan(0);
-    expect(await outcome("dead", "POST", "200")).toEqual([503, 0]);
-    expect(await web.stat("^cluster.dead.upstream_rq_retry$")).toBe(5);
+    for (const service of ["dead", "full"]) {
+      expect(await outcome(service, "POST", "200")).toEqual([503, 0]);
+      expect(await web.stat(`^cluster.${service}.upstream_rq_retry$`)).toBe(5);
+    }
 
     await apply(
       httpRoute("odd", "http", [prefixRule("/502", {})]),
@@ -139,9 +148,9 @@ describeWithEnvoy("the default retries and timeouts", () => {
           { default: { local: { http: { requestRate: { num: 1, interval: "10h" }, onRateLimit: { status } } } } },
         ],
       });
-    const { ports, apply, apps } = await startPair(
+    const { ports, apply, apps, xds } = await startPair(
       [behind("pages", "http", h1.port), behind("rpc", "grpc", h2.port)],
-      [limit(503)],
+      [limit(503), caller("client", {})],
     );
     const calls = [() => send(ports.pages!, "GET", "/200"), () => send(ports.rpc!, "POST", "/status-0", GRPC)];
     /** For each service, the status of a call beyond the limit, and how often the limit refused it. */
@@ -157,6 +166,11 @@ describeWithEnvoy("the default retries and timeouts", () => {
     expect(await refusals()).toBe("503,1 14,1");
     await apply(toPolicy("MeshRetry", "all", { http: { numRetries: 2 }, grpc: { numRetries: 2 } }));
     expect(await refusals()).toBe("503,1 14,1");
+    const proxyless = startClient([process.execPath, "test/support/proxyless-client.mjs"], xds);
+    const before = await apps.stat("rate_limit.enforced$");
+    expect(await proxyless("rpc")).toBe("UNAVAILABLE");
+    expect(await apps.stat("rate_limit.enforced$")).toBe(before + 1);
+
     for (const condition of ["429", "EnvoyRatelimited"]) {
       await apply(limit(429), toPolicy("MeshRetry", "all", { http: { numRetries: 2, retryOn: [condition] } }));
       expect(await refusals()).toBe("429,3 14,1");

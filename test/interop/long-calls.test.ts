@@ -24,7 +24,7 @@ async function streamingBackend() {
 async function messagesFrom(port: number, options: grpc.CallOptions) {
   const client = new grpc.Client(`${HOST}:${port}`, grpc.credentials.createInsecure());
   onTestFinished(() => client.close());
-  return (await client.makeServerStreamRequest(WATCH.path, WATCH.requestSerialize, String, "", options).toArray())
+  return (await client.makeServerStreamRequest(WATCH.path, WATCH.requestSerialize, String, "all", options).toArray())
     .length;
 }
 
