@@ -20,6 +20,8 @@ export interface Client {
   readonly zone?: string | undefined;
   /** The features that it lacks. */
   readonly missing?: readonly string[] | undefined;
+  /** The files that it has said it cannot open. */
+  readonly unwritableFiles?: readonly string[] | undefined;
   /** The targets that a gRPC client has asked for, in order. */
   readonly listeners?: readonly string[] | undefined;
 }
@@ -99,6 +101,7 @@ function workloadOf(dataplane: Dataplane, client: Client): Facts {
     labels,
     tags: Object.fromEntries(sorted),
     zone: client.zone ?? dataplaneZone(dataplane),
+    unwritableFiles: client.unwritableFiles,
   });
 }
 

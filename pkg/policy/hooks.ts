@@ -55,6 +55,8 @@ export interface Workload {
    */
   readonly namedTags: Readonly<Record<string, readonly string[]>>;
   readonly zone: string | undefined;
+  /** The log files that the proxy has rejected its configuration over, since it connected. */
+  readonly unwritableFiles?: readonly string[] | undefined;
 }
 
 export interface HookContext<Conf, Caller> {
@@ -119,7 +121,7 @@ export interface InboundHooks<Conf, Caller, Written = Conf> {
 /** A resource that every other hook is done with. */
 export type Finished = {
   readonly direction: "inbound" | "outbound" | undefined;
-  /** For a listener, the tags of its inbound or of its destination. */
+  /** For a listener, the tags of its inbound or of its destination. For routes, only `kuma.io/service`. */
   readonly tags: Labels | undefined;
 } & (
   | { readonly type: "cluster"; readonly value: Cluster }

@@ -166,7 +166,7 @@ describeWithEnvoy("the default retries and timeouts", () => {
     expect(await refusals()).toBe("503,1 14,1");
     await apply(toPolicy("MeshRetry", "all", { http: { numRetries: 2 }, grpc: { numRetries: 2 } }));
     expect(await refusals()).toBe("503,1 14,1");
-    const proxyless = startClient([process.execPath, "test/support/proxyless-client.mjs"], xds);
+    const proxyless = startClient([process.execPath, `${import.meta.dirname}/../support/proxyless-client.mjs`], xds);
     const before = await apps.stat("rate_limit.enforced$");
     expect(await proxyless("rpc")).toBe("UNAVAILABLE");
     expect(await apps.stat("rate_limit.enforced$")).toBe(before + 1);
