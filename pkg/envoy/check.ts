@@ -1,6 +1,8 @@
 import protobuf from "protobufjs";
-import { RE2JS } from "re2js";
+import { regexProblem } from "./regex.ts";
 import { ruleProblem, type Rules } from "./rules.ts";
+
+export { regexProblem };
 
 /** A message that Envoy would reject. `field` is the path to the fault, such as `virtualHosts[0].domains`. */
 export class EnvoyConfigError extends Error {
@@ -67,16 +69,6 @@ type JsonObject = Record<string, unknown>;
 
 export const isObject = (value: unknown): value is JsonObject =>
   typeof value === "object" && value !== null && !Array.isArray(value);
-
-/** Why Envoy's regular expression engine would refuse the pattern, if it would. */
-export function regexProblem(pattern: string): string | undefined {
-  try {
-    RE2JS.compile(pattern);
-    return undefined;
-  } catch (error) {
-    return `is not an RE2 regular expression (${error instanceof Error ? error.message : String(error)})`;
-  }
-}
 
 function unsetValue(field: protobuf.Field): unknown {
   if (field.repeated) return [];

@@ -1,13 +1,14 @@
 // Schemas for the values that resources and policies share.
 import { isIP } from "node:net";
 import { z } from "zod";
-import { regexProblem } from "../envoy/check.ts";
+import { regexProblem } from "../envoy/regex.ts";
 import type { Duration } from "../envoy/types.ts";
 import { quoted } from "./diagnostic.ts";
 
 /** What the host should do on finding a value for a field. */
 export type Mark =
   | { type: "unsupported"; why: string; guardsTraffic: boolean; when: (value: unknown) => boolean }
+  | { type: "caution"; code: string; warning: (value: unknown) => string | undefined }
   | { type: "httpOnly" }
   | { type: "meshWide" }
   | { type: "backend" };
@@ -40,6 +41,19 @@ export function unsupported<Schema extends z.ZodType>(
   return marked(schema, { type: "unsupported", why, guardsTraffic, when: applies });
 }
 
+/** A field whose valid values may not do what their author expects. `warning` gives the problem and the fix, if there is one. */
+export function caution<Schema extends z.ZodType>(
+  schema: Schema,
+  code: string,
+  warning: (value: z.output<Schema>) => string | undefined,
+): Schema {
+  const ifValid = (value: unknown) => {
+    const parsed = schema.safeParse(value);
+    return parsed.success ? warning(parsed.data) : undefined;
+  };
+  return marked(schema, { type: "caution", code, warning: ifValid });
+}
+
 /** A setting that has no effect on a TCP service, so that aiming it at one is reported. */
 export const httpOnly = <Schema extends z.ZodType>(schema: Schema): Schema => marked(schema, { type: "httpOnly" });
 
@@ -53,7 +67,9 @@ export const text = z
   })
   .transform(String);
 
-export const nonEmptyText = text.refine((value) => value !== "", "is empty; give it a value");
+export const nonEmptyText = text
+  .refine((value) => value !== "", "is empty; give it a value")
+  .refine((value) => !/\p{Cs}/u.test(value), "has half of a surrogate pair; write the whole character");
 
 const YAML_1_1_BOOLEANS = new Map([
   ["yes", true],
@@ -114,7 +130,9 @@ export const host = z
 export const regex = z.string().superRefine((pattern, context) => {
   const problem = pattern === "" ? "is empty" : regexProblem(pattern);
   if (problem !== undefined)
-    context.addIssue(`${quoted(pattern)} ${problem}; Envoy uses RE2, which has no lookaround or backreferences`);
+    context.addIssue(
+      `${quoted(pattern)} ${problem}; Envoy uses RE2, which matches bytes and has no lookaround or backreferences`,
+    );
 });
 
 /** 0 to 100, as a number or as a decimal string such as `"0.5"`. */

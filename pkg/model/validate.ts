@@ -59,6 +59,9 @@ function inspect(schema: z.core.$ZodType, value: unknown, path: Path, findings: 
         : (["warning", "it is ignored"] as const);
       findings.push({ severity, code: "unsupported", path, message: `${mark.why}; ${fix}` });
     }
+  } else if (mark?.type === "caution") {
+    const message = mark.warning(value);
+    if (message !== undefined) findings.push({ severity: "warning", code: mark.code, path, message });
   } else if (mark) uses.push({ type: mark.type, path, value });
 
   const def = (schema as z.core.$ZodTypes)._zod.def;
