@@ -15,7 +15,9 @@ const MAX_INSTRUCTIONS = 690_000;
 function isUnicodeClass(name: string): boolean {
   if (/^(Any|(?!Cn|Lc)[A-Z][a-z]?)$/.test(name)) return true;
   try {
-    return Boolean(new RegExp(`\\p{Script=${name}}`, "u")) && !NEWER_SCRIPTS.test(name);
+    // This throws for a name that is no script's.
+    RegExp(`\\p{Script=${name}}`, "u");
+    return !NEWER_SCRIPTS.test(name);
   } catch {
     return false;
   }

@@ -16,11 +16,15 @@ export function weightedClusters(
 ): { clusters: { name: string; weight: number }[]; missing: number } {
   const weights = new Map<string, number>();
   let missing = 0;
+  // Envoy adds the weights up in 32 bits. Scaling to 31 leaves room to round each one up.
+  const total = refs.reduce((sum, { weight }) => sum + weight, 0);
+  const scale = total < 2 ** 32 ? 1 : 2 ** 31 / total;
   for (const ref of refs.filter(({ weight }) => weight > 0)) {
+    const weight = Math.ceil(ref.weight * scale);
     const destination = mesh.destination(ref, origin);
     if (destination?.transport === "TCP")
-      weights.set(useCluster(destination), (weights.get(destination.cluster) ?? 0) + ref.weight);
-    else missing += ref.weight;
+      weights.set(useCluster(destination), (weights.get(destination.cluster) ?? 0) + weight);
+    else missing += weight;
   }
   return { clusters: Array.from(weights, ([name, weight]) => ({ name, weight })), missing };
 }

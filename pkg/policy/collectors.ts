@@ -1,11 +1,12 @@
-// What the telemetry policies share: servers outside the mesh that a proxy reports to.
+// What the telemetry policies share: the files, and the servers outside the mesh, that a proxy reports to.
 import { isIP } from "node:net";
+import { posix } from "node:path";
 import { z } from "zod";
 import { hostAndPort, joinedAddress } from "../envoy/bootstrap.ts";
 import { HTTP_OPTIONS, socketAddress, typed } from "../envoy/builders.ts";
 import type { Cluster, Message } from "../envoy/types.ts";
 import { quoted } from "../model/diagnostic.ts";
-import { host, labels, port, unsupported } from "../model/fields.ts";
+import { caution, host, labels, port, unsupported } from "../model/fields.ts";
 import { displayName, LABELS } from "../model/resource.ts";
 import type { HookContext, Workload } from "./hooks.ts";
 
@@ -37,6 +38,16 @@ export const collectorUrl = z.string().refine(urlSocket, {
   error: 'is not an HTTP URL; write it like "http://collector:9411", with no user, password or fragment',
   abort: true,
 });
+
+/** A file on the proxy's host, whose disk cannot be seen from here. */
+export const logPath = caution(
+  z.string().regex(/^[^\0\n]*[^\0\n/]$/, "is not the path of a file; write one such as /dev/stdout"),
+  "proxy-file",
+  (path) =>
+    ["/dev", "/tmp"].includes(posix.dirname(path))
+      ? undefined
+      : `a proxy that cannot open this file goes without the log; make sure that the folder ${quoted(posix.dirname(path))} exists on each proxy's host, and that Envoy may write there`,
+);
 
 /** Kuma's fields for an OTLP collector. With no `endpoint`, there is nowhere to send to. */
 export const openTelemetryCollector = z

@@ -4,6 +4,7 @@ import { quoted } from "../model/diagnostic.ts";
 import { text } from "../model/fields.ts";
 
 export {
+  caution,
   count,
   duration,
   flag,
@@ -21,7 +22,7 @@ export {
 export { tlsVersions } from "../model/kinds/tls.ts";
 export { callerMatch } from "./kind.ts";
 export { backendRef } from "../model/references.ts";
-export { collectorAddress, collectorUrl, openTelemetryCollector } from "./collectors.ts";
+export { collectorAddress, collectorUrl, logPath, openTelemetryCollector } from "./collectors.ts";
 export { changeableHeaderName, headerChanges, headerMatch, headerName } from "./headers.ts";
 
 /** From 0 to a million, as a number or as a decimal string such as `"1.9"`. */

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import type { Message } from "../envoy/types.ts";
 import { quoted } from "../model/diagnostic.ts";
-import { regex, text } from "../model/fields.ts";
+import { caution, regex, text } from "../model/fields.ts";
 
 export const headerName = text
   .refine((name) => /^:?[\w!#$%&'*+.^`|~-]{1,256}$/.test(name), {
@@ -49,7 +49,28 @@ export function headerMatcher({
   };
 }
 
-const headerList = z.array(z.object({ name: changeableHeaderName, value: headerValue })).max(16);
+// Envoy reads "%" as the start of a command, and the user's text must stay text.
+const escaped = (value: string) => value.replaceAll("%", "%%");
+
+// A command's name has three characters or more, which tells it from percent-encoding such as %C3%A9.
+const COMMAND = /%[A-Z]{2}[A-Z\d_]+(\([^)]*\))?(:\d+)?%/;
+
+const addedValue = caution(
+  headerValue.refine(
+    (value) => Buffer.byteLength(escaped(value)) <= 16_384,
+    'is too long; keep it within 16384 bytes, counting each "%" twice',
+  ),
+  "literal-text",
+  (value) => {
+    const command = COMMAND.exec(value)?.[0];
+    return (
+      command &&
+      `${quoted(command)} is sent as that text, where Kuma has Envoy fill it in; to fill it in, add the header with a MeshProxyPatch`
+    );
+  },
+);
+
+const headerList = z.array(z.object({ name: changeableHeaderName, value: addedValue })).max(16);
 
 export const headerChanges = z.object({ set: headerList.optional(), add: headerList.optional() });
 
@@ -57,11 +78,7 @@ export function headersToAdd({
   set = [],
   add = [],
 }: z.output<typeof headerChanges>): Message<"envoy.config.core.v3.HeaderValueOption">[] {
-  // Envoy reads "%" as the start of a variable, and the user's text must stay text.
-  const header = ({ name, value }: { name: string; value: string }) => ({
-    key: name,
-    value: value.replaceAll("%", "%%"),
-  });
+  const header = ({ name, value }: { name: string; value: string }) => ({ key: name, value: escaped(value) });
   return [
     ...set.map((item) => ({ header: header(item), appendAction: "OVERWRITE_IF_EXISTS_OR_ADD" as const })),
     ...add.map((item) => ({ header: header(item), appendAction: "APPEND_IF_EXISTS_OR_ADD" as const })),

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ENVOY_COMMANDS } from "../../pkg/plugins/mesh-access-log/commands.ts";
+import { ENVOY_COMMANDS, NEWER_COMMANDS } from "../../pkg/plugins/mesh-access-log/commands.ts";
 import { httpCollector, logFile, otlpCollector, tcpCollector } from "../support/collectors.ts";
 import { describeWithEnvoy, MODES, type Mode } from "../support/envoy.ts";
 import { get, HOST, httpBackend, nextPort, tcpBackend, tcpSay } from "../support/network.ts";
@@ -96,10 +96,8 @@ describeWithEnvoy("MeshAccessLog", () => {
     };
     const { api, web, apply } = await shop("delta", []);
     const minor = Number(/\/1\.(\d+)\./.exec(JSON.parse(await web.admin("/server_info")).version)![1]);
-    const newer =
-      /ATTEMPTED|CLOSE_|ENDPOINT_ID|ISSUER_|RESOLUTION|TLS_GROUP|CX_RTT|^(COALESCE|LISTENER_NAME|QUERY_PARAMS|SPAN_ID|UPSTREAM_SERVER_NAME|RE\w+_(HEADER|TRAILER))$/;
     const line = [...ENVOY_COMMANDS]
-      .filter(([name]) => minor >= 40 || !newer.test(name))
+      .filter(([name]) => minor >= 40 || !NEWER_COMMANDS.has(name))
       .map(([name, { argument }]) => (argument === "required" ? `%${name}(${samples[name] ?? "a"})%` : `%${name}%`))
       .join(" ");
     await apply(toPolicy("MeshAccessLog", "all", { backends: [file.backend(plain(`100%% ${line}`))] }));

@@ -3,7 +3,7 @@ import { createControlPlane } from "../../pkg/control-plane/index.ts";
 import { codecFor } from "../../pkg/envoy/codec.ts";
 import { checkedMessage, httpManagers, mergeMessage } from "../../pkg/policy/index.ts";
 import { rendered } from "../support/plane.ts";
-import { caller, endpoint, policy, toPolicy } from "../support/resources.ts";
+import { caller, endpoint, NO_RETRIES, policy, toPolicy } from "../support/resources.ts";
 
 const CLUSTER = "envoy.config.cluster.v3.Cluster";
 const OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
@@ -33,6 +33,8 @@ describe("validation names the field and the fault", () => {
     ["format.plain", /takes no length/, line("%DURATION:3%")],
     ["format.plain", /does not take "a\?b\?c"/, line("%REQ(a?b?c)%")],
     ["format.plain", /does not take/, line("%START_TIME(%s%n)%")],
+    ["format.plain", /does not take "7"/, line("%COALESCE(7)%")],
+    ["format.plain", /does not take "all"/, line("%PATH(all)%")],
     ["tcp.address", /host:port/, inbound("MeshAccessLog", { backends: [{ type: "Tcp", tcp: { address: "logs" } }] })],
     ["maglev.tableSize", /not a prime/, balance({ loadBalancer: { type: "Maglev", maglev: { tableSize: 100 } } })],
     ["hashPolicies[0].header", /type Header needs it/, balance({ hashPolicies: [{ type: "Header" }] })],
@@ -135,7 +137,7 @@ test("only a caller with a tag that some fault names sends it, encoded", async (
   ];
   const sent = async (name: string) =>
     (await plane.render(`default.${name}`)).routes[0]!.virtualHosts![0]!.routes![0]!.requestHeadersToAdd;
-  await plane.apply([MESH[0], ...callers]);
+  await plane.apply([NO_RETRIES, MESH[0], ...callers]);
   expect(await sent("a")).toBeUndefined();
 
   const from = [{ targetRef: { kind: "MeshSubset", tags: { team: "x&y" } }, default: { http: [] } }];

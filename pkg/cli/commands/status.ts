@@ -23,6 +23,7 @@ export default async function status(options: ClientOptions & { json?: boolean }
   print(`revision ${revision}, ${proxies.length} connected`);
   if (proxies.length > 0) print(table([["PROXY", "STATE", "SYNCED", "MODE", "CLIENT", "ZONE"], ...proxies.map(row)]));
   for (const { id, rejections } of proxies)
-    for (const { type, message } of rejections) print(printable(`${id} rejected ${type}: ${message.trim()}`));
+    for (const { type, message, sources } of rejections)
+      print(printable(`${id} rejected ${type}: ${message.trim()} (made from ${sources.join(", ")})`));
   return reported(diagnostics);
 }

@@ -1,4 +1,6 @@
 // The %COMMANDS% that Envoy 1.36 to 1.40 know, by what they take.
+import { z } from "../../policy/index.ts";
+
 const names = (text: string) => text.trim().split(/\s+/);
 const sided = (text: string) => names(text).flatMap((name) => [`DOWNSTREAM_${name}`, `UPSTREAM_${name}`]);
 const prefixed = (prefix: string, text: string) => names(text).map((name) => `${prefix}_${name}`);
@@ -7,8 +9,10 @@ export interface Syntax {
   readonly argument: "none" | "optional" | "required";
   /** It may be cut short with `:N`. */
   readonly length?: boolean;
-  /** What the argument must look like. */
-  readonly pattern?: RegExp;
+  /** What the argument must look like, if there is one. */
+  readonly pattern?: Pick<RegExp, "test">;
+  /** The argument is in a language that only Envoy can parse. */
+  readonly unchecked?: boolean;
 }
 
 const PLAIN = [
@@ -41,31 +45,70 @@ const TIMES = [
   ...sided("PEER_CERT_V_END PEER_CERT_V_START"),
 ];
 
+const WITHOUT_PORT = [
+  ...names("DOWNSTREAM_DIRECT_LOCAL_ADDRESS_WITHOUT_PORT DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT"),
+  ...sided("LOCAL_ADDRESS_WITHOUT_PORT REMOTE_ADDRESS_WITHOUT_PORT"),
+];
+
+const operators = z.object({ operators: z.array(z.union([z.string(), z.object({ command: z.string() })])).min(1) });
+
+/** Envoy 1.40 crashes on JSON of another shape. */
+function listsOperators(json: string): boolean {
+  try {
+    return operators.safeParse(JSON.parse(json)).success;
+  } catch {
+    return false;
+  }
+}
+
 const GROUPS: [names: string[], syntax: Syntax][] = [
   [PLAIN, { argument: "none" }],
   // Envoy refuses a time format that would break the line.
   [TIMES, { argument: "optional", pattern: /^(?!.*%[-_0^#]*\d*[EO]?n)/ }],
+  [names("RESPONSE_CODE_DETAILS"), { argument: "optional" }],
+  [names("GRPC_STATUS"), { argument: "optional", pattern: /^(CAMEL_STRING|SNAKE_STRING|NUMBER)$/ }],
   [
-    [
-      ...names(`GRPC_STATUS REQUESTED_SERVER_NAME RESPONSE_CODE_DETAILS DOWNSTREAM_DIRECT_LOCAL_ADDRESS_WITHOUT_PORT
-        DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT`),
-      ...sided("LOCAL_ADDRESS_WITHOUT_PORT REMOTE_ADDRESS_WITHOUT_PORT"),
-    ],
-    { argument: "optional" },
+    names("REQUESTED_SERVER_NAME"),
+    { argument: "optional", pattern: /^(SNI_ONLY|SNI_FIRST|HOST_FIRST)(:(ORIG|HOST|ORIG_OR_HOST))?$/ },
   ],
-  [names("PATH QUERY_PARAMS"), { argument: "optional", length: true }],
-  [names("CLUSTER_METADATA COMMON_DURATION METADATA UPSTREAM_METADATA"), { argument: "required" }],
-  [names("CEL COALESCE DYNAMIC_METADATA ENVIRONMENT QUERY_PARAM TYPED_CEL"), { argument: "required", length: true }],
+  // The argument is the length of a network mask.
+  [WITHOUT_PORT, { argument: "optional", pattern: /^(\d\d?|1[01]\d|12[0-8])$/ }],
+  [names("PATH"), { argument: "optional", length: true, pattern: /^(WQ|NQ)?(:(ORIG|PATH|ORIG_OR_PATH))?$/ }],
+  [names("QUERY_PARAMS"), { argument: "optional", length: true, pattern: /^(ORIG|DECODED)$/ }],
+  [names("COMMON_DURATION"), { argument: "required", pattern: /^[^:]+:[^:]+(:(ms|us|ns))?$/ }],
+  [
+    names("METADATA"),
+    {
+      argument: "required",
+      pattern: /^(DYNAMIC|CLUSTER|ROUTE|UPSTREAM_HOST|LISTENER|LISTENER_FILTER_CHAIN|VIRTUAL_HOST):./,
+    },
+  ],
+  [names("CLUSTER_METADATA UPSTREAM_METADATA"), { argument: "required" }],
+  [names("DYNAMIC_METADATA ENVIRONMENT QUERY_PARAM"), { argument: "required", length: true }],
+  [names("CEL TYPED_CEL"), { argument: "required", length: true, unchecked: true }],
+  [names("COALESCE"), { argument: "required", length: true, unchecked: true, pattern: { test: listsOperators } }],
   [
     names("FILTER_STATE UPSTREAM_FILTER_STATE"),
     { argument: "required", length: true, pattern: /^[^:]+(:(PLAIN|TYPED|FIELD:.+))?$/ },
   ],
   [
     names("REQ REQUEST_HEADER RESP RESPONSE_HEADER RESPONSE_TRAILER STREAM_INFO_REQ TRAILER"),
-    { argument: "required", length: true, pattern: /^[^?\s\0]+(\?[^?\s\0]+)?$/ },
+    { argument: "required", length: true, pattern: /^:?[\w!#$&'*+.^`|~-]+(\?:?[\w!#$&'*+.^`|~-]+)?$/ },
   ],
 ];
 
 export const ENVOY_COMMANDS: ReadonlyMap<string, Syntax> = new Map(
   GROUPS.flatMap(([group, syntax]) => group.map((name) => [name, syntax] as const)),
 );
+
+/** The commands that Envoy 1.36 lacks. */
+export const NEWER_COMMANDS: ReadonlySet<string> = new Set([
+  ...names(`COALESCE LISTENER_NAME QUERY_PARAMS REQUEST_HEADER RESPONSE_HEADER RESPONSE_TRAILER ROUTE_RESOLUTION_COUNT
+    ROUTE_RESOLUTION_TIME_US SPAN_ID`),
+  ...sided("DETECTED_CLOSE_TYPE LOCAL_CLOSE_REASON TLS_GROUP"),
+  ...PLAIN.filter((name) => /_(ATTEMPTED|ENDPOINT_ID|CX_RTT|PEER_ISSUER_|SERVER_NAME)/.test(name)),
+]);
+
+/** The arguments and lengths that Envoy 1.36 does not take. */
+export const NEWER_FORMS =
+  /^%((REQUESTED_SERVER_NAME|\w+_WITHOUT_PORT)\([^)]|METADATA\(LISTENER_FILTER_CHAIN|DYNAMIC_METADATA.*\):\d+%$)/;

@@ -43,7 +43,7 @@ const backend = z
     type: z.enum(["File", "Tcp", "OpenTelemetry"]),
     file: z
       .object({
-        path: z.string().regex(/^[^\0\n]+$/, "is not a path; write one such as /dev/stdout"),
+        path: field.logPath,
         format: format.optional(),
       })
       .optional(),

@@ -1,5 +1,5 @@
 import { field } from "../../policy/index.ts";
-import { ENVOY_COMMANDS, type Syntax } from "./commands.ts";
+import { ENVOY_COMMANDS, NEWER_COMMANDS, NEWER_FORMS, type Syntax } from "./commands.ts";
 
 const KUMA_COMMANDS = [
   "KUMA_MESH",
@@ -37,19 +37,32 @@ function tokenProblem([token, name, argument = "", length]: RegExpMatchArray): s
   if (argument === "" && syntax.argument === "required") return `${token} needs an argument; write %${name}(...)%`;
   if (argument !== "" && syntax.argument === "none") return `%${name}% takes no argument; remove it`;
   if (length !== undefined && !syntax.length) return `%${name}% takes no length; remove ":${length}"`;
-  if (syntax.pattern?.test(argument) === false)
+  if (Number(length) > 2 ** 32) return `${token} has too large a length; remove ":${length}"`;
+  if (argument !== "" && syntax.pattern?.test(argument) === false)
     return `Envoy does not take ${JSON.stringify(argument)} as the argument of %${name}%; see its list of command operators`;
   return undefined;
 }
 
-/** Text with commands in it. Envoy would reject the whole listener over a bad one. */
-export const template = field.text.superRefine((text, context) => {
+function tokenRisk([token, name = ""]: RegExpMatchArray): string | undefined {
+  if (NEWER_COMMANDS.has(name) || NEWER_FORMS.test(token))
+    return `Envoy 1.36 rejects a listener that has ${token}; make sure that each proxy is new enough for it`;
+  if (ENVOY_COMMANDS.get(name)?.unchecked)
+    return `only Envoy can check the argument of %${name}%, and it rejects a listener over a bad one; try it on one proxy first`;
+  return undefined;
+}
+
+const checkedText = field.text.superRefine((text, context) => {
   const problem =
     text.length > LONGEST
       ? `is too long; keep it within ${LONGEST} characters`
       : Array.from(text.matchAll(TOKEN), tokenProblem).find(Boolean);
   if (problem) context.addIssue(problem);
 });
+
+/** Text with commands in it. Envoy would reject the whole listener over a bad one. */
+export const template = field.caution(checkedText, "unchecked", (text) =>
+  Array.from(text.matchAll(TOKEN), tokenRisk).find(Boolean),
+);
 
 export const escaped = (text: string): string => text.replaceAll("%", "%%");
 

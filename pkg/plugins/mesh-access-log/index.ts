@@ -28,19 +28,22 @@ function caller(workload: Workload) {
   return {
     service: workloadName(workload),
     zone,
+    unwritableFiles: workload.unwritableFiles,
     workload: name ? `kri_wl_${mesh}_${zone}_${namespace}_${name}_` : "",
   };
 }
 
 function settingFor(
   subject: Destination | Inbound,
-  { caller: own, mesh, addCluster }: HookContext<Conf, ReturnType<typeof caller>>,
+  { caller: own, mesh, addCluster, warn }: HookContext<Conf, ReturnType<typeof caller>>,
 ): Setting {
   const destination = "cluster" in subject ? subject.name : undefined;
   // Left to Envoy, as writing in a proxy's own address would stop it from sharing its listeners.
   const source = destination ? "UPSTREAM_LOCAL_ADDRESS" : "DOWNSTREAM_REMOTE_ADDRESS";
   return {
     addCluster,
+    warn,
+    unwritableFiles: own.unwritableFiles ?? [],
     defaultLine: isHttp(mesh.protocol(subject)) ? HTTP_LINE : TCP_LINE,
     variables: {
       KUMA_MESH: escaped(mesh.name),

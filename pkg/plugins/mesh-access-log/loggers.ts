@@ -5,7 +5,8 @@ import { tcpSink } from "./tcp-sink.ts";
 
 export type Logger = Message<"envoy.config.accesslog.v3.AccessLog">;
 
-export interface Setting extends Pick<HookContext<unknown, unknown>, "addCluster"> {
+export interface Setting extends Pick<HookContext<unknown, unknown>, "addCluster" | "warn"> {
+  readonly unwritableFiles: readonly string[];
   readonly defaultLine: string;
   readonly variables: Variables;
 }
@@ -50,9 +51,15 @@ function fileLogger({ path, format }: NonNullable<Backend["file"]>, { defaultLin
   return { name: "envoy.access_loggers.file", typedConfig };
 }
 
-/** Nothing, for a backend that is not supported. */
+/** Nothing, for a backend that is not supported or a file that the proxy cannot open. */
 export function logger({ file, tcp, openTelemetry: otlp }: Backend, setting: Setting): Logger | undefined {
   const { defaultLine, variables, addCluster } = setting;
+  if (file && setting.unwritableFiles.includes(file.path)) {
+    setting.warn(
+      `file.path: a proxy could not open ${JSON.stringify(file.path)}, so it is served without this log; correct the path, or make the folder on its host and restart it`,
+    );
+    return undefined;
+  }
   if (file) return fileLogger(file, setting);
   if (tcp) {
     const body = tcp.format?.json ? pairList(tcp.format.json) : { stringValue: tcp.format?.plain ?? defaultLine };

@@ -1,57 +1,40 @@
-import { definePolicy, field, headersToAdd, isHttp, z, type Message, type Protocol } from "../../policy/index.ts";
+import {
+  definePolicy,
+  headersToAdd,
+  isHttp,
+  typed,
+  type Cluster,
+  type Message,
+  type OutboundContext,
+  type Workload,
+} from "../../policy/index.ts";
+import { conf as schema, payloadBytes, type Conf } from "./conf.ts";
 
 type HealthCheck = Message<"envoy.config.core.v3.HealthCheck">;
 
-const { count, duration, flag, positiveDuration } = field;
-const payload = z.base64({ error: 'is not base64; encode the bytes, such as "cGluZw==" for "ping"' }).min(1);
-
-const schema = z.object({
-  interval: positiveDuration.optional(),
-  timeout: positiveDuration.optional(),
-  unhealthyThreshold: count.min(1).optional(),
-  healthyThreshold: count.min(1).optional(),
-  initialJitter: duration.optional(),
-  intervalJitter: duration.optional(),
-  intervalJitterPercent: count.max(100).optional(),
-  healthyPanicThreshold: field.percentage.optional(),
-  failTrafficOnPanic: flag.optional(),
-  eventLogPath: z.string().min(1).optional(),
-  alwaysLogHealthCheckFailures: flag.optional(),
-  noTrafficInterval: positiveDuration.optional(),
-  reuseConnection: flag.optional(),
-  tcp: z
-    .object({ disabled: flag.optional(), send: payload.optional(), receive: z.array(payload).optional() })
-    .optional(),
-  http: field
-    .httpOnly(
-      z.object({
-        disabled: flag.optional(),
-        path: z
-          .string()
-          .regex(/^\/\S*$/, 'is not a path; start it with "/", and use no spaces')
-          .optional(),
-        requestHeadersToAdd: field.headerChanges.optional(),
-        expectedStatuses: z.array(z.int().min(100).max(599)).optional(),
-      }),
-    )
-    .optional(),
-  grpc: field
-    .httpOnly(
-      z.object({ disabled: flag.optional(), serviceName: z.string().optional(), authority: z.string().optional() }),
-    )
-    .optional(),
-});
-
 // Envoy sends nothing for a payload given as `binary`.
-const hexPayload = (base64: string) => ({ text: Buffer.from(base64, "base64").toString("hex") });
+const hexPayload = (text: string) => ({ text: payloadBytes(text).toString("hex") });
 
-/** The most specific check that the service's protocol allows and the policy enables. */
-function checker({ grpc, http, tcp }: z.output<typeof schema>, protocol: Protocol): HealthCheck | undefined {
-  if (protocol === "grpc" && grpc && !grpc.disabled)
-    return { grpcHealthCheck: { serviceName: grpc.serviceName, authority: grpc.authority } };
-  if (isHttp(protocol) && protocol !== "grpc" && http && !http.disabled) {
+function tcpChecker({ disabled, send, receive }: Conf["tcp"] = {}): HealthCheck | undefined {
+  if (disabled) return undefined;
+  return { tcpHealthCheck: { send: send ? hexPayload(send) : undefined, receive: receive?.map(hexPayload) } };
+}
+
+/** The check in the section for the service's protocol. */
+function checker({ conf, destination, mesh, warn }: OutboundContext<Conf, unknown>): HealthCheck | undefined {
+  const { grpc, http, tcp } = conf;
+  const protocol = mesh.protocol(destination);
+  if (protocol === "udp") return undefined;
+  if (!grpc && !http && !tcp) return tcpChecker();
+  const section = protocol === "grpc" ? "grpc" : "http";
+  if (!isHttp(protocol) || conf[section]?.disabled) return tcp && tcpChecker(tcp);
+  // By default Envoy names the cluster as the host, and no server knows itself by that.
+  if (section === "grpc" && grpc)
+    return { grpcHealthCheck: { serviceName: grpc.serviceName, authority: grpc.authority || destination.name } };
+  if (section === "http" && http) {
     return {
       httpHealthCheck: {
+        host: destination.name,
         path: http.path ?? "/",
         codecClientType: protocol === "http" ? "HTTP1" : "HTTP2",
         requestHeadersToAdd: headersToAdd(http.requestHeadersToAdd ?? {}),
@@ -59,23 +42,48 @@ function checker({ grpc, http, tcp }: z.output<typeof schema>, protocol: Protoco
       },
     };
   }
-  if (protocol === "udp" || tcp?.disabled || (!tcp && (http || grpc))) return undefined;
-  return {
-    tcpHealthCheck: {
-      send: tcp?.send ? hexPayload(tcp.send) : undefined,
-      receive: tcp?.receive?.map(hexPayload),
-    },
-  };
+  warn(
+    `${destination.name} is not checked, since it speaks ${protocol} and there is no ${section} section; add one, or write ${section}: { disabled: true } to use the tcp section`,
+  );
+  return undefined;
+}
+
+/** Requests to an endpoint that is found by DNS carry its name as their host, so its checks must too. */
+function nameCheckedHosts({ type, loadAssignment }: Cluster): void {
+  if (type !== "STRICT_DNS") return;
+  for (const { endpoint } of loadAssignment?.endpoints?.flatMap((group) => group.lbEndpoints ?? []) ?? [])
+    if (endpoint) endpoint.healthCheckConfig = { hostname: endpoint.address?.socketAddress?.address };
+}
+
+function eventLogger({
+  conf: { eventLogPath },
+  caller: unwritable,
+  warn,
+}: OutboundContext<Conf, Workload["unwritableFiles"]>) {
+  if (eventLogPath === undefined) return undefined;
+  if (unwritable?.includes(eventLogPath)) {
+    warn(
+      `eventLogPath: a proxy could not open ${JSON.stringify(eventLogPath)}, so its checks are not logged; correct the path, or make the folder on its host and restart it`,
+    );
+    return undefined;
+  }
+  const typedConfig = typed("envoy.extensions.health_check.event_sinks.file.v3.HealthCheckEventFileSink", {
+    eventLogPath,
+  });
+  return [{ name: "envoy.health_check.event_sink.file", typedConfig }];
 }
 
 export default definePolicy({
   kind: "MeshHealthCheck",
   shortName: "mhc",
   conf: schema,
+  caller: ({ unwritableFiles }) => unwritableFiles,
   outbound: {
-    cluster(cluster, { conf, destination, mesh }) {
-      const check = checker(conf, mesh.protocol(destination));
+    cluster(cluster, context) {
+      const { conf } = context;
+      const check = checker(context);
       if (!check) return;
+      if (check.httpHealthCheck || (check.grpcHealthCheck && !conf.grpc?.authority)) nameCheckedHosts(cluster);
       const {
         interval = "60s",
         timeout = "15s",
@@ -89,7 +97,6 @@ export default definePolicy({
         intervalJitterPercent,
         noTrafficInterval,
         reuseConnection,
-        eventLogPath,
         alwaysLogHealthCheckFailures,
       } = conf;
       const timing = { interval, timeout, initialJitter, intervalJitter, intervalJitterPercent, noTrafficInterval };
@@ -100,7 +107,7 @@ export default definePolicy({
           unhealthyThreshold,
           healthyThreshold,
           reuseConnection,
-          eventLogPath,
+          eventLogger: eventLogger(context),
           alwaysLogHealthCheckFailures,
         },
       ];

@@ -1,6 +1,8 @@
 import { field, z } from "../../policy/index.ts";
 
-const path = z.string().regex(/^\/[^\s?#]*$/, 'is not a path; start it with "/", and leave out spaces, "?" and "#"');
+const path = z
+  .string()
+  .regex(/^\/[^\s\p{Cc}?#]*$/u, 'is not a path; start it with "/", and leave out spaces, "?" and "#"');
 
 /** Checks `value` by the schema that its `type` calls for. */
 function checkValue(schema: z.ZodType, value: string, context: z.RefinementCtx): void {
@@ -19,7 +21,7 @@ const match = z.object({
   queryParams: z
     .array(
       z
-        .object({ type: z.enum(["Exact", "RegularExpression"]), name: z.string().min(1), value: field.text })
+        .object({ type: z.enum(["Exact", "RegularExpression"]), name: z.string().min(1).max(1024), value: field.text })
         .superRefine(({ type, value }, context) =>
           checkValue(type === "RegularExpression" ? field.regex : z.string(), value, context),
         ),
@@ -73,11 +75,30 @@ const filter = z
     }),
   );
 
+/** Names a filter that another one leaves without effect. */
+function overriddenFilter(filters: readonly Filter[]): string | undefined {
+  const redirect = filters.findLastIndex((each) => each.requestRedirect);
+  const unused = filters.findIndex(
+    (each, index) => index !== redirect && (each.requestRedirect ?? each.urlRewrite ?? each.requestMirror),
+  );
+  if (redirect !== -1 && unused !== -1)
+    return `filters[${unused}] has no effect, since filters[${redirect}] answers with a redirect; remove one of them`;
+  for (const part of ["path", "hostname"] as const) {
+    const [first, second] = filters.flatMap((each, index) => (each.urlRewrite?.[part] ? [index] : []));
+    if (second !== undefined)
+      return `filters[${second}] replaces the ${part} rewrite of filters[${first}], since a request is rewritten once; remove one of them`;
+  }
+  return undefined;
+}
+
 const rule = z
   .object({
     matches: z.array(match).min(1),
     default: z
-      .object({ filters: z.array(filter).optional(), backendRefs: z.array(field.backendRef).optional() })
+      .object({
+        filters: field.caution(z.array(filter), "no-effect", overriddenFilter).optional(),
+        backendRefs: z.array(field.backendRef).optional(),
+      })
       .default({}),
   })
   .superRefine(({ matches, default: { filters = [] } }, context) => {

@@ -9,6 +9,8 @@ const REDIRECT_CODES = {
   308: "PERMANENT_REDIRECT",
 } as const;
 
+const USUAL_PORTS = { http: 80, https: 443 };
+
 /** What takes the place of the matched prefix, so that no slash is doubled or lost. */
 function prefixReplacement({ match }: Route, replacement: string): string {
   const stem = replacement.replace(/\/+$/, "");
@@ -47,14 +49,21 @@ export function applyFilter(
     route.redirect = {
       schemeRedirect: scheme,
       hostRedirect: hostname,
-      portRedirect: port,
+      // Unless the host is replaced, Envoy keeps the request's port, which belongs to the old scheme.
+      portRedirect: port ?? (scheme && !hostname ? USUAL_PORTS[scheme] : undefined),
       responseCode: REDIRECT_CODES[statusCode],
       ...(path && (path.replaceFullPath === undefined ? rewrite(route, path) : { pathRedirect: path.replaceFullPath })),
     };
   }
   if (urlRewrite && route.route) {
     route.route.hostRewriteLiteral = urlRewrite.hostname ?? route.route.hostRewriteLiteral;
-    if (urlRewrite.path) Object.assign(route.route, rewrite(route, urlRewrite.path));
+    // Envoy takes only one kind of path rewrite, so a later one replaces an earlier.
+    if (urlRewrite.path)
+      Object.assign(
+        route.route,
+        { prefixRewrite: undefined, regexRewrite: undefined },
+        rewrite(route, urlRewrite.path),
+      );
   }
   const copyTo = mirror && mesh.destination(mirror.backendRef, origin);
   if (copyTo && route.route) {

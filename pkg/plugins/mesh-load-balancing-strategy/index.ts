@@ -52,6 +52,9 @@ function routeHash({
   };
 }
 
+const splitWarning = (splitter: string, service: string) =>
+  `${splitter} splits the traffic to ${service} at random before the hash is used, so equal hashes reach different backends; send it to one backend, or choose the backend with matches`;
+
 export default definePolicy({
   kind: "MeshLoadBalancingStrategy",
   shortName: "mlbs",
@@ -91,19 +94,24 @@ export default definePolicy({
     },
 
     // Below HTTP, Envoy takes a single hash policy.
-    listener(listener, { conf }) {
+    listener(listener, { conf, destination, warn }) {
       const policies = hashPolicies(conf);
       const first = policies.find(({ connection, filterState }) => connection?.sourceIP ?? filterState);
       if (!first) return;
-      for (const proxy of tcpProxies(listener))
+      for (const proxy of tcpProxies(listener)) {
         proxy.hashPolicy = [first.filterState ? { filterState: first.filterState } : { sourceIp: {} }];
+        if (proxy.weightedClusters) warn(splitWarning("a MeshTCPRoute", destination.name));
+      }
       if (policies.some(({ connection }) => connection?.sourceIP))
         for (const proxy of udpProxies(listener)) proxy.hashPolicies = [{ sourceIp: true }];
     },
 
-    route({ route }, { conf }) {
+    route({ route }, { conf, destination, origin, warn }) {
       const policies = hashPolicies(conf);
-      if (route && policies.length > 0) route.hashPolicy = policies.map(routeHash);
+      if (!route || policies.length === 0) return;
+      route.hashPolicy = policies.map(routeHash);
+      if (route.weightedClusters)
+        warn(splitWarning(origin ? `${origin.kind} ${origin.name}` : "a route", destination.name));
     },
   },
 });

@@ -1,6 +1,6 @@
 import { definePolicy, httpManagers, type Finished, type Listener } from "../../policy/index.ts";
 import { conf as schema, type Entry, type Value } from "./conf.ts";
-import { foldThresholds, patch } from "./patch.ts";
+import { foldThresholds, INLINE_ROUTES, patch } from "./patch.ts";
 
 type Filter = Value<"networkFilter" | "httpFilter">;
 type FilterModification = NonNullable<Entry["networkFilter" | "httpFilter"]>;
@@ -17,6 +17,8 @@ function namesOf(finished: Finished): (string | undefined)[] {
     const { address = "", portValue } = value.address?.socketAddress ?? {};
     return [value.name, `${direction}:${address.includes(":") ? `[${address}]` : address}:${portValue}`];
   }
+  const service = finished.tags?.["kuma.io/service"];
+  if (type === "routes" && service) return [value.name, `${direction}:${service}`];
   if (type !== "cluster" || direction !== "inbound") return [value.name];
   const workload = value.loadAssignment?.endpoints?.[0]?.lbEndpoints?.[0]?.endpoint?.address?.socketAddress;
   return [value.name, `localhost:${workload?.portValue}`];
@@ -67,7 +69,9 @@ function modifyHosts(finished: Finished & { type: "routes" }, modification: NonN
   const { operation, match, value } = modification;
   if (!matches(finished, match?.origin, match?.routeConfigurationName)) return;
   const hosts = finished.value.virtualHosts ?? [];
-  const named = hosts.filter(({ name }) => match?.name === undefined || name === match.name);
+  // Kuma names the generated host for its service.
+  const wanted = [match?.name, match?.name === finished.tags?.["kuma.io/service"] && finished.value.name];
+  const named = hosts.filter(({ name }) => match?.name === undefined || wanted.includes(name));
   if (operation === "Patch") for (const host of named) patch("virtualHost", host, modification);
   else if (operation === "Remove") finished.value.virtualHosts = hosts.filter((host) => !named.includes(host));
   else if (value) finished.value.virtualHosts = [...hosts, structuredClone(value)];
@@ -97,6 +101,7 @@ function checkResult(finished: Finished): void {
     if (twice !== undefined) throw new Error(`the domain ${JSON.stringify(twice)} would be listed twice`);
   }
   if (finished.type !== "listener") return;
+  if (httpManagers(finished.value).some(({ rds, routeConfig }) => rds && routeConfig)) throw new Error(INLINE_ROUTES);
   const chains = [
     ...chainsOf(finished.value).map(({ filters }) => filters),
     ...httpManagers(finished.value).map(({ httpFilters }) => httpFilters),

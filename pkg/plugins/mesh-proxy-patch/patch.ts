@@ -33,6 +33,12 @@ export function foldThresholds({ circuitBreakers: breakers }: Cluster): void {
   breakers.thresholds = [...byPriority.values()];
 }
 
+const configOf = (value?: Value & Pick<Value<"httpFilter">, "typedConfig">): Record<string, unknown> | undefined =>
+  value?.typedConfig;
+
+export const INLINE_ROUTES =
+  "a listener's routes are sent apart from it, so it has no routeConfig to patch (use a virtualHost modification)";
+
 export function patch<Of extends Subject>(
   subject: Of,
   target: Value<Of>,
@@ -40,12 +46,14 @@ export function patch<Of extends Subject>(
 ): void {
   // Parts of a draft may be frozen, or shared between its filters.
   Object.assign(target, JSON.parse(JSON.stringify(target)));
+  const setsRoutes =
+    configOf(value)?.routeConfig ?? jsonPatches.some(({ path }) => path.split("/")[1] === "routeConfig");
+  if (configOf(target)?.rds && setsRoutes) throw new Error(INLINE_ROUTES);
   if (value) mergeMessage(MESSAGES[subject], target, value);
-  // As in Kuma, a filter's paths start at its configuration.
-  const { typedConfig }: Value & Pick<Value<"httpFilter">, "typedConfig"> = target;
   for (const [index, each] of jsonPatches.entries()) {
     try {
-      applyJsonPatch(typedConfig ?? target, each);
+      // As in Kuma, a filter's paths start at its configuration.
+      applyJsonPatch(configOf(target) ?? target, each);
     } catch (error) {
       const [problem] = String(error instanceof Error ? error.message : error).split("\n");
       throw new Error(`${subject}.jsonPatches[${index}] cannot ${each.op} ${each.path} (${problem})`, { cause: error });

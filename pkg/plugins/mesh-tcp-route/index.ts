@@ -38,8 +38,10 @@ export default definePolicy({
       const [first] = host.routes ?? [];
       if (!rule || !first) return;
       // Only the host's own route has no name.
-      if (first.name === undefined) host.routes = splitRoutes(first, rule.backendRefs, origin, context);
-      else
+      if (first.name === undefined) {
+        host.routes = splitRoutes(first, rule.backendRefs, origin, context);
+        if (origin) for (const route of host.routes) context.attribute(route, origin);
+      } else
         context.warn(
           `has no effect on ${context.destination.name}, where a MeshHTTPRoute takes precedence; remove one of them`,
         );
