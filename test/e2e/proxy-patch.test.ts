@@ -106,6 +106,7 @@ describeWithEnvoy("rules that match callers, on an inbound given TLS by a patch"
       name: "tls",
       typedConfig: {
         "@type": `${EXTENSIONS}.transport_sockets.tls.v3.DownstreamTlsContext`,
+        requireClientCertificate: false,
         commonTlsContext: {
           tlsCertificates: [{ certificateChain: trustedCa, privateKey: { inlineString: own.key } }],
           validationContext: { trustedCa, trustChainVerification: "ACCEPT_UNTRUSTED" },

@@ -9,6 +9,9 @@ export const ENVOY = process.env.MESHLOOM_TEST_ENVOY ?? "";
 export const MODES = ["delta", "sotw"] as const;
 export type Mode = (typeof MODES)[number];
 
+/** The deprecated field that the oldest supported Envoy still requires. */
+const NEEDED_BY_OLDEST = /OpenTelemetryAccessLogConfig\.common_config/;
+
 /** For tests that need real Envoy. */
 export const describeWithEnvoy = describe.skipIf(ENVOY === "");
 
@@ -19,7 +22,7 @@ export interface EnvoyOptions extends Omit<BootstrapOptions, "admin"> {
   editBootstrap?: (bootstrap: ReturnType<typeof envoyBootstrap>) => void;
 }
 
-/** Starts an Envoy, which is killed when the test ends. */
+/** Starts an Envoy, which is killed when the test ends. The test fails if Envoy is given anything deprecated. */
 export async function startEnvoy({ waitUntilReady = true, drainSeconds = 1, editBootstrap, ...options }: EnvoyOptions) {
   const adminPort = nextPort();
   const bootstrap = envoyBootstrap({ ...options, admin: `${HOST}:${adminPort}` });
@@ -38,7 +41,11 @@ export async function startEnvoy({ waitUntilReady = true, drainSeconds = 1, edit
     child.kill("SIGKILL");
     await exited;
   };
-  onTestFinished(stop);
+  onTestFinished(async () => {
+    await stop();
+    const deprecated = log.split("\n").filter((line) => /deprecated/i.test(line) && !NEEDED_BY_OLDEST.test(line));
+    expect(deprecated, "Envoy will drop support for these").toEqual([]);
+  });
   onTestFailed(() =>
     console.error(
       `Envoy ${options.id} said:\n${log.replaceAll(/^.*(work-in-progress|no configured limit).*\n/gm, "").slice(-4000)}`,
