@@ -1,6 +1,7 @@
 // Who each Dataplane is under mutual TLS, and who vouches for it.
+import { holdsKey } from "../envoy/redact.ts";
 import { contentHash } from "../envoy/resource.ts";
-import { compareText } from "../model/diagnostic.ts";
+import { compareText, quoted } from "../model/diagnostic.ts";
 import type { Labels } from "../model/fields.ts";
 import { inboundTags, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
 import { filledTemplate, isTrustDomain, MESH_IDENTITY, type MeshIdentitySpec } from "../model/kinds/identity.ts";
@@ -38,6 +39,8 @@ export interface Identity {
   readonly inbounds: Readonly<Record<string, { readonly mode: TlsMode; readonly spiffeId: string }>>;
   /** Changes when what the proxy has accepted no longer says that it is ready. The mode is no part of it. */
   readonly fingerprint: string;
+  /** It comes from a MeshIdentity, but some inbound is permissive only because `Mesh.mtls` is. */
+  readonly inheritsPermissive?: boolean;
   /** Why it cannot have a certificate. */
   readonly fault?: string;
 }
@@ -58,6 +61,17 @@ const segment = (value: string) => encodeURIComponent(value.toWellFormed());
 export const tagUri = (key: string, value: string): string =>
   `kuma://${key.split("/").map(segment).join("/")}/${segment(value)}`;
 
+/** How `summaryUri` writes a URI, or the start of a SPIFFE ID. Tags are hashed, to keep certificates and headers small. */
+export const summaryItem = (uri: string): string =>
+  uri.startsWith("kuma://") ? contentHash(uri).slice(0, 10) : segment(uri);
+
+/**
+ * One URI that stands for all the others of a certificate, since in a handshake Envoy judges each URI by itself.
+ * Its host is the SPIFFE ID's, which any name constraint lets through, and no tag's URI has a "?".
+ */
+export const summaryUri = (trustDomain: string, uris: readonly string[]): string =>
+  `kuma://${trustDomain}/?${uris.map(summaryItem).join("&")}`;
+
 const zoneOf = ({ labels }: Resource) => labels[LABELS.kumaZone] ?? "default";
 
 function identityIssuer(identity: Resource<MeshIdentitySpec>): Issuer | undefined {
@@ -69,10 +83,12 @@ function identityIssuer(identity: Resource<MeshIdentitySpec>): Issuer | undefine
     Zone: zoneOf(identity),
     label: (key) => identity.labels[key],
   });
+  // In lower case, a key that was typed here could no longer be recognised and hidden.
+  const isValid = typeof filled === "string" && isTrustDomain(filled.toLowerCase()) && !holdsKey(filled);
   return {
     name: `identity.${identity.name}`,
     source: resourceKey(identity),
-    trustDomain: typeof filled === "string" ? filled.toLowerCase() : "",
+    trustDomain: isValid ? filled.toLowerCase() : "",
     trusted: bundled.meshTrustCreation !== "Disabled",
     lifetime: bundled.certificateParameters?.expiry ?? DAY,
     allowSelfSigned: bundled.insecureAllowSelfSigned === true || !bundled.ca,
@@ -139,10 +155,14 @@ function templatedId(identity: Resource<MeshIdentitySpec>, dataplane: Dataplane)
     return {
       fault: `in the path of the MeshIdentity ${identity.name}, ${path.fault}; give the Dataplane that label, with only letters, digits, ".", "-" and "_"`,
     };
+  if (trustDomain === "")
+    return {
+      fault: `the MeshIdentity ${identity.name} has no valid trust domain; make spiffeID.trustDomain come to letters, digits, ".", "-" and "_"`,
+    };
   const id = `spiffe://${trustDomain}${path}`;
-  return isTrustDomain(trustDomain) && /^(\/[\w.-]+)+$/.test(path)
+  return /^(\/[\w.-]+)+$/.test(path)
     ? id
-    : { fault: `${JSON.stringify(id)} is not a SPIFFE ID; correct spiffeID in the MeshIdentity ${identity.name}` };
+    : { fault: `${quoted(id)} is not a SPIFFE ID; correct spiffeID in the MeshIdentity ${identity.name}` };
 }
 
 /** A MeshIdentity that selects the Dataplane goes before `Mesh.mtls`. */
@@ -158,19 +178,21 @@ export function identityOf(reader: Reader, dataplane: Dataplane, modeOf: ModeOf 
       ? templated
       : `spiffe://${reader.mesh.toLowerCase()}/${segment(tags[LABELS.service] || workloadName(dataplane))}`;
   const live = dataplane.spec.inbounds.filter(({ state }) => state !== "Ignored");
+  // An ignored inbound counts, so that it can join its service with the certificate that it has.
   const tagSets =
-    live.length > 0
-      ? live.map((inbound) => inboundTags(dataplane, inbound))
+    dataplane.spec.inbounds.length > 0
+      ? dataplane.spec.inbounds.map((inbound) => inboundTags(dataplane, inbound))
       : [dataplane.spec.gatewayTags ?? dataplane.labels];
   const sorted = (uris: string[]) => [...new Set(uris)].toSorted();
   const ids = sorted(tagSets.map(idOf));
   const issuer = chosen ? `identity.${chosen.name}` : `backend.${backend?.name}`;
   const byDefault = backend?.mode === "PERMISSIVE" ? "permissive" : "strict";
+  const modes = live.map((inbound) => modeOf?.(reader, dataplane, inbound));
   const inbounds = live.map(
-    (inbound) =>
+    (inbound, index) =>
       [
         socketKey(inbound),
-        { mode: modeOf?.(reader, dataplane, inbound) ?? byDefault, spiffeId: idOf(inboundTags(dataplane, inbound)) },
+        { mode: modes[index] ?? byDefault, spiffeId: idOf(inboundTags(dataplane, inbound)) },
       ] as const,
   );
   return {
@@ -183,6 +205,7 @@ export function identityOf(reader: Reader, dataplane: Dataplane, modeOf: ModeOf 
     fingerprint: contentHash(
       JSON.stringify([ids, live.map(({ address, port, transport }) => [address, port, transport])]),
     ),
+    ...(chosen && byDefault === "permissive" && modes.includes(undefined) && { inheritsPermissive: true }),
     ...(typeof templated === "object" && templated),
   };
 }

@@ -13,7 +13,7 @@ import type { Protocol } from "../model/protocol.ts";
 import { TLS_SOCKET, tlsParameters, type TransportSocket } from "./mutual-tls.ts";
 import type { Recipe } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
-import { certificateSecret, dataOf, orFault, sdsSource, secretRecipe } from "./secrets.ts";
+import { certificateSecret, dataOf, faultFinding, orFault, sdsSource, secretRecipe } from "./secrets.ts";
 
 type SanMatcher = Message<"envoy.extensions.transport_sockets.tls.v3.SubjectAltNameMatcher">;
 
@@ -52,15 +52,10 @@ function material(scope: Scope, source: string) {
 export function externalTlsFinding(scope: Scope, source: string): Finding | undefined {
   const loaded = material(scope, source);
   if (!("fault" in loaded)) return undefined;
-  const [severity, code] = loaded.fault?.startsWith("there is no")
-    ? (["warning", "not-found"] as const)
-    : (["error", "no-certificate"] as const);
   return {
-    severity,
-    code,
+    ...faultFinding(loaded, "the service is not called until its TLS can be set up"),
     resource: source,
     path: source.startsWith("Mesh") ? ["tls"] : ["networking", "tls"],
-    message: `the service is not called until its TLS can be set up: ${loaded.fault}`,
   };
 }
 

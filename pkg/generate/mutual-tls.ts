@@ -1,27 +1,15 @@
-// Mutual TLS between sidecars: whether a proxy can take part, and the transport sockets at each end.
-import { NOBODY, type Identity } from "../context/identities.ts";
+// Mutual TLS between sidecars: the transport sockets at each end.
+import { NOBODY } from "../context/identities.ts";
+import { serverName } from "../context/server-name.ts";
 import type { ResolvedDestination, ServiceTls } from "../context/types.ts";
 import { typed } from "../envoy/builders.ts";
 import type { Listener, Message } from "../envoy/types.ts";
-import type { Finding } from "../model/diagnostic.ts";
-import type { Dataplane } from "../model/kinds/dataplane.ts";
 import type { TlsVersions } from "../model/kinds/tls.ts";
 import { isHttp, type Protocol } from "../model/protocol.ts";
-import { displayName, LABELS, resourceKey } from "../model/resource.ts";
-import type { Recipe } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
-import {
-  authorityOf,
-  certificateRecipe,
-  IDENTITY_SECRET,
-  issuerOf,
-  sdsSource,
-  tlsSettings,
-  TRUST_SECRET,
-  trustDomains,
-  trustFindings,
-  trustRecipe,
-} from "./secrets.ts";
+import { IDENTITY_SECRET, sdsSource, tlsSettings, TRUST_SECRET } from "./secrets.ts";
+
+export { credentialsOf } from "./credentials.ts";
 
 export type TransportSocket = Message<"envoy.config.core.v3.TransportSocket">;
 type Parameters = Message<"envoy.extensions.transport_sockets.tls.v3.TlsParameters">;
@@ -29,45 +17,6 @@ type Parameters = Message<"envoy.extensions.transport_sockets.tls.v3.TlsParamete
 /** Tells the mesh's TLS from a workload's own, which a permissive inbound passes through. */
 const ALPN = "kuma";
 export const TLS_SOCKET = "envoy.transport_sockets.tls";
-
-export interface Credentials {
-  readonly identity: Identity | undefined;
-  /** The proxy's secrets. None if it has no identity, or cannot prove it. */
-  readonly secrets: readonly Recipe[];
-  readonly findings: readonly Finding[];
-}
-
-export function credentialsOf(scope: Scope, dataplane: Dataplane): Credentials {
-  const identity = scope.get("identities", dataplane.name);
-  const issuer = identity && issuerOf(scope, identity);
-  if (!identity || !issuer) return { identity, secrets: [], findings: [] };
-  const unable = (resource: string, fault: string | undefined): Credentials => {
-    const message = `no certificate can be issued, so strict inbounds are closed and strict services cannot be called: ${fault}`;
-    // Something absent may yet arrive.
-    const [severity, code] = fault?.startsWith("there is no")
-      ? (["warning", "not-found"] as const)
-      : (["error", "no-certificate"] as const);
-    return { identity, secrets: [], findings: fault === undefined ? [] : [{ severity, code, resource, message }] };
-  };
-  if (identity.fault !== undefined) return unable(resourceKey(dataplane), identity.fault);
-  const authority = authorityOf(scope, issuer.name);
-  if ("fault" in authority) return unable(issuer.source, authority.fault);
-  if (issuer.trusted && !trustDomains(scope).some(([domain]) => domain === issuer.trustDomain))
-    return unable(
-      issuer.source,
-      "the CA is an intermediate; put its root's certificate after its own, or in a MeshTrust",
-    );
-  if (trustDomains(scope).length === 0)
-    return unable(
-      issuer.source,
-      `there is no MeshTrust; add one for ${issuer.trustDomain}, or set meshTrustCreation to Enabled`,
-    );
-  return {
-    identity,
-    secrets: [certificateRecipe(scope, dataplane.name, identity, issuer.lifetime), trustRecipe(scope)],
-    findings: trustFindings(scope),
-  };
-}
 
 const ENVOY_VERSIONS = {
   TLSAuto: undefined,
@@ -139,19 +88,6 @@ export function secureListener(
   // A plaintext client of a server that speaks first sends nothing to inspect, and waits this long.
   listener.listenerFiltersTimeout = isHttp(protocol) ? "15s" : "1s";
   listener.continueOnListenerFiltersTimeout = true;
-}
-
-function serverName(scope: Scope, { serviceId, name, port, portName }: ResolvedDestination): string {
-  const service = scope.get("services", serviceId);
-  const place =
-    service?.kind === "MeshService"
-      ? [service.labels[LABELS.kumaZone], service.labels[LABELS.namespace], displayName(service), portName ?? port]
-      : [name];
-  return ["sni", "msvc", scope.mesh, ...place]
-    .filter(Boolean)
-    .join(".")
-    .replaceAll(/[^\w.-]/g, "_")
-    .slice(0, 253);
 }
 
 export function clientSocket(

@@ -13,7 +13,8 @@ import {
   type Authority,
 } from "../identity/certificates.ts";
 import { hostFile, hostVariable } from "../identity/host-access.ts";
-import { compareText, type Finding } from "../model/diagnostic.ts";
+import { isRoot, keyIdIn, pathFrom } from "../identity/path.ts";
+import { compareText, quoted, type Finding } from "../model/diagnostic.ts";
 import { AUTHORITY, MESH_TRUST, type KeyPair } from "../model/kinds/identity.ts";
 import { SECRET, type DataSource } from "../model/kinds/tls.ts";
 import { resourceKey, SYSTEM_NAMESPACE } from "../model/resource.ts";
@@ -29,7 +30,15 @@ const REREAD_MS = 30_000;
 /** Why something cannot be had. With no message, it is on its way. */
 export interface Unavailable {
   readonly fault: string | undefined;
+  readonly code: CertificateError["code"];
 }
+
+/** Something absent may yet arrive, so it is only a warning. */
+export const faultFinding = ({ fault, code }: Unavailable, outcome: string): Finding => ({
+  severity: code === "not-found" ? "warning" : "error",
+  code,
+  message: `${outcome}: ${fault}`,
+});
 
 export const sdsSource = (name: string): Message<"envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig"> => ({
   name,
@@ -50,7 +59,7 @@ export function orFault<T>(compute: () => T): T | Unavailable {
   try {
     return compute();
   } catch (error) {
-    if (error instanceof CertificateError) return { fault: error.message };
+    if (error instanceof CertificateError) return { fault: error.message, code: error.code };
     throw error;
   }
 }
@@ -62,7 +71,8 @@ export function dataOf(scope: Scope, source: DataSource): string {
   if ("secret" in source) {
     const names = [source.secret, `${source.secret}.${SYSTEM_NAMESPACE}`];
     const data = names.map((name) => resourceOf(scope, SECRET, name)?.spec.data).find((each) => each !== undefined);
-    if (data === undefined) throw new CertificateError(`there is no Secret ${JSON.stringify(source.secret)}; add it`);
+    if (data === undefined)
+      throw new CertificateError(`there is no Secret ${quoted(source.secret)}; add it`, { code: "not-found" });
     return data;
   }
   const read = () => {
@@ -84,6 +94,19 @@ export const issuerOf = (scope: Scope, { issuer }: Identity): Issuer | undefined
 export const tlsSettings = (scope: Scope): TlsSettings =>
   scope.cached("tls-settings", () => meshTlsSettings(scope, scope.workshop.registry), sameJson);
 
+/** Every bundle of every MeshTrust. A damaged one has no certificates. */
+function trustBundles(scope: Scope) {
+  const compute = () =>
+    resourcesOf(scope, MESH_TRUST).flatMap((trust) =>
+      trust.spec.caBundles.map(({ pem }, index) => {
+        const read = orFault(() => certificatesIn(pem.value));
+        const certificates = "fault" in read ? [] : read;
+        return { domain: trust.spec.trustDomain, resource: resourceKey(trust), index, certificates };
+      }),
+    );
+  return scope.cached("trust-bundles", compute);
+}
+
 export function authorityOf(scope: Scope, name: string): Authority | Unavailable {
   const load = (): Authority | Unavailable => {
     const issuer = meshIssuers(scope).find((each) => each.name === name);
@@ -93,12 +116,22 @@ export function authorityOf(scope: Scope, name: string): Authority | Unavailable
       ("generate" in ca
         ? resourceOf(scope, AUTHORITY, name)?.spec
         : { certificate: dataOf(scope, ca.certificate), key: dataOf(scope, ca.key) });
-    if (!pair) return { fault: undefined };
-    const authority = loadedAuthority(pair);
-    if (authority.selfSigned && !issuer?.allowSelfSigned)
-      return { fault: "the CA is self-signed; use an intermediate, or set insecureAllowSelfSigned" };
-    scope.expire(`authority ${name}`, authority.expires - Date.now());
-    return authority;
+    if (!pair) return { fault: undefined, code: "not-found" };
+    const checkAgainAt = (time: number) => scope.expire(`authority ${name}`, time - Date.now());
+    try {
+      const trusted = trustBundles(scope).filter(({ domain }) => domain === issuer.trustDomain);
+      const authority = loadedAuthority(
+        pair,
+        trusted.flatMap(({ certificates }) => certificates),
+      );
+      if (authority.selfSigned && !issuer.allowSelfSigned)
+        throw new CertificateError("the CA is self-signed; use an intermediate, or set insecureAllowSelfSigned");
+      checkAgainAt(authority.expires);
+      return authority;
+    } catch (error) {
+      if (error instanceof CertificateError && error.until) checkAgainAt(error.until);
+      throw error;
+    }
   };
   return scope.cached(`authority ${name}`, () => orFault(load), sameJson);
 }
@@ -116,9 +149,8 @@ export function trustDomains(scope: Scope): [domain: string, bundle: string][] {
       // Envoy's SPIFFE validator trusts nothing short of a root.
       if ("chain" in authority && authority.rooted) add(trustDomain, authority.chain);
     }
-    for (const { spec } of resourcesOf(scope, MESH_TRUST)) {
-      for (const { pem } of spec.caBundles) orFault(() => add(spec.trustDomain, pemOf(certificatesIn(pem.value))));
-    }
+    for (const { domain, certificates } of trustBundles(scope))
+      if (certificates.length > 0) add(domain, pemOf(certificates));
     return Array.from(bundles, ([domain, pems]): [string, string] => [domain, [...pems].toSorted().join("")]).toSorted(
       ([a], [b]) => compareText(a, b),
     );
@@ -126,26 +158,37 @@ export function trustDomains(scope: Scope): [domain: string, bundle: string][] {
   return scope.cached("trust-domains", compute, sameJson);
 }
 
+/**
+ * How a CA looks to a verifier that has its trust domain's bundle: whether its path leads to a root, and whether
+ * another CA there has its name but no key identifier.
+ */
+export function standingOf(scope: Scope, { name, trustDomain }: Issuer): { anchored: boolean; ambiguous: boolean } {
+  const compute = () => {
+    const [authority, bundle] = [authorityOf(scope, name), new Map(trustDomains(scope)).get(trustDomain)];
+    if ("fault" in authority || bundle === undefined) return { anchored: false, ambiguous: false };
+    const [own, ...others] = certificatesIn(authority.chain + bundle);
+    return {
+      anchored: pathFrom(own, others).some(isRoot),
+      ambiguous: others.some(
+        (other) => other.subject === own.subject && !keyIdIn(other) && !other.publicKey.equals(own.publicKey),
+      ),
+    };
+  };
+  return scope.cached(`standing ${name} ${trustDomain}`, compute, sameJson);
+}
+
 /** The MeshTrust bundles that `trustDomains` has to leave out. */
 export function trustFindings(scope: Scope): Finding[] {
   const compute = () =>
-    resourcesOf(scope, MESH_TRUST).flatMap((trust) =>
-      trust.spec.caBundles.flatMap(({ pem }, index): Finding[] => {
-        const read = orFault(() => certificatesIn(pem.value));
-        const message = "is a damaged certificate, so it is not trusted; export it again";
-        return "fault" in read
-          ? [
-              {
-                severity: "error",
-                code: "invalid",
-                resource: resourceKey(trust),
-                path: ["caBundles", index, "pem", "value"],
-                message,
-              },
-            ]
-          : [];
-      }),
-    );
+    trustBundles(scope)
+      .filter(({ certificates }) => certificates.length === 0)
+      .map(({ resource, index }): Finding => ({
+        severity: "error",
+        code: "invalid",
+        resource,
+        path: ["caBundles", index, "pem", "value"],
+        message: "is a damaged certificate, so it is not trusted; export it again",
+      }));
   return scope.cached("trust-findings", compute, sameJson);
 }
 
@@ -171,17 +214,20 @@ const needsRsa = ({ tlsCiphers = [] }: TlsSettings) =>
 export function certificateRecipe(
   scope: Scope,
   dataplane: string,
-  { issuer, uris }: Identity,
-  lifetime: number,
+  issuer: Issuer,
+  uris: readonly string[],
 ): Recipe<"secrets"> {
+  const { name, lifetime } = issuer;
   const rsa = needsRsa(tlsSettings(scope));
-  const key = `${IDENTITY_SECRET} ${dataplane} ${contentHash(JSON.stringify([issuer, uris, lifetime, rsa]))}`;
+  const key = `${IDENTITY_SECRET} ${dataplane} ${contentHash(JSON.stringify([name, uris, lifetime, rsa]))}`;
   const make = () => {
-    const authority = authorityOf(scope, issuer);
+    const authority = authorityOf(scope, name);
     // The proxy is about to let go of this recipe.
     if ("fault" in authority) return { name: IDENTITY_SECRET };
     scope.expire(key, lifetime * 1000 * (0.5 + Math.random() / 4));
-    return certificateSecret(IDENTITY_SECRET, issuedCertificate(authority, uris, lifetime, { rsa }));
+    const bySerial = standingOf(scope, issuer).ambiguous;
+    return certificateSecret(IDENTITY_SECRET, issuedCertificate(authority, uris, lifetime, { rsa, bySerial }));
   };
-  return { ...secretRecipe(key, make), costly: true };
+  // One certificate and one timer, however many clients with other profiles ask for it, as `render` does.
+  return { ...secretRecipe(key, () => scope.cached(key, make)), costly: true };
 }

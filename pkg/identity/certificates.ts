@@ -1,7 +1,9 @@
 import {
   createPrivateKey,
+  createPublicKey,
   generateKeyPair,
   generateKeyPairSync,
+  hash,
   randomBytes,
   sign,
   X509Certificate,
@@ -9,14 +11,30 @@ import {
 } from "node:crypto";
 import { promisify } from "node:util";
 import type { KeyPair } from "../model/kinds/identity.ts";
-import { bits, children, element, objectId, octets, sequence, time, TRUE } from "./der.ts";
+import { bits, children, contents, element, objectId, octets, sequence, time, TRUE } from "./der.ts";
+import {
+  isCurrent,
+  isRoot,
+  keyIdIn,
+  pathFrom,
+  SUBJECT_KEY_ID,
+  URI_TAG,
+  uriConstraints,
+  type UriConstraints,
+} from "./path.ts";
 
 /** A CA that has been checked, and can sign. */
 export interface Authority {
   readonly key: KeyObject;
   /** Its name, as DER. */
   readonly subject: Buffer;
+  /** Its subject key identifier, if its certificate has one. */
+  readonly keyId: Buffer | undefined;
+  /** The other way to tell it from a CA of the same name: its issuer and serial number, as an authority key identifier has them. */
+  readonly serialId: Buffer;
+  /** When the first certificate on its path ends. */
   readonly expires: number;
+  readonly constraints: readonly UriConstraints[];
   readonly selfSigned: boolean;
   /** Its chain reaches a self-signed certificate. */
   readonly rooted: boolean;
@@ -25,7 +43,21 @@ export interface Authority {
 }
 
 /** The message never holds any of the material. */
-export class CertificateError extends Error {}
+export class CertificateError extends Error {
+  /** `not-found` is for something absent, which may yet arrive. */
+  readonly code: "no-certificate" | "not-found";
+  /** When waiting alone will mend it. */
+  readonly until: number | undefined;
+
+  constructor(
+    message: string | undefined,
+    { code = "no-certificate", until }: Partial<Pick<CertificateError, "code" | "until">> = {},
+  ) {
+    super(message);
+    this.code = code;
+    this.until = until;
+  }
+}
 
 // A proxy's clock may be a little behind ours.
 const BACKDATE_MS = 60_000;
@@ -37,9 +69,13 @@ const extension = (id: string, critical: boolean, value: Buffer) =>
   sequence(objectId(id), ...(critical ? [TRUE] : []), octets(value));
 const constraints = (isCa: boolean) => extension("2.5.29.19", true, isCa ? sequence(TRUE) : sequence());
 const uriNames = (uris: readonly string[]) =>
-  extension("2.5.29.17", false, sequence(...uris.map((uri) => element(0x86, Buffer.from(uri, "ascii")))));
+  extension("2.5.29.17", false, sequence(...uris.map((uri) => element(URI_TAG, Buffer.from(uri, "ascii")))));
 const commonName = (name: string) =>
   sequence(element(0x31, sequence(objectId("2.5.4.3"), element(0x0c, Buffer.from(name.slice(0, 64))))));
+
+/** The SHA-1 of the key's bits, as RFC 5280, 4.2.1.2 suggests. */
+const keyIdOf = (spki: Buffer) => hash("sha1", contents(children(spki)[1] ?? spki).subarray(1), "buffer");
+const spkiOf = (key: KeyObject) => key.export({ type: "spki", format: "der" });
 
 const CA_EXTENSIONS = [constraints(true), extension("2.5.29.15", true, bits(Buffer.from([0x06]), 1))];
 const LEAF_EXTENSIONS = [
@@ -66,6 +102,7 @@ function signed(
     element(0xa0, element(0x02, Buffer.from([2]))),
     element(0x02, Buffer.from([1]), randomBytes(16)),
   ];
+  const spki = spkiOf(publicKey);
   const body = sequence(
     version,
     serial,
@@ -73,8 +110,8 @@ function signed(
     issuer.subject,
     sequence(time(from - BACKDATE_MS), time(until)),
     subject,
-    publicKey.export({ type: "spki", format: "der" }),
-    element(0xa3, sequence(...extensions)),
+    spki,
+    element(0xa3, sequence(...extensions, extension(SUBJECT_KEY_ID, false, octets(keyIdOf(spki))))),
   );
   return pem("CERTIFICATE", sequence(body, algorithm, bits(sign("sha256", body, issuer.key))));
 }
@@ -125,25 +162,44 @@ export function checkedPair(pair: KeyPair): { certificates: ReturnType<typeof ce
   return { certificates, key };
 }
 
-const isRoot = (certificate: X509Certificate) => certificate.verify(certificate.publicKey);
+function checkDates(certificate: X509Certificate, isOwn: boolean): void {
+  if (isCurrent(certificate)) return;
+  const name = isOwn ? "the CA" : `the certificate ${JSON.stringify(certificate.subject)} above the CA`;
+  const [from, to] = [new Date(certificate.validFrom), new Date(certificate.validTo)];
+  throw to.getTime() <= Date.now()
+    ? new CertificateError(`${name} expired on ${to.toISOString()}; replace it`)
+    : new CertificateError(`${name} is not valid until ${from.toISOString()}; wait, or check the clock`, {
+        until: from.getTime(),
+      });
+}
 
-export function loadedAuthority(pair: KeyPair): Authority {
+/** `trusted` are the other certificates that verifiers have, among which its root may be. Throws `CertificateError`. */
+export function loadedAuthority(pair: KeyPair, trusted: readonly X509Certificate[] = []): Authority {
   const { certificates, key } = checkedPair(pair);
-  const [own] = certificates;
-  const [, , , , , subject] = children(children(own.raw)[0]);
-  if (!own.ca || !subject)
+  const [own, ...above] = certificates;
+  const [, serial, , issuer, , subject] = children(children(own.raw)[0]);
+  if (!own.ca || !serial || !issuer || !subject)
     throw new CertificateError("the certificate may not sign others; give one with CA:TRUE and keyCertSign");
-  const expires = Date.parse(own.validTo);
-  if (expires <= Date.now())
-    throw new CertificateError(`the CA expired on ${new Date(expires).toISOString()}; replace it`);
+  const path = pathFrom(own, [...above, ...trusted]);
+  for (const certificate of path) checkDates(certificate, certificate === own);
   return {
     key,
     subject,
-    expires,
+    keyId: keyIdIn(own),
+    serialId: Buffer.concat([element(0xa1, element(0xa4, issuer)), element(0x82, contents(serial))]),
+    expires: Math.min(...path.map(({ validTo }) => Date.parse(validTo))),
+    constraints: path.map(uriConstraints),
     selfSigned: isRoot(own),
-    rooted: certificates.some(isRoot),
-    chain: pemOf(certificates),
+    rooted: certificates.filter(isCurrent).some(isRoot),
+    // A verifier that is given an expired copy of a certificate may try that one.
+    chain: pemOf(certificates.filter(isCurrent)),
   };
+}
+
+/** A verifier can compare key identifiers only with CAs that have one. The serial number is left out unless it is needed, since a CA that is signed again gets another. */
+function authorityKeyId({ key, keyId, serialId }: Authority, bySerial: boolean): Buffer {
+  const id = element(0x80, keyId ?? keyIdOf(spkiOf(createPublicKey(key))));
+  return extension("2.5.29.35", false, bySerial || !keyId ? sequence(id, serialId) : sequence(id));
 }
 
 /** A workload's certificate, with a new key. It never outlives its CA. */
@@ -151,7 +207,7 @@ export function issuedCertificate(
   authority: Authority,
   uris: readonly string[],
   lifetimeSeconds: number,
-  { rsa = false, now = Date.now() } = {},
+  { rsa = false, bySerial = false, now = Date.now() } = {},
 ): KeyPair {
   const { publicKey, privateKey } = rsa
     ? generateKeyPairSync("rsa", { modulusLength: 2048 })
@@ -159,6 +215,7 @@ export function issuedCertificate(
   const until = Math.min(Math.ceil(now / 1000 + lifetimeSeconds) * 1000, authority.expires);
   const certificate = signed(authority, commonName("Meshloom workload"), publicKey, now, until, [
     ...LEAF_EXTENSIONS,
+    authorityKeyId(authority, bySerial),
     uriNames(uris),
   ]);
   return { key: keyPem(privateKey), certificate: authority.selfSigned ? certificate : certificate + authority.chain };

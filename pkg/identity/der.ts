@@ -37,6 +37,9 @@ function bounds(bytes: Buffer, at: number): { body: number; end: number } {
   return { body, end: body + (extra === 0 ? first : bytes.readUIntBE(at + 2, extra)) };
 }
 
+/** An element without its tag and length. */
+export const contents = (whole: Buffer): Buffer => whole.subarray(bounds(whole, 0).body);
+
 /** The elements inside one, each with its tag and length. */
 export function children(parent: Buffer | undefined): Buffer[] {
   const found: Buffer[] = [];

@@ -58,7 +58,12 @@ export function tracesOf(key: string): string[] {
 }
 
 /** A certificate made by OpenSSL, with the given extensions, and self-signed unless it has an issuer. */
-export function opensslCertificate(name: string, extensions: string[], issuer?: { certificate: string; key: string }) {
+export function opensslCertificate(
+  name: string,
+  extensions: string[],
+  issuer?: { certificate: string; key: string },
+  days = 1,
+) {
   const { dir, path } = folderWith({
     "empty.cnf": "",
     ...(issuer && { "ca.crt": issuer.certificate, "ca.key": issuer.key }),
@@ -66,7 +71,7 @@ export function opensslCertificate(name: string, extensions: string[], issuer?: 
   const run = (line: string) => execFileSync("openssl", line.split(" "), { cwd: dir, stdio: "pipe" });
   const added = extensions.map((extension) => ` -addext ${extension}`).join("");
   run(
-    `req -config empty.cnf -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=${name} -keyout key -out crt${added}${issuer ? " -CA ca.crt -CAkey ca.key" : ""}`,
+    `req -config empty.cnf -x509 -days ${days} -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=${name} -keyout key -out crt${added}${issuer ? " -CA ca.crt -CAkey ca.key" : ""}`,
   );
   return { certificate: readFileSync(path("crt"), "utf8"), key: readFileSync(path("key"), "utf8") };
 }
