@@ -6,6 +6,8 @@ import { resourceOf } from "../context/state.ts";
 import type { ResolvedDestination } from "../context/types.ts";
 import { joinedAddress } from "../envoy/bootstrap.ts";
 import { targetOf } from "../generate/applied.ts";
+import { credentialsOf } from "../generate/credentials.ts";
+import { closures } from "../generate/guards.ts";
 import { Memo } from "../generate/memo.ts";
 import { pieceCell, type Piece } from "../generate/piece.ts";
 import { inboundProfile, proxyProfile } from "../generate/profile.ts";
@@ -20,8 +22,9 @@ import { perType } from "../envoy/types.ts";
 import type { Protocol } from "../model/protocol.ts";
 import { displayName } from "../model/resource.ts";
 import type { Engine } from "./engine.ts";
-import { invalidPolicies, Misses, type Miss } from "./explain-misses.ts";
+import { invalidPolicies, Misses, placeOf, type Miss, type Place } from "./explain-misses.ts";
 import { Settings, type Effective } from "./explain-settings.ts";
+import { callVerdict, combinedVerdict, type Sidecars, type Verdict } from "./verdict.ts";
 
 export interface Policies {
   policies: Effective[];
@@ -40,6 +43,8 @@ export interface DestinationExplanation extends Speaking {
   service: string;
   port: number | null;
   cluster: string;
+  /** Whether the proxy's calls to it get in. */
+  call: Pick<Verdict, "outcome" | "reason"> & { rule: Place | null };
 }
 
 interface Listening {
@@ -69,6 +74,8 @@ export class NotDataplaneError extends Error {
   override readonly name = "NotDataplaneError";
   readonly code = "not-dataplane";
 }
+
+const NO_LISTENER: Verdict = { outcome: "unreachable", reason: "the caller's proxy has no listener for it" };
 
 /** A need's piece, and all below it. */
 function piecesUnder(scope: Scope, need: Need): Piece[] {
@@ -112,7 +119,9 @@ export async function explanation(
   const { mesh, name } = parsedProxyId(id);
   // A cache of its own, since the shared one keeps a policy's old entries for as long as their values are the same.
   const state = (of: string) => meshState(store.snapshot, of);
-  const scope = new Scope({ ...engine.generator.workshop, memo: new Memo(), builds: perType(() => 0), state }, mesh);
+  // Its own counts and no timers, so that looking changes no metric and puts off no certificate's renewal.
+  const own = { memo: new Memo(), builds: perType(() => 0), pluginCounts: new Map(), expire() {}, state };
+  const scope = new Scope({ ...engine.generator.workshop, ...own }, mesh);
   const dataplane = resourceOf(scope, DATAPLANE, name);
   if (!dataplane)
     throw new NotDataplaneError(`${quoted(id)} is not a Dataplane, so no policy applies to it; use render to see it`);
@@ -125,13 +134,27 @@ export async function explanation(
   const profile = proxyProfile(scope, dataplane, client);
   const [settings, misses] = [new Settings(scope, store.catalog), new Misses(scope, store.catalog, dataplane)];
 
-  function explained(destination: ResolvedDestination, isBackend: boolean): DestinationExplanation {
+  const sidecars: Sidecars = {
+    uris: (other) => credentialsOf(scope, other).uris,
+    isClosed: (other, inbound) => closures(scope, other, proxyProfile(scope, other, client)).inbound(inbound),
+  };
+  const verdictOf = (destination: ResolvedDestination) =>
+    scope.cached(`verdict ${destination.key}`, () =>
+      callVerdict(scope, store.registry, dataplane, destination, sidecars),
+    );
+
+  function explained(
+    destination: ResolvedDestination,
+    isBackend: boolean,
+    { rule, ...verdict }: Verdict,
+  ): DestinationExplanation {
     const protocol = scope.context.protocol(destination);
     const { policies, unused, routes } = settings.outbound(profile, destination, protocol, isBackend);
     return {
       service: destination.name,
       port: destination.port,
       cluster: destination.cluster,
+      call: { ...verdict, rule: rule ? placeOf(store.catalog, rule.policy, rule.path) : null },
       protocol,
       reason: scope.context.service(destination)?.reason ?? "there is no such service or port",
       policies,
@@ -150,14 +173,19 @@ export async function explanation(
     const tree = treeAt(outbound, destination.transport);
     const backends = new Map(tree?.flatMap(({ built }) => built?.backends ?? []).map((each) => [each.key, each]));
     backends.delete(destination.key);
+    const isRoutedAway =
+      backends.size > 0 && !tree?.some(({ built }) => built?.resource?.clusters.includes(destination.cluster));
     const shown = isWanted(destination) ? [...backends.values()] : [...backends.values()].filter(isWanted);
     if (!isWanted(destination) && shown.length === 0) return [];
     const listen = joinedAddress(outbound.address, outbound.port);
+    const verdict = isRoutedAway
+      ? combinedVerdict([...backends.values()].map(verdictOf), "backends")
+      : verdictOf(destination);
     return {
       listen,
       open: tree !== undefined,
-      ...explained(destination, false),
-      backends: shown.map((each) => explained(each, true)),
+      ...explained(destination, false, tree ? verdict : NO_LISTENER),
+      backends: shown.map((each) => explained(each, true, verdictOf(each))),
     };
   });
   if (to !== undefined && outbounds.length === 0) {

@@ -1,8 +1,9 @@
 // Telling callers apart on an inbound.
-import { NOBODY, tagUri } from "../context/identities.ts";
-import { typed, unpacked } from "../envoy/builders.ts";
+import { tagUri } from "../context/identities.ts";
+import { typed } from "../envoy/builders.ts";
 import { contentHash } from "../envoy/resource.ts";
 import type { HttpFilter, Listener, Message } from "../envoy/types.ts";
+import { uriConditions } from "./handshake.ts";
 import type { CallerMatch, InboundContext, Workload } from "./hooks.ts";
 
 type Predicate = Message<"xds.type.matcher.v3.Matcher.MatcherList.Predicate">;
@@ -50,31 +51,12 @@ export function certifiedCaller(...matches: readonly CallerMatch[]): Predicate |
   return joined("andMatcher", all);
 }
 
-/**
- * Has the chain refuse, in the TLS handshake, any caller that can fit none of the matches. It is a first sieve:
- * of a match's conditions it checks only one.
- */
-export function admitOnly(
-  chain: Message<"envoy.config.listener.v3.FilterChain">,
-  matches: readonly CallerMatch[],
-): void {
-  const tls = unpacked(
-    "envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext",
-    chain.transportSocket?.typedConfig,
+/** What `certifiedCaller` comes to, for a caller with these URIs in its certificate and this SNI. */
+export const fitsCaller = (match: CallerMatch, uris: readonly string[], serverName: string): boolean =>
+  (!match.sni || match.sni.value === serverName.toLowerCase()) &&
+  uriConditions(match).every((wanted) =>
+    uris.some((uri) => ("exact" in wanted ? uri === wanted.exact : uri.startsWith(wanted.prefix))),
   );
-  const validation = tls?.commonTlsContext?.combinedValidationContext?.defaultValidationContext;
-  const matchers = matches.flatMap(({ spiffeID, tags = {} }) => {
-    const [key] = Object.keys(tags).toSorted();
-    if (spiffeID) return spiffeID.type === "Exact" ? { exact: spiffeID.value } : { prefix: spiffeID.value };
-    return key === undefined ? [] : { exact: tagUri(key, tags[key] ?? "") };
-  });
-  if (!validation || matchers.length < matches.length) return;
-  // An empty list would admit everyone.
-  validation.matchTypedSubjectAltNames = (matchers.length > 0 ? matchers : [{ exact: NOBODY }]).map((matcher) => ({
-    sanType: "URI",
-    matcher,
-  }));
-}
 
 /** Holds for requests whose caller fits the match. Nothing, for a match of every caller. */
 export function callerPredicate({ spiffeID, sni, tags = {} }: CallerMatch): Predicate | undefined {

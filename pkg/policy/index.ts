@@ -7,17 +7,11 @@ export { addHttpFilter, httpManagers, httpOptions, tcpProxies, typed, udpProxies
 export type { Cluster, Duration, Listener, Message, Route } from "../envoy/types.ts";
 export { isHttp, type Protocol } from "../model/protocol.ts";
 export { splitRoutes, weightedClusters } from "./backends.ts";
-export {
-  admitOnly,
-  callerFilter,
-  callerPredicate,
-  callerTagsHeader,
-  certifiedCaller,
-  warnOfUnmatchable,
-} from "./callers.ts";
+export { callerFilter, callerPredicate, callerTagsHeader, certifiedCaller, warnOfUnmatchable } from "./callers.ts";
 export { collectorCluster, otlpService, workloadName } from "./collectors.ts";
 export { definePolicy, type PolicyPlugin } from "./define.ts";
 export * as field from "./field.ts";
+export { admitByRules, admitOnly } from "./handshake.ts";
 export { headerMatcher, headersToAdd } from "./headers.ts";
 export type {
   CallerMatch,

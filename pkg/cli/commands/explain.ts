@@ -37,6 +37,11 @@ const speaking = (subject: Policies & { protocol: string; reason: string }) => [
   ...policyLines(subject),
 ];
 
+function calling({ call: { outcome, reason, rule }, ...destination }: DestinationExplanation): string[] {
+  const place = rule?.file ? `  (${sourceText({ ...rule, resource: null })})` : "";
+  return [`call ${outcome === "mixed" ? "partly allowed" : outcome}: ${reason}${place}`, ...speaking(destination)];
+}
+
 const nameOf = ({ service, port }: DestinationExplanation) => (port === null ? service : `${service}:${port}`);
 
 const listening = ({ listen, open }: { listen: string; open: boolean }) =>
@@ -46,11 +51,11 @@ function sections({ outbounds, inbounds, proxyWide, invalid }: Explanation): str
   return [
     ...outbounds.map((outbound) =>
       section(`outbound to ${nameOf(outbound)} ${listening(outbound)}`, [
-        ...speaking(outbound),
+        ...calling(outbound),
         ...outbound.backends.flatMap((each) =>
           section(
             `backend ${nameOf(each)} (only what these set on the cluster ${each.cluster} applies)`,
-            speaking(each),
+            calling(each),
           ),
         ),
       ]),

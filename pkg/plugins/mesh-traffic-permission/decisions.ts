@@ -5,6 +5,7 @@ import {
   type CallerMatch as Match,
   type InboundEntry,
   type Message,
+  type Origin,
 } from "../../policy/index.ts";
 
 type Matcher = Message<"xds.type.matcher.v3.Matcher">;
@@ -18,8 +19,11 @@ export interface Conf {
 }
 
 interface Decision {
-  readonly name: string;
+  readonly origin: Origin | undefined;
+  /** Where it is written, from its policy's spec. */
+  readonly path: readonly (string | number)[];
   readonly action: Action;
+  readonly allowed: boolean;
   /** All must hold. */
   readonly matches: readonly Match[];
 }
@@ -31,19 +35,27 @@ const LISTS = [
 ] as const;
 
 /** With lists, a deny always wins. With `action`, the strongest entry that matches does, where no list has decided. */
-function decisions(entries: readonly InboundEntry<Conf>[]): Decision[] {
-  const strongestFirst = entries
-    .toReversed()
-    .map(({ conf, match, origin }) => ({ conf, match, name: origin?.kri ?? "default" }));
+export function decisions(entries: readonly InboundEntry<Conf>[]): Decision[] {
+  const strongestFirst = entries.toReversed();
+  const decision = (
+    { origin, match, list }: InboundEntry<Conf>,
+    action: Action,
+    field: Decision["path"],
+    listed: Match[] = [],
+  ) => ({
+    origin,
+    path: [list, origin?.index ?? 0, ...field],
+    action,
+    allowed: action !== "Deny",
+    matches: [match, ...listed],
+  });
   return [
-    ...LISTS.flatMap(([list, action]) =>
-      strongestFirst.flatMap(({ conf, match, name }) =>
-        (conf[list] ?? []).map((listed) => ({ name, action, matches: [match, listed] })),
+    ...LISTS.flatMap(([field, action]) =>
+      strongestFirst.flatMap((entry) =>
+        (entry.conf[field] ?? []).map((listed, index) => decision(entry, action, ["default", field, index], [listed])),
       ),
     ),
-    ...strongestFirst.flatMap(({ conf: { action }, match, name }) =>
-      action ? { name, action, matches: [match] } : [],
-    ),
+    ...strongestFirst.flatMap((entry) => (entry.conf.action ? decision(entry, entry.conf.action, []) : [])),
   ];
 }
 
@@ -54,7 +66,8 @@ const verdict = (name: string, allowed: boolean) => ({
 function matcherOf(list: readonly Decision[], allows: (action: Action) => boolean): Matcher {
   const matchers: Message<"xds.type.matcher.v3.Matcher.MatcherList.FieldMatcher">[] = [];
   let onNoMatch = verdict("default", false);
-  for (const { name, action, matches } of list) {
+  for (const { origin, action, matches } of list) {
+    const name = origin?.kri ?? "default";
     const predicate = certifiedCaller(...matches);
     if (!predicate) {
       onNoMatch = verdict(name, allows(action));
@@ -73,13 +86,4 @@ export function rbacRules(entries: readonly InboundEntry<Conf>[]): { matcher: Ma
     matcher: matcherOf(list, (action) => action !== "Deny"),
     ...(shadowed && { shadowMatcher: matcherOf(list, (action) => action === "Allow") }),
   };
-}
-
-/** Whoever is allowed fits one of these. */
-export function possiblyAllowed(entries: readonly InboundEntry<Conf>[]): Match[] {
-  const list = decisions(entries);
-  const last = list.findIndex(({ matches }) => !certifiedCaller(...matches));
-  return list
-    .slice(0, last === -1 ? undefined : last + 1)
-    .flatMap(({ action, matches }) => (action === "Deny" ? [] : (matches.at(-1) ?? [])));
 }

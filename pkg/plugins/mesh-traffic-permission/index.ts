@@ -1,5 +1,5 @@
-import { admitOnly, definePolicy, field, httpManagers, typed, z } from "../../policy/index.ts";
-import { possiblyAllowed, rbacRules } from "./decisions.ts";
+import { admitByRules, definePolicy, field, httpManagers, typed, z } from "../../policy/index.ts";
+import { decisions, rbacRules } from "./decisions.ts";
 
 const HTTP_FILTER = "envoy.filters.http.rbac";
 const callers = z
@@ -30,7 +30,7 @@ export default definePolicy({
     matchesCallers: true,
     everyMutualTls: true,
 
-    listener(listener, { inbound, entries, warn }) {
+    listener(listener, { inbound, entries, mesh, warn }) {
       if (inbound.tls === "off")
         return warn(
           "cannot be enforced on a port without mutual TLS, where every caller gets in; turn on mtls in the Mesh, or add a MeshIdentity",
@@ -51,10 +51,10 @@ export default definePolicy({
             ...rbacRules(entries),
           });
           chain.filters?.unshift({ name: "envoy.filters.network.rbac", typedConfig });
-          // That filter waits for the caller's first bytes, and until then lets it hear a server that speaks first.
-          admitOnly(chain, possiblyAllowed(entries));
         }
       }
+      // The network filter waits for the caller's first bytes, and until then lets it hear a server that speaks first.
+      if (httpManagers(listener).length === 0) admitByRules(listener, decisions(entries), mesh);
     },
 
     virtualHost(host, { inbound, entries }) {
