@@ -21,6 +21,7 @@ export const NATIVE_KINDS: readonly string[] = [SERVICE.name, ...CLUSTER_WIDE_KI
 
 const GLOBAL_KINDS = new Set(["Mesh", ...CLUSTER_WIDE_KINDS]);
 const PATHS = new Map([
+  ["Endpoints", "endpoints"],
   ["ExternalService", "external-services"],
   ["MeshTLS", "meshtlses"],
 ]);
