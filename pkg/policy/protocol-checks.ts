@@ -1,6 +1,5 @@
 // Warnings about protocols: endpoints that disagree, and HTTP settings for what does not speak HTTP.
-import { SERVICE_LABELS } from "../context/build.ts";
-import { destinationOf, legacyName } from "../context/destinations.ts";
+import { destinationOf, legacyName, SERVICE_LABELS } from "../context/destinations.ts";
 import { rarest, selectorTerms, terms } from "../context/indexes.ts";
 import { statedProtocols } from "../context/protocols.ts";
 import { resourcesOf, type Reader } from "../context/state.ts";
