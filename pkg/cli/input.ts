@@ -8,7 +8,6 @@ import { streamContent } from "../sources/files.ts";
 import { folderRecords } from "../sources/stores/folder.ts";
 import { storeAt, type StoreLocation } from "../sources/stores/location.ts";
 import { memoryStore, type Store } from "../sources/stores/store.ts";
-import type { Logger } from "../xds/logger.ts";
 import { counted, note, UsageError } from "./output.ts";
 
 export interface InputOptions extends ContextOptions, StoreLocation {
@@ -45,9 +44,9 @@ export async function loadedPlugins(specifiers: readonly string[] = []): Promise
 }
 
 /** The store that `--store` names, or else `--state`. The caller opens and closes it. */
-export function storeFromFlags(flags: StoreLocation, logger?: Logger): Store {
+export function storeFromFlags(...settings: Parameters<typeof storeAt>): Store {
   try {
-    return storeAt(flags, logger);
+    return storeAt(...settings);
   } catch (error) {
     throw new UsageError(errorText(error));
   }
@@ -81,7 +80,7 @@ export async function loadedEngine(
     throw new UsageError("no resources were given; add -f with a file, a folder, or - for standard input");
   // Only a command that goes on running writes its state.
   const records = watch
-    ? storeFromFlags(input, options.logger)
+    ? storeFromFlags(input, options.logger, { owner: true })
     : memoryStore(state === undefined ? [] : await folderRecords(state));
   const engine = new Engine({
     ...options,

@@ -4,6 +4,7 @@ import { hostAndPort } from "../envoy/bootstrap.ts";
 import type { HostAccess } from "../identity/host-access.ts";
 import { formatDiagnostic, hasErrors, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { DEFAULT_MESH } from "../model/resource.ts";
+import { runInSlices } from "../model/steps.ts";
 import { storeAt } from "../sources/stores/location.ts";
 import type { Authenticator } from "../xds/gate.ts";
 import { limitsWith, type XdsLimits } from "../xds/limits.ts";
@@ -49,7 +50,10 @@ export interface ControlPlane {
   readonly xdsAddress: string | undefined;
   /** The newest revision, whether it came from code or from a file. */
   readonly revision: number;
-  /** Adds or replaces resources, given as plain objects in Universal or Kubernetes form, as one revision. */
+  /**
+   * Adds or replaces resources, given as plain objects in Universal or Kubernetes form, as one revision. Calls take effect
+   * in order. One with more than 256 resources lets the event loop turn, so `mesh()` may lack it until it resolves.
+   */
   apply(resources: readonly unknown[]): Promise<ApplyResult>;
   delete(resources: readonly ResourceRef[]): Promise<ApplyResult>;
   /** The mesh as it is now. Later changes leave this context as it is. */
@@ -109,7 +113,7 @@ export async function servedPlane(
     // Listening checks this too, but a cluster can keep us from it for long.
     if (xds.listen !== undefined && hostAndPort(xds.listen))
       checkExposure(xds.listen, { tls: tls !== undefined, authenticated: authenticate !== undefined, insecure });
-    const atStart = store.diagnostics();
+    const atStart = await runInSlices(store.checkAll());
     const inFiles = atStart.filter((diagnostic) => !isAboutStored(engine, diagnostic));
     if (hasErrors(inFiles)) throw new InvalidResourcesError(inFiles);
     engine.log(atStart);
@@ -137,8 +141,8 @@ export async function servedPlane(
     get revision() {
       return store.revision;
     },
-    apply: (resources) => whileOpen(() => engine.publish(store.apply(resources))),
-    delete: (resources) => whileOpen(() => engine.publish(store.delete(resources))),
+    apply: (resources) => whileOpen(() => engine.apply(resources)),
+    delete: (resources) => whileOpen(() => engine.delete(resources)),
     mesh: (name = DEFAULT_MESH) => store.mesh(name),
     render: (proxy, { zone, grpc } = {}) =>
       whileOpen(
@@ -183,7 +187,7 @@ export async function createControlPlane({
   insecure,
   ...options
 }: ControlPlaneOptions = {}): Promise<ControlPlane> {
-  const engine = new Engine({ ...options, records: storeAt({ state, store }, options.logger) });
+  const engine = new Engine({ ...options, records: storeAt({ state, store }, options.logger, { owner: true }) });
   try {
     await engine.records.open();
     if (files.length > 0) await engine.load(files, true);

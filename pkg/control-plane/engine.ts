@@ -10,12 +10,14 @@ import { compareText, sortedDiagnostics, type Diagnostic } from "../model/diagno
 import { DATAPLANE } from "../model/kinds/dataplane.ts";
 import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
 import { suggestion } from "../model/nearest.ts";
+import { runInSlices } from "../model/steps.ts";
+import type { Outcome } from "../sources/catalog.ts";
 import { FileSource } from "../sources/file-source.ts";
 import { memoryStore, type Store } from "../sources/stores/store.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
 import { Allocator, type Recorder } from "./allocator.ts";
 import type { ApplyResult } from "./builder.ts";
-import { MeshStore, type Commit, type MeshOptions } from "./mesh-store.ts";
+import { CODE, copyResources, MeshStore, type Commit, type MeshOptions, type ResourceRef } from "./mesh-store.ts";
 import { Records } from "./records.ts";
 import { Security } from "./security.ts";
 
@@ -40,6 +42,9 @@ export interface EngineOptions extends MeshOptions {
   logger?: Logger | undefined;
 }
 
+/** Up to this many resources are applied before `apply` returns, so that a caller who does not wait sees them at once. */
+const AT_ONCE = 256;
+
 /** From resources to each proxy's configuration, with no network. The control plane and the offline commands both run on it. */
 export class Engine {
   readonly store: MeshStore;
@@ -51,6 +56,8 @@ export class Engine {
   readonly #sources: { close(): Promise<void> }[] = [];
   /** Those who wait for a round, and want to hear what it found. */
   readonly #listeners = new Set<Diagnostic[]>();
+  /** The last of the changes from code that are yet to be committed, if there are any. */
+  #backlog: Promise<unknown> | undefined;
 
   constructor({ logger = silentLogger, records = memoryStore(), hostAccess, ...options }: EngineOptions = {}) {
     this.logger = logger;
@@ -109,6 +116,39 @@ export class Engine {
     return { revision, diagnostics: found.length > 0 ? sortedDiagnostics([...diagnostics, ...found]) : diagnostics };
   }
 
+  /** Applies resources from code as one revision, after every earlier change from code. */
+  apply(resources: readonly unknown[]): Promise<ApplyResult> {
+    // They are copied now, since the caller may change its objects as soon as this returns.
+    const { documents, refusals } = copyResources(resources);
+    const { catalog } = this.store;
+    const outcomes = () => [refusals, catalog.claim(CODE, documents)];
+    return documents.length <= AT_ONCE
+      ? this.#inOrder(() => this.publish(this.store.commit(outcomes())))
+      : this.#inOrder(() => this.#publishInSlices(outcomes()), catalog.validateInSlices(documents));
+  }
+
+  delete(refs: readonly ResourceRef[]): Promise<ApplyResult> {
+    const copies = [refs].flat().map(({ type, name, mesh }) => ({ type, name, mesh }));
+    return this.#inOrder(() => this.publish(this.store.delete(copies)));
+  }
+
+  /** Calls `commit` once the earlier changes are committed and `preparation` is done: at once, if there are neither. */
+  async #inOrder(commit: () => Promise<ApplyResult>, preparation?: Promise<unknown>): Promise<ApplyResult> {
+    if (!this.#backlog && !preparation) return commit();
+    const turn = Promise.allSettled([this.#backlog, preparation]);
+    this.#backlog = turn;
+    await turn;
+    if (this.#backlog === turn) this.#backlog = undefined;
+    return commit();
+  }
+
+  /** Commits at once, and then checks the resources while the proxies are being served. */
+  async #publishInSlices(outcomes: readonly Outcome[]): Promise<ApplyResult> {
+    const { step, checks } = this.store.advance(outcomes);
+    const [result, own] = await Promise.all([this.publish({ step, diagnostics: [] }), runInSlices(checks)]);
+    return { ...result, diagnostics: sortedDiagnostics([...own, ...result.diagnostics]) };
+  }
+
   /** Has the Services that the recorder keeps given their addresses. */
   addAllocator(recorder: Recorder): Allocator {
     const allocator = new Allocator(this.store, recorder, (error) =>
@@ -130,12 +170,13 @@ export class Engine {
       paths,
       catalog: this.store.catalog,
       failed: (error) => this.logger.error({ err: error }, "cannot follow the files"),
-      commit: (outcomes) => {
-        const commit = this.store.commit(outcomes);
-        void this.publish(commit);
+      commit: async (outcomes) => {
+        const { step, checks } = this.store.advance(outcomes);
+        const { revision } = this.store;
+        void this.publish({ step, diagnostics: [] });
         if (!loaded) return;
-        this.log(commit.diagnostics);
-        if (commit.step) this.logger.info({ revision: this.store.revision }, "files reloaded");
+        this.log(await runInSlices(checks));
+        if (step) this.logger.info({ revision }, "files reloaded");
       },
     });
     this.addSource(source);
@@ -152,7 +193,7 @@ export class Engine {
   /** Everything that is wrong with the resources, and with the connected proxies' configuration. */
   diagnostics(): Diagnostic[] {
     const { outage } = this.records.store;
-    const message = `${outage}; what it last held is served, and other replicas' changes wait until it is back`;
+    const message = `${outage}; what it last held is served, and changes to it wait until it is back`;
     return sortedDiagnostics([
       ...this.store.traced(outage === undefined ? [] : [{ severity: "error", code: "store-failed", message }]),
       ...this.store.diagnostics(),
@@ -193,6 +234,7 @@ export class Engine {
   }
 
   async close(): Promise<void> {
+    await this.#backlog;
     await Promise.all([...this.#sources, ...this.#writers].map((each) => each.close()));
     await this.records.store.close();
     await this.generator.idle();

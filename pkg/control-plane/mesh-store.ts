@@ -12,8 +12,10 @@ import { meshContext, type MeshContext } from "../context/mesh-context.ts";
 import { resourceOf, type MeshState } from "../context/state.ts";
 import { compareText, errorText, sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { CLUSTER_WIDE, ENDPOINT_SLICE, NODE, SERVICE } from "../model/kinds/kubernetes.ts";
+import { notPlainParts } from "../model/not-plain.ts";
 import { plainCopy } from "../model/plain.ts";
 import { DEFAULT_MESH, resourceKey, type Resource, type ResourceChange } from "../model/resource.ts";
+import { flatMapInSteps, runAtOnce, type Steps } from "../model/steps.ts";
 import { listedItems, type Document } from "../model/yaml.ts";
 import { BUILT_IN_PLUGINS } from "../plugins/index.ts";
 import { danglingFindings, resourceFindings, serviceFindings } from "../policy/checks.ts";
@@ -41,7 +43,23 @@ export interface Commit {
   diagnostics: Diagnostic[];
 }
 
-const CODE = "the program that embeds Meshloom";
+/** The owner of the resources that are applied from code. */
+export const CODE = "the program that embeds Meshloom";
+
+/** Private copies of resources from code, and an error for each that is too large to copy. */
+export function copyResources(resources: readonly unknown[]): { documents: Document[]; refusals: Outcome } {
+  const diagnostics: Diagnostic[] = [];
+  const documents = [resources].flat().flatMap((resource, index): Document[] => {
+    try {
+      return Array.from(listedItems(resource), ([item]) => ({ value: plainCopy(item), notPlain: notPlainParts(item) }));
+    } catch (error) {
+      const message = `resource ${index} ${errorText(error)}`;
+      diagnostics.push(traced({ severity: "error", code: "too-large", message }, undefined));
+      return [];
+    }
+  });
+  return { documents, refusals: { changes: [], diagnostics, keys: [] } };
+}
 
 /** Several changes to one resource become one, and one that is undone becomes none. */
 function netChanges(outcomes: readonly Outcome[]): ResourceChange[] {
@@ -62,6 +80,7 @@ export class MeshStore {
   revision = 0;
   protocolsComputed = 0;
   readonly #contexts = new WeakMap<MeshState, MeshContext>();
+  readonly #findings = new WeakMap<MeshState, Finding[]>();
 
   readonly #options: ContextOptions;
 
@@ -86,19 +105,8 @@ export class MeshStore {
   }
 
   apply(resources: readonly unknown[]): Commit {
-    const refusals: Diagnostic[] = [];
-    const documents = [resources].flat().flatMap((resource, index): Document[] => {
-      try {
-        return Array.from(listedItems(plainCopy(resource)), ([value]) => ({ value }));
-      } catch (error) {
-        refusals.push(
-          traced({ severity: "error", code: "too-large", message: `resource ${index} ${errorText(error)}` }, undefined),
-        );
-        return [];
-      }
-    });
-    const { step, diagnostics } = this.commit([this.catalog.claim(CODE, documents)]);
-    return { step, diagnostics: [...refusals, ...diagnostics] };
+    const { documents, refusals } = copyResources(resources);
+    return this.commit([refusals, this.catalog.claim(CODE, documents)]);
   }
 
   delete(refs: readonly ResourceRef[]): Commit {
@@ -130,6 +138,12 @@ export class MeshStore {
 
   /** Takes the catalog's changes as one revision. The diagnostics are those of the resources and services that it touched. */
   commit(outcomes: readonly Outcome[]): Commit {
+    const { step, checks } = this.advance(outcomes);
+    return { step, diagnostics: runAtOnce(checks) };
+  }
+
+  /** Like `commit`, but leaves it to the caller to run the checks that give the diagnostics. */
+  advance(outcomes: readonly Outcome[]): { step: Step | undefined; checks: Steps<Diagnostic[]> } {
     const [before, changes] = [this.snapshot, netChanges(outcomes)];
     const step =
       changes.length > 0
@@ -140,28 +154,41 @@ export class MeshStore {
       this.revision++;
       this.protocolsComputed += step.protocolsComputed;
     }
+    return { step, checks: this.#check(outcomes, before, step) };
+  }
+
+  *#check(outcomes: readonly Outcome[], before: Snapshot, step: Step | undefined): Steps<Diagnostic[]> {
     const keys = outcomes.flatMap((outcome) => outcome.keys);
     const findings = [
-      ...keys.flatMap((key) => this.#findingsOf(key)),
-      ...(step?.services ?? []).flatMap(({ mesh, id }) => this.#serviceFindings(meshState(this.snapshot, mesh), id)),
+      ...(yield* flatMapInSteps(keys, (key) => this.#findingsOf(key))),
+      ...(yield* flatMapInSteps(step?.services ?? [], ({ mesh, id }) =>
+        this.#serviceFindings(meshState(this.snapshot, mesh), id),
+      )),
       ...this.#balancingFindings(keys),
       ...(step ? danglingFindings(before, step, this.registry) : []),
     ];
     // Read again now, since a later outcome may have settled an earlier one's duplicate.
-    const own = outcomes
-      .flatMap(({ diagnostics }) => diagnostics)
-      .concat(keys.flatMap((key) => this.catalog.diagnosticsOf(key)));
-    return { step, diagnostics: sortedDiagnostics([...own, ...this.traced(findings)]) };
+    const own = yield* flatMapInSteps(keys, (key) => this.catalog.diagnosticsOf(key));
+    return sortedDiagnostics([...outcomes.flatMap(({ diagnostics }) => diagnostics), ...own, ...this.traced(findings)]);
   }
 
-  /** Everything that is wrong with the resources. It looks at all of them. */
+  /** Everything that is wrong with the resources. It looks again at each mesh that has changed. */
   diagnostics(): Diagnostic[] {
-    const findings = this.meshes().flatMap((state) => [
-      ...balancingFindings(state, state.keys("balanced")),
-      ...[...state.tables.resources.values()].flatMap((resource) => this.#resourceFindings(state, resource)),
-      ...[...state.keys("services")].flatMap((id) => this.#serviceFindings(state, id)),
-    ]);
-    return sortedDiagnostics([...this.catalog.diagnostics(), ...this.traced(findings)]);
+    return runAtOnce(this.checkAll());
+  }
+
+  *checkAll(): Steps<Diagnostic[]> {
+    const findings: Finding[][] = [];
+    for (const state of this.meshes()) {
+      const found = this.#findings.get(state) ?? [
+        ...balancingFindings(state, state.keys("balanced")),
+        ...(yield* flatMapInSteps(state.tables.resources.values(), (each) => this.#resourceFindings(state, each))),
+        ...(yield* flatMapInSteps(state.keys("services"), (id) => this.#serviceFindings(state, id))),
+      ];
+      this.#findings.set(state, found);
+      findings.push(found);
+    }
+    return sortedDiagnostics([...this.catalog.diagnostics(), ...this.traced(findings.flat())]);
   }
 
   traced(findings: readonly Finding[]): Diagnostic[] {

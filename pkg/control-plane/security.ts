@@ -27,12 +27,11 @@ export class Security {
 
   /** Resolves once what the step calls for is recorded. Nothing, if it calls for nothing. */
   follow({ changes, identitiesLost }: Step): Promise<void> | undefined {
-    for (const { after } of changes) {
-      if (
-        (after?.kind === MESH.name || after?.kind === MESH_IDENTITY.name) &&
-        this.#missingAuthorities(after.mesh).length > 0
-      )
-        this.#meshes.add(after.mesh);
+    for (const { before, after } of changes) {
+      const { kind, mesh = "" } = after ?? before ?? {};
+      // A CA whose record is deleted is replaced, or its mesh would have no certificates until the next start.
+      const mayLackOne = after ? kind === MESH.name || kind === MESH_IDENTITY.name : kind === AUTHORITY.name;
+      if (mayLackOne && this.#missingAuthorities(mesh).length > 0) this.#meshes.add(mesh);
     }
     // Otherwise callers would use TLS at once if it came back on, before the proxy had its listener again.
     for (const { mesh, name } of identitiesLost) {

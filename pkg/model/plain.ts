@@ -20,7 +20,7 @@ export class Spelled {
 
 export class LimitError extends Error {}
 
-const TEXT_MAPS = new Set(["labels", "annotations", "tags", "matchLabels", "dataplaneTags"]);
+export const TEXT_MAPS = new Set(["labels", "annotations", "tags", "matchLabels", "dataplaneTags"]);
 const TEXT_FIELDS = new Set(["name", "namespace", "mesh", "sectionName"]);
 
 /**

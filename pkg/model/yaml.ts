@@ -15,10 +15,13 @@ import {
 } from "js-yaml";
 import { isObject } from "../envoy/check.ts";
 import { errorText, type Path } from "./diagnostic.ts";
+import type { NotPlain } from "./not-plain.ts";
 import { LimitError, MAX_DEPTH, MAX_VALUES, plainCopy, Spelled } from "./plain.ts";
 import type { Kind } from "./resource.ts";
+import { runAtOnce, type Steps } from "./steps.ts";
 
 export const MAX_FILE_BYTES = 32 * 2 ** 20;
+const PART_LENGTH = 16_384;
 
 /** A resource as written, and where. */
 export interface Document {
@@ -27,6 +30,8 @@ export interface Document {
   readonly file?: string | undefined;
   /** How to read it, if no plugin can. */
   readonly kind?: Kind | undefined;
+  /** What the code that gave it wrote, and `value` cannot hold. */
+  readonly notPlain?: readonly NotPlain[] | undefined;
   /** The line of a field, or of the nearest enclosing one that is written. */
   line?(path: Path): number | undefined;
 }
@@ -60,6 +65,7 @@ const SCHEMA = CORE_SCHEMA.withTags(
   keepingSpelling(boolCoreTag),
 );
 
+/** YAML says that the first two bytes give the encoding. */
 function encodingOf(bytes: Uint8Array): string {
   const [first, second] = bytes;
   if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) return "utf-16le";
@@ -67,15 +73,10 @@ function encodingOf(bytes: Uint8Array): string {
 }
 
 function decodedText(bytes: Uint8Array): string {
-  const encoding = encodingOf(bytes);
   try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
+    return new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes);
   } catch {
-    // Stray bytes do no harm in a comment, which is where an old editor's accents usually are.
-    const text = new TextDecoder(encoding).decode(bytes);
-    const line = text.split("\n").findIndex((content) => content.replace(/(^|\s)#.*/, "").includes("\uFFFD"));
-    if (line === -1) return text;
-    throw new FileError("encoding", "is not UTF-8 or UTF-16 text; save it as UTF-8", line + 1);
+    throw new FileError("encoding", "is not UTF-8 or UTF-16 text; save it as UTF-8");
   }
 }
 
@@ -110,7 +111,7 @@ function places(text: string): Place[] {
 }
 
 /** Finds lines only when asked, since that costs a second parse. */
-function lineFinder(text: string): (path: Path) => number | undefined {
+function lineFinder(text: string, linesBefore: number): (path: Path) => number | undefined {
   let root: Place | undefined;
   let lineStarts: number[] = [];
   return (path) => {
@@ -129,7 +130,7 @@ function lineFinder(text: string): (path: Path) => number | undefined {
       if ((lineStarts[middle] ?? 0) <= offset) low = middle + 1;
       else high = middle;
     }
-    return low || undefined;
+    return low === 0 ? undefined : linesBefore + low;
   };
 }
 
@@ -146,36 +147,65 @@ export function* listedItems(value: unknown, path: Path = []): Generator<[value:
   else if (value !== null && value !== undefined) yield [value, path];
 }
 
+/** Cuts a long text between documents, since the parser cannot pause. In YAML a line that starts so always starts one. */
+function* textParts(text: string): Generator<string> {
+  let start = 0;
+  // A directive such as `%YAML` belongs to the document after it.
+  for (const { index } of /^%/m.test(text) ? [] : text.matchAll(/(?<=\n)---[ \t\r\n]/g)) {
+    if (index - start < PART_LENGTH) continue;
+    yield text.slice(start, index);
+    start = index;
+  }
+  yield text.slice(start);
+}
+
+const LINE_BREAK = /\r\n?|\n/;
+const TEMPLATE_HOLE = /(?:^|[:,[-])[ \t]*(\{\{[^{}]{1,80}\}\})/;
+
+function syntaxError({ reason, mark }: YAMLException, text: string, linesBefore: number): FileError {
+  // YAML reads a hole as a mapping whose key is a mapping, and the parser does not say where that was.
+  const isAnywhere = reason.includes("complex keys");
+  for (const [index, line] of text.split(LINE_BREAK).entries()) {
+    if (!isAnywhere && index !== mark?.line && index + 1 !== mark?.line) continue;
+    const [, hole] = TEMPLATE_HOLE.exec(line.replace(/(^|\s)#.*/, "")) ?? [];
+    if (hole === undefined) continue;
+    const message = `${hole} is a hole in a template, which kumactl, kuma-dp or Helm would fill in, but Meshloom does not; write the value in its place, or fill it in first with a tool such as sed`;
+    return new FileError("syntax", message, linesBefore + index + 1);
+  }
+  const message = `is not valid YAML or JSON: ${reason}; correct this line, or the one before it`;
+  return new FileError("syntax", message, mark && linesBefore + mark.line + 1);
+}
+
 /** The resources in a YAML or JSON file. Throws `FileError`. */
-export function fileDocuments(bytes: Uint8Array, file: string): Document[] {
+export function* parseFile(bytes: Uint8Array, file: string): Steps<Document[]> {
   if (bytes.length > MAX_FILE_BYTES) throw oversized();
   // Files joined with `cat` have a byte order mark in the middle.
   const text = decodedText(bytes).replaceAll(/^\uFEFF/gm, "");
-  const lineAt = lineFinder(text);
   // Honest YAML has fewer values than characters; the rest of the allowance is for anchors.
   const budget = { values: MAX_VALUES + text.length };
-  let at = 0;
-  try {
-    return loadAll(text, { schema: SCHEMA, maxDepth: MAX_DEPTH, maxTotalMergeKeys: MAX_VALUES }).flatMap(
-      (document, index) => {
-        at = index;
-        return Array.from(listedItems(plainCopy(document, budget), [index]), ([value, start]) => ({
-          value,
-          file,
-          line: (path: Path) => lineAt([...start, ...path]),
-        }));
-      },
-    );
-  } catch (error) {
-    if (error instanceof LimitError) throw new FileError("too-large", error.message, lineAt([at]));
-    if (!(error instanceof YAMLException)) throw new FileError("syntax", `cannot be read as YAML: ${errorText(error)}`);
-    throw new FileError(
-      "syntax",
-      `is not valid YAML or JSON: ${error.reason}; correct this line, or the one before it`,
-      error.mark && error.mark.line + 1,
-    );
+  const documents: Document[] = [];
+  let linesBefore = 0;
+  for (const part of textParts(text)) {
+    const lineAt = lineFinder(part, linesBefore);
+    let at = 0;
+    try {
+      for (const document of loadAll(part, { schema: SCHEMA, maxDepth: MAX_DEPTH, maxTotalMergeKeys: MAX_VALUES })) {
+        for (const [value, start] of listedItems(plainCopy(document, budget), [at]))
+          documents.push({ value, file, line: (path) => lineAt([...start, ...path]) });
+        at++;
+      }
+    } catch (error) {
+      if (error instanceof LimitError) throw new FileError("too-large", error.message, lineAt([at]));
+      if (error instanceof YAMLException) throw syntaxError(error, part, linesBefore);
+      throw new FileError("syntax", `cannot be read as YAML: ${errorText(error)}`);
+    }
+    linesBefore += part.split(LINE_BREAK).length - 1;
+    yield;
   }
+  return documents;
 }
+
+export const fileDocuments = (bytes: Uint8Array, file: string): Document[] => runAtOnce(parseFile(bytes, file));
 
 export const oversized = (): FileError =>
   new FileError("too-large", `is larger than ${MAX_FILE_BYTES / 2 ** 20} MiB; split it into several files`);

@@ -1,7 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
-import { compareText, fieldName, hasErrors, type Diagnostic, type Finding } from "../model/diagnostic.ts";
+import { withKeysHidden } from "../envoy/redact.ts";
+import { compareText, fieldName, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { parsedResource, type Parsed } from "../model/documents.ts";
+import { withNotPlainRefused } from "../model/not-plain.ts";
 import { BROKEN, resourceKey, type Kind, type Resource, type ResourceChange } from "../model/resource.ts";
+import { flatMapInSteps, runInSlices } from "../model/steps.ts";
 import type { Document } from "../model/yaml.ts";
 
 /** One definition of a resource. */
@@ -32,7 +35,8 @@ export const placeOf = ({ document, owner }: Definition) =>
 export function traced(finding: Finding, definition: Definition | undefined): Diagnostic {
   const { severity, code, message, path, inDocument } = finding;
   const full = path && [...(inDocument ? [] : (definition?.parsed.specPath ?? [])), ...path];
-  return {
+  // A key that is typed in the wrong field would be quoted in the message, the field or the resource's name.
+  return withKeysHidden({
     severity,
     code,
     resource: finding.resource ?? definition?.parsed.key ?? null,
@@ -40,12 +44,12 @@ export function traced(finding: Finding, definition: Definition | undefined): Di
     line: definition?.document.line?.(full ?? []) ?? null,
     field: full?.length ? fieldName(full) : null,
     message,
-  };
+  });
 }
 
 /** Every source's definitions, and from them the one version of each resource that is served. */
 export class Catalog {
-  readonly #kinds: ReadonlyMap<string, Kind>;
+  readonly kinds: ReadonlyMap<string, Kind>;
   readonly #entries = new Map<string, Entry>();
   readonly #keysByOwner = new Map<string, Set<string>>();
   readonly #strays = new Map<string, Diagnostic[]>();
@@ -53,7 +57,7 @@ export class Catalog {
   readonly #parsed = new WeakMap<Document, Parsed>();
 
   constructor(kinds: ReadonlyMap<string, Kind>) {
-    this.#kinds = kinds;
+    this.kinds = kinds;
   }
 
   /** How many documents are of Kubernetes kinds that are none of our business. */
@@ -89,20 +93,18 @@ export class Catalog {
     return this.#write(owner, definitions);
   }
 
-  /** Sets all of an owner's resources. While any is in error none is removed, since the fault may be why it seems gone. */
-  replace(owner: string, documents: readonly Document[]): Outcome {
+  /** Sets all of an owner's resources, and what there is to say about the owner itself. */
+  replace(owner: string, documents: readonly Document[], notices: readonly Diagnostic[] = []): Outcome {
     const definitions = this.read(owner, documents);
     const outcome = this.#write(owner, definitions);
     const unnamed = definitions.filter(({ parsed }) => parsed.key === undefined);
-    this.#strays.set(owner, unnamed.flatMap(ownDiagnostics));
+    const diagnostics = [...outcome.diagnostics, ...notices];
+    this.#strays.set(owner, diagnostics);
     this.#skipped.set(owner, unnamed.filter(({ parsed }) => parsed.skipped).length);
-    if (documents.length === 0) for (const table of [this.#strays, this.#skipped]) table.delete(owner);
+    if (documents.length + notices.length === 0) for (const table of [this.#strays, this.#skipped]) table.delete(owner);
     const written = new Set(outcome.keys);
     const gone = [...(this.#keysByOwner.get(owner) ?? [])].filter((key) => !written.has(key));
-    const faulty = definitions.some(({ parsed }) => hasErrors(parsed.findings));
-    // What was never served has nothing to keep.
-    const removable = faulty ? gone.filter((key) => !this.#entries.get(key)?.served) : gone;
-    return { ...outcome, changes: [...outcome.changes, ...this.remove(owner, removable).changes] };
+    return { ...outcome, diagnostics, changes: [...outcome.changes, ...this.remove(owner, gone).changes] };
   }
 
   /** The owner cannot be read at all. It keeps its resources. */
@@ -118,10 +120,17 @@ export class Catalog {
     return { changes, diagnostics: [], keys: [] };
   }
 
-  /** Whether replacing the owner's resources with these would remove any. */
-  wouldRemove(owner: string, documents: readonly Document[]): boolean {
-    const kept = new Set(this.read(owner, documents).map(({ parsed }) => parsed.key));
-    return [...(this.#keysByOwner.get(owner) ?? [])].some((key) => !kept.has(key));
+  /** What an owner defines now. */
+  ownedBy(owner: string): Definition[] {
+    const keys = [...(this.#keysByOwner.get(owner) ?? [])];
+    return keys.flatMap((key) => this.definitions(key).filter((definition) => definition.owner === owner));
+  }
+
+  /** How the served version of a resource would change, if these were all of its definitions. */
+  preview(key: string, definitions: readonly Definition[]): ResourceChange {
+    const before = this.#entries.get(key)?.served;
+    const after = versionToServe(definitions.toSorted(byOwner), before);
+    return { before, after: isDeepStrictEqual(before, after) ? before : after };
   }
 
   definition(key: string | undefined): Definition | undefined {
@@ -148,12 +157,17 @@ export class Catalog {
   /** What these documents would define. It changes nothing. */
   read(owner: string, documents: readonly Document[]): Definition[] {
     return documents.map((document) => {
+      const kinds = document.kind ? new Map([[document.kind.name, document.kind]]) : this.kinds;
       const parsed =
-        this.#parsed.get(document) ??
-        parsedResource(document.value, document.kind ? new Map([[document.kind.name, document.kind]]) : this.#kinds);
+        this.#parsed.get(document) ?? withNotPlainRefused(parsedResource(document.value, kinds), document.notPlain);
       this.#parsed.set(document, parsed);
       return { owner, document, parsed };
     });
+  }
+
+  /** Lets the event loop turn meanwhile. Reading or writing the same documents afterwards does not validate them again. */
+  async validateInSlices(documents: readonly Document[]): Promise<void> {
+    await runInSlices(flatMapInSteps(documents, (document) => this.read("", [document])));
   }
 
   #write(owner: string, definitions: readonly Definition[]): Outcome {
@@ -174,16 +188,11 @@ export class Catalog {
   }
 
   #define(key: string, owner: string, own: Definition[]): ResourceChange[] {
-    const entry = this.#entries.get(key);
-    const before = entry?.served;
-    const definitions = [...(entry?.definitions.filter((other) => other.owner !== owner) ?? []), ...own].toSorted(
-      (a, b) => compareText(a.owner, b.owner),
-    );
-    const after = versionToServe(definitions, before);
-    const served = isDeepStrictEqual(before, after) ? before : after;
-    if (definitions.length > 0) this.#entries.set(key, { definitions, served });
+    const definitions = [...this.definitions(key).filter((other) => other.owner !== owner), ...own].toSorted(byOwner);
+    const { before, after } = this.preview(key, definitions);
+    if (definitions.length > 0) this.#entries.set(key, { definitions, served: after });
     else this.#entries.delete(key);
-    if (served === before) return [];
+    if (after === before) return [];
     // A stand-in is stored under another kind than what it stands for.
     return before && after && before.kind !== after.kind
       ? [
@@ -202,6 +211,8 @@ export class Catalog {
     return [...definitions.flatMap(ownDiagnostics), ...duplicates];
   }
 }
+
+const byOwner = (a: Definition, b: Definition) => compareText(a.owner, b.owner);
 
 export const ownDiagnostics = (definition: Definition) =>
   definition.parsed.findings.map((finding) => traced(finding, definition));

@@ -1,172 +1,115 @@
-import { existsSync, watch, type FSWatcher } from "node:fs";
-import { basename, dirname, resolve } from "node:path";
-import type { Diagnostic } from "../model/diagnostic.ts";
 import type { Catalog, Outcome } from "./catalog.ts";
-import { fileContent, fileFault, listedFiles, type FileContent, type Listing } from "./files.ts";
+import { FileScanner } from "./file-scanner.ts";
+import { fileNotice, type FileContent } from "./files.ts";
+import { FolderWatcher } from "./folder-watch.ts";
+import { PendingFiles } from "./pending-files.ts";
 
 // Long enough to gather the several events of one save.
 const GATHER_MS = 20;
-/** A file that loses resources must stay so for this long: it may be half written, or about to be renamed into place. */
-const SETTLE_MS = 1000;
 
 export interface FileSourceOptions {
   paths: readonly string[];
   catalog: Catalog;
   /** Called with all that one look at the files changed, to be served as one revision. */
-  commit(outcomes: Outcome[]): void;
+  commit(outcomes: Outcome[]): Promise<void>;
   failed: (error: unknown) => void;
 }
 
-/** The nearest folder above the path that exists, which is where its coming, going or renaming shows. */
-function existingParent(path: string): string {
-  const parent = dirname(path);
-  return parent === path || existsSync(parent) ? parent : existingParent(parent);
-}
-
-/**
- * Keeps a catalog in step with files and folders. Events only prompt a look, and the files' stamps say what changed:
- * that way a rename, a symlink swap and a lost event are all the same case.
- */
+/** Keeps a catalog in step with files and folders. */
 export class FileSource {
   readonly #options: FileSourceOptions;
-  /** The stamp of each file as the catalog has it. */
-  readonly #stamps = new Map<string, string>();
-  readonly #watchers = new Map<string, FSWatcher>();
-  /** How the files looked when a removal was first seen, and when that may be believed. */
-  #settling: { stamps: string; at: number } | undefined;
-  #loaded = false;
-  #watching = false;
-  #timer: NodeJS.Timeout | undefined;
-  #timerAt = Infinity;
+  readonly #scanner: FileScanner;
+  readonly #pending: PendingFiles;
+  #watcher: FolderWatcher | undefined;
+  /** The paths that events have named since the last look. Nothing, if every file is to be looked at. */
+  #suspects: Set<string> | undefined = new Set();
+  #isLookScheduled = false;
+  #gatherTimer: NodeJS.Timeout | undefined;
+  #releaseTimer: NodeJS.Timeout | undefined;
   #looking: Promise<void> = Promise.resolve();
 
   constructor(options: FileSourceOptions) {
     this.#options = options;
+    this.#scanner = new FileScanner(options.paths);
+    this.#pending = new PendingFiles(options.catalog);
   }
 
+  /** Nothing is held back at first, since nothing is being served yet. */
   async load(watching: boolean): Promise<void> {
-    this.#watching = watching;
-    await (this.#looking = this.#look());
-    this.#loaded = true;
+    const { catalog, failed } = this.#options;
+    const { changes } = await this.#read();
+    const outcomes = Array.from(changes, ([path, content]) =>
+      content && "fault" in content
+        ? catalog.fail(path, content.fault)
+        : catalog.replace(path, content?.documents ?? []),
+    );
+    if (outcomes.length > 0) await this.#options.commit(outcomes);
+    if (!watching) return;
+    const changed = (path?: string) => this.#suspect(path === undefined ? undefined : [path]);
+    this.#watcher = new FolderWatcher({ changed, failed, keepsProcessAlive: true });
+    this.#watcher.follow(this.#scanner.folders(), this.#scanner.size);
   }
 
   async close(): Promise<void> {
-    this.#watching = false;
-    clearTimeout(this.#timer);
+    this.#watcher?.close();
+    this.#watcher = undefined;
     await this.#looking;
-    for (const watcher of this.#watchers.values()) watcher.close();
+    clearTimeout(this.#gatherTimer);
+    clearTimeout(this.#releaseTimer);
   }
 
-  #lookIn(delay: number): void {
-    const at = performance.now() + delay;
-    if (!this.#watching || at >= this.#timerAt) return;
-    clearTimeout(this.#timer);
-    this.#timerAt = at;
-    this.#timer = setTimeout(() => {
-      this.#timerAt = Infinity;
+  /** Has these paths looked at soon, or with none, every file. */
+  #suspect(paths?: readonly string[]): void {
+    if (!paths) this.#suspects = undefined;
+    for (const path of paths ?? []) this.#suspects?.add(path);
+    if (this.#isLookScheduled) return;
+    this.#isLookScheduled = true;
+    this.#gatherTimer = setTimeout(() => {
       this.#looking = this.#looking.then(() => this.#look()).catch(this.#options.failed);
-    }, delay);
+    }, GATHER_MS);
+  }
+
+  /** Validates as well, since that may pause here, and may not once the catalog is being written. */
+  async #read(suspects?: Set<string>) {
+    const scan = await this.#scanner.scan(suspects);
+    const documents = [...scan.changes.values()].flatMap((each) => (each && "documents" in each ? each.documents : []));
+    await this.#options.catalog.validateInSlices(documents);
+    return scan;
   }
 
   async #look(): Promise<void> {
-    const { paths, catalog } = this.#options;
-    const listing = await listedFiles(paths);
-    if (this.#watching) this.#watch(listing);
+    if (!this.#watcher) return;
+    const [suspects, startedAt] = [this.#suspects, performance.now()];
+    this.#suspects = new Set();
+    this.#isLookScheduled = false;
+    const { changes, isComplete } = await this.#read(suspects);
+    if (isComplete) this.#watcher?.follow(this.#scanner.folders(), this.#scanner.size);
 
-    const changed = new Map<string, { stamp: string; content: FileContent }>();
-    for (const [path, { stamp }] of listing.files)
-      if (this.#stamps.get(path) !== stamp) changed.set(path, { stamp, content: await fileContent(path) });
-    for (const [path, fault] of listing.faults)
-      if (this.#stamps.get(path) !== fault.message) changed.set(path, { stamp: fault.message, content: { fault } });
-    // The files under a folder that cannot be read are not known to be gone.
-    const faulty = [...listing.faults.keys()].map((path) => `${resolve(path)}/`);
-    const gone = [...this.#stamps.keys()].filter(
-      (path) => !listing.files.has(path) && !faulty.some((folder) => `${resolve(path)}/`.startsWith(folder)),
-    );
-
-    const losing = [...changed].filter(
-      ([path, { content }]) => "documents" in content && catalog.wouldRemove(path, content.documents),
-    );
-    // Everything waits together, so that moving a resource from one file to another is one change.
-    if (
-      gone.length + losing.length > 0 &&
-      !this.#hasSettled(JSON.stringify([gone, losing.map(([path, { stamp }]) => [path, stamp])]))
-    )
-      return;
-    this.#settling = undefined;
-
-    // What is added goes in before what is removed, so that a moved resource keeps its last good version.
-    const order = [...changed].toSorted(
-      ([a], [b]) => Number(losing.some(([path]) => path === a)) - Number(losing.some(([path]) => path === b)),
-    );
-    const outcomes = order.map(([path, { stamp, content }]) => {
-      this.#stamps.set(path, stamp);
-      return this.#take(path, content);
-    });
-    for (const path of gone) {
-      this.#stamps.delete(path);
-      outcomes.push(catalog.replace(path, []));
+    const faults = [...changes].flatMap(([path, content]) => this.#take(path, content));
+    const { outcomes, waiting } = this.#pending.release(startedAt, isComplete);
+    clearTimeout(this.#releaseTimer);
+    const [next] = waiting.toSorted((a, b) => a.dueAt - b.dueAt);
+    if (next) {
+      const lookAgain = () => this.#suspect(next.risk === "opens" ? undefined : []);
+      this.#releaseTimer = setTimeout(lookAgain, Math.max(0, next.dueAt - performance.now()));
     }
-    if (outcomes.length > 0) this.#options.commit(outcomes);
+    if (faults.length + outcomes.length > 0) await this.#options.commit([...faults, ...outcomes]);
   }
 
-  #hasSettled(stamps: string): boolean {
-    if (this.#settling?.stamps !== stamps) this.#settling = { stamps, at: performance.now() + SETTLE_MS };
-    const wait = this.#settling.at - performance.now();
-    if (wait > 0) this.#lookIn(Math.ceil(wait));
-    return wait <= 0;
-  }
-
-  #take(path: string, content: FileContent): Outcome {
+  #take(path: string, content: FileContent | undefined): Outcome[] {
     const { catalog } = this.#options;
-    if ("fault" in content) return catalog.fail(path, content.fault);
-    if (!this.#loaded || !content.blank || !catalog.wouldRemove(path, []))
-      return catalog.replace(path, content.documents);
+    if (content && "fault" in content) {
+      this.#pending.setUnknown(path, { isEmpty: false });
+      return [catalog.fail(path, content.fault)];
+    }
+    if (!content?.blank) {
+      this.#pending.set(path, catalog.read(path, content?.documents ?? []));
+      return [];
+    }
+    this.#pending.setUnknown(path, { isEmpty: true });
+    if (catalog.ownedBy(path).length === 0) return [catalog.replace(path, [])];
     const message =
       "is empty, so its last resources are kept; delete the file, or leave a comment in it, to remove them";
-    const empty: Diagnostic = {
-      severity: "warning",
-      code: "empty-file",
-      resource: null,
-      file: path,
-      line: 1,
-      field: null,
-      message,
-    };
-    return catalog.fail(path, empty);
-  }
-
-  #watch({ files, folders }: Listing): void {
-    // In a folder that is watched only for the sake of some entries, other entries are noise.
-    const wanted = new Map<string, Set<string> | "all">([...folders].map((folder) => [folder, "all"]));
-    for (const path of [
-      ...this.#options.paths.map((each) => resolve(each)),
-      ...Array.from(files.values(), ({ realPath }) => realPath),
-    ]) {
-      const parent = existingParent(path);
-      const names = wanted.get(parent) ?? new Set();
-      wanted.set(parent, names === "all" || parent !== dirname(path) ? "all" : names.add(basename(path)));
-    }
-    // A folder that is deleted and made again needs a new watcher, so all are renewed. The new ones start first.
-    const old = [...this.#watchers];
-    this.#watchers.clear();
-    for (const [folder, names] of wanted) {
-      try {
-        const watcher = watch(folder, (event, name) => {
-          if (names === "all" || event === "rename" || name === null || names.has(name)) this.#lookIn(GATHER_MS);
-        });
-        this.#watchers.set(
-          folder,
-          watcher.on("error", () => this.#lookIn(GATHER_MS)),
-        );
-      } catch (error) {
-        if (existsSync(folder))
-          this.#options.failed(new Error(`cannot watch ${folder}: ${fileFault(folder, error).message}`));
-        this.#lookIn(SETTLE_MS);
-      }
-    }
-    // Something may have changed between the listing and the start of its watcher.
-    if ([...wanted.keys()].some((folder) => !old.some(([watched]) => watched === folder))) this.#lookIn(GATHER_MS);
-    for (const [, watcher] of old) watcher.close();
+    return [catalog.fail(path, { ...fileNotice(path, "empty-file", message), line: 1 })];
   }
 }

@@ -1,8 +1,9 @@
-import { createReadStream } from "node:fs";
+import { createReadStream, type BigIntStats } from "node:fs";
 import { readdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { errorText, type Diagnostic } from "../model/diagnostic.ts";
-import { fileDocuments, FileError, MAX_FILE_BYTES, oversized, type Document } from "../model/yaml.ts";
+import { compareText, errorText, type Diagnostic } from "../model/diagnostic.ts";
+import { runInSlices } from "../model/steps.ts";
+import { FileError, MAX_FILE_BYTES, oversized, parseFile, type Document } from "../model/yaml.ts";
 
 const MAX_FOLDER_DEPTH = 16;
 
@@ -12,18 +13,24 @@ export type FileContent = { documents: Document[]; blank: boolean } | { fault: D
 export interface Listing {
   /** Each file by its path as the user would write it, with a stamp that changes when the file does. */
   files: Map<string, { stamp: string; realPath: string }>;
-  /** The real paths of the folders that were searched. */
-  folders: Set<string>;
+  /** The folders that were searched, by their real paths. The identity changes when one is replaced or unmounted. */
+  folders: Map<string, { path: string; identity: string; isEmpty: boolean }>;
+  danglingLinks: string[];
   faults: Map<string, Diagnostic>;
 }
 
-const codeOf = (error: unknown) => (error instanceof Error && "code" in error ? error.code : undefined);
+export const errorCode = (error: unknown) => (error instanceof Error && "code" in error ? error.code : undefined);
 
-export function fileFault(file: string, error: unknown): Diagnostic {
+/** A warning about a file as a whole. */
+export function fileNotice(file: string, code: string, message: string): Diagnostic {
+  return { severity: "warning", code, resource: null, file, line: null, field: null, message };
+}
+
+function fileFault(file: string, error: unknown): Diagnostic {
   const base = { severity: "error", resource: null, file, line: null, field: null } as const;
   if (error instanceof FileError)
     return { ...base, code: error.code, line: error.line ?? null, message: error.message };
-  if (codeOf(error) === "ENOENT") return { ...base, code: "not-found", message: "does not exist; check the path" };
+  if (errorCode(error) === "ENOENT") return { ...base, code: "not-found", message: "does not exist; check the path" };
   return {
     ...base,
     code: "unreadable",
@@ -35,36 +42,40 @@ export function fileFault(file: string, error: unknown): Diagnostic {
 const isHidden = (name: string): boolean => /^[.#~]/.test(name) || name === "node_modules";
 
 /** A plugin's package may sit beside the resources, and its own JSON files are none. */
-const isResourceFile = (path: string) =>
-  /\.(ya?ml|json)$/i.test(path) && !/^(package(-lock)?|tsconfig.*)\.json$/.test(basename(path));
+export const isResourceName = (name: string) =>
+  /\.(ya?ml|json)$/i.test(name) && !/^(package(-lock)?|tsconfig.*)\.json$/.test(name) && !isHidden(name);
 
-async function fileStamp(path: string): Promise<{ stamp: string; isFolder: boolean }> {
-  const stats = await stat(path, { bigint: true });
-  return { stamp: `${stats.ino} ${stats.size} ${stats.mtimeNs} ${stats.ctimeNs}`, isFolder: stats.isDirectory() };
-}
+/** Changes when the file does. A pipe can be read only once, so its stamp never changes. */
+export const stampOf = (stats: BigIntStats): string =>
+  stats.isFile() ? `${stats.ino} ${stats.size} ${stats.mtimeNs} ${stats.ctimeNs}` : "not a file";
 
 /** The files that the paths name, searching folders. A file that is reached twice is listed once. */
 export async function listedFiles(paths: readonly string[]): Promise<Listing> {
-  const listing: Listing = { files: new Map(), folders: new Set(), faults: new Map() };
+  const listing: Listing = { files: new Map(), folders: new Map(), danglingLinks: [], faults: new Map() };
   const seen = new Set<string>();
 
-  async function visit(path: string, depth: number): Promise<void> {
+  /** The real path is given where it is known, which is for every entry of a folder but a link. */
+  async function visit(path: string, depth: number, knownRealPath?: string): Promise<void> {
     try {
-      const { stamp, isFolder } = await fileStamp(path);
-      if (!isFolder && depth > 0 && !isResourceFile(path)) return;
+      const stats = await stat(path, { bigint: true });
+      if (!stats.isDirectory() && depth > 0 && !isResourceName(basename(path))) return;
       // A pipe, as from `<(helm template)`, has no real path.
-      const realPath = await realpath(path).catch(() => path);
+      const realPath = knownRealPath ?? (await realpath(path).catch(() => path));
       if (seen.has(realPath)) return;
       seen.add(realPath);
-      if (!isFolder) return void listing.files.set(path, { stamp, realPath });
+      if (!stats.isDirectory()) return void listing.files.set(path, { stamp: stampOf(stats), realPath });
       if (depth === MAX_FOLDER_DEPTH)
         throw new FileError("too-large", `is more than ${MAX_FOLDER_DEPTH} folders deep; move it up`);
-      listing.folders.add(realPath);
-      for (const name of (await readdir(path)).toSorted())
-        if (!isHidden(name)) await visit(join(path, name), depth + 1);
+      const filesBefore = listing.files.size;
+      const entries = (await readdir(path, { withFileTypes: true })).filter(({ name }) => !isHidden(name));
+      for (const entry of entries.toSorted((a, b) => compareText(a.name, b.name)))
+        await visit(join(path, entry.name), depth + 1, entry.isSymbolicLink() ? undefined : join(realPath, entry.name));
+      const identity = `${stats.dev} ${stats.ino} ${stats.birthtimeNs}`;
+      listing.folders.set(realPath, { path, identity, isEmpty: listing.files.size === filesBefore });
     } catch (error) {
-      // Something that vanishes from a folder while we look has simply been deleted.
-      if (depth === 0 || codeOf(error) !== "ENOENT") listing.faults.set(path, fileFault(path, error));
+      // Any other entry that vanishes from a folder while we look has simply been deleted.
+      if (depth === 0 || errorCode(error) !== "ENOENT") listing.faults.set(path, fileFault(path, error));
+      else if (knownRealPath === undefined) listing.danglingLinks.push(path);
     }
   }
 
@@ -72,9 +83,9 @@ export async function listedFiles(paths: readonly string[]): Promise<Listing> {
   return listing;
 }
 
-function contentOf(bytes: Uint8Array, file: string): FileContent {
+async function contentOf(bytes: Uint8Array, file: string): Promise<FileContent> {
   try {
-    const documents = fileDocuments(bytes, file);
+    const documents = await runInSlices(parseFile(bytes, file));
     const blank = documents.length === 0 && bytes.every((byte) => byte <= 0x20 || byte >= 0x80);
     return { documents, blank };
   } catch (error) {
@@ -97,7 +108,7 @@ export async function fileContent(path: string): Promise<FileContent> {
   try {
     const stats = await stat(path);
     if (stats.size > MAX_FILE_BYTES) throw oversized();
-    return stats.isFile() ? contentOf(await readFile(path), path) : await streamContent(createReadStream(path), path);
+    return await (stats.isFile() ? contentOf(await readFile(path), path) : streamContent(createReadStream(path), path));
   } catch (error) {
     return { fault: fileFault(path, error) };
   }

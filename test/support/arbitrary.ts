@@ -108,7 +108,7 @@ export const anyResource = fc.oneof(
       spec: fc.record({
         selector: fc.oneof(
           fc.record({ dataplaneTags: tags }),
-          fc.record({ dataplaneLabels: fc.record({ matchLabels: maybe(tags) }) }),
+          fc.record({ dataplaneLabels: maybe(tags).map((matchLabels) => (matchLabels ? { matchLabels } : {})) }),
           one({ dataplaneRef: { name: "p3" } }),
         ),
         ports: fc.uniqueArray(

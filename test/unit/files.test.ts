@@ -46,7 +46,6 @@ describe("files as people save them", () => {
       "UTF-16LE": Buffer.from(`\uFEFF${API}`, "utf16le"),
       "UTF-16BE": Buffer.from(`\uFEFF${API}`, "utf16le").swap16(),
       "UTF-16 with no BOM": Buffer.from(API, "utf16le"),
-      "Latin-1 in a comment": Buffer.from(`# caf\xe9\n${API}`, "latin1"),
       "a quoted port": API.replace("80", '"80"'),
       CRLF: API.replaceAll("\n", "\r\n"),
       "empty documents and comments": `---\n# nothing\n---\n\n---\n${API}# end\n---\n...\n`,
@@ -110,6 +109,8 @@ describe("files as people save them", () => {
 });
 
 describe("a fault names its file, line, field and fix", () => {
+  const hole = (text: string) => expect.stringContaining(`${text} is a hole in a template`);
+  const LONG = Array.from({ length: 300 }, (_, index) => `${backend(`api-${index}`)}---\n`).join("");
   const bomb = [
     "a0: &a0 [x, x, x, x, x, x, x, x, x]",
     ...Array.from({ length: 12 }, (_, n) => `a${n + 1}: &a${n + 1} [${Array(9).fill(`*a${n}`).join()}]`),
@@ -144,8 +145,27 @@ describe("a fault names its file, line, field and fix", () => {
     ["a fault inside a list", `kind: List\nitems:\n  - {}\n`, { line: 3, field: "type" }],
     ["a repeated key", `${API}name: again\n`, { line: 10, code: "syntax" }],
     ["a tab", API.replace("  address", "\taddress"), { line: 4, code: "syntax" }],
-    ["bytes that are not text", Buffer.from(`${API}labels: { a: caf\xe9 }`, "latin1"), { line: 10, code: "encoding" }],
+    ["bytes that are not text", Buffer.from(`${API}labels: { a: caf\xe9 }`, "latin1"), { code: "encoding" }],
+    ["Latin-1 in a comment", Buffer.from(`# caf\xe9\n${API}`, "latin1"), { code: "encoding" }],
     ["a name that is a path", API.replace("name: api", "name: ../x"), { line: 2, field: "name" }],
+    [
+      "a template's hole",
+      `# port: {{ no }}\n${API.replace("80", "{{ port }}")}`,
+      { line: 7, message: hole("{{ port }}") },
+    ],
+    ["a hole with text after it", API.replace("name: api", "name: {{id}}-a"), { line: 2, message: hole("{{id}}") }],
+    [
+      "a Helm action",
+      `${API}{{- if .Values.zone }}\nlabels: {}\n`,
+      { line: 10, message: hole("{{- if .Values.zone }}") },
+    ],
+    [
+      "a quoted hole, and another fault",
+      `${API}labels: { a: "{{ b }}" }\nname: again`,
+      { message: expect.stringContaining("duplicated") },
+    ],
+    ["a fault far into a long file", `${LONG}${timeout("soon")}`, { line: 3007, code: "invalid" }],
+    ["bad syntax far into a long file", `${LONG}${API}name: again\n---\n${WEB}`, { line: 3010, code: "syntax" }],
     ["an alias bomb", bomb, { code: "too-large" }],
     ["an alias that holds itself", "a: &a [*a]", { severity: "error" }],
     ["deep nesting", "[".repeat(10_000), { code: "syntax" }],

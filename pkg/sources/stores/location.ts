@@ -10,10 +10,10 @@ export interface StoreLocation {
   store?: string | undefined;
 }
 
-/** A store that is yet to be opened. With no location, it is memory. */
-export function storeAt({ state, store }: StoreLocation, logger?: Logger): Store {
+/** A store that is yet to be opened. With no location, it is memory. A control plane is the `owner` of its folder. */
+export function storeAt({ state, store }: StoreLocation, logger?: Logger, role?: { owner: boolean }): Store {
   if (store !== undefined) return new PostgresStore(store, { logger });
   // It would become a folder with a password in its name.
   if (state?.includes("://")) throw new Error("--state takes a folder; give a database's URL with --store");
-  return state === undefined ? memoryStore() : folderStore(state, logger);
+  return state === undefined ? memoryStore() : folderStore(state, logger, role);
 }

@@ -29,7 +29,7 @@ export interface Store {
   write(changes: readonly StoreChange[], options?: WriteOptions): Promise<void>;
   /** Writes the value unless the key has one, and returns whichever it then has. Of writers that race, one wins. */
   create(key: string, value: unknown): Promise<unknown>;
-  /** Why it cannot hear of others' changes at present, if it cannot. */
+  /** Why it cannot be reached or kept at present, if it cannot. */
   readonly outage?: string | undefined;
   close(): Promise<void>;
 }

@@ -1,0 +1,93 @@
+// Code can write what JSON cannot. A copy would drop it in silence, and a selector with a part missing selects more.
+import { isObject } from "../envoy/check.ts";
+import type { Finding, Path } from "./diagnostic.ts";
+import type { Parsed } from "./documents.ts";
+import { TEXT_MAPS } from "./plain.ts";
+
+/** The fields whose values choose proxies, callers, endpoints or requests. */
+const SELECTORS = new Set(
+  "targetRef backendRef backendRefs outbound selector match matches allow allowWithShadowDeny deny".split(" "),
+);
+/** These narrow a choice that other fields make. */
+const QUALIFIERS = new Set(["kind", "namespace", "sectionName"]);
+/** Leaving one of these out is ordinary, but in a guard it reaches further than its writer may know. */
+const GUARD_SCOPES = new Set(["targetRef", "sectionName", "matches"]);
+
+const HOLE = "is undefined, so more would be selected than was meant; give it a value, or leave the field out";
+
+/** What a value is, unless it is one that `plainCopy` keeps whole. */
+function foreignType(value: unknown): string | undefined {
+  if (typeof value === "function" || typeof value === "symbol") return `a ${typeof value}`;
+  if (!isObject(value) || value instanceof Date) return undefined;
+  // It is not compared with our `Object.prototype`, since a test runner's sandbox has its own.
+  const prototype: object | null = Object.getPrototypeOf(value);
+  if (prototype === null || (Object.getPrototypeOf(prototype) === null && Object.keys(prototype).length === 0))
+    return undefined;
+  const name = Object.hasOwn(prototype, "constructor") && prototype.constructor.name;
+  return name ? `an instance of ${name}` : "an object that inherits its fields";
+}
+
+export interface NotPlain {
+  readonly path: Path;
+  readonly message: string;
+  readonly onlyInGuard?: boolean;
+}
+
+/** The parts of a resource that are not plain data. It must have passed `plainCopy`, which refuses a cycle. */
+export function notPlainParts(resource: unknown): NotPlain[] {
+  const parts: NotPlain[] = [];
+  const path: (string | number)[] = [];
+  const refuse = (message: string, onlyInGuard = false) => void parts.push({ path: [...path], message, onlyInGuard });
+
+  function visit(value: unknown, inSelector: boolean): void {
+    const type = foreignType(value);
+    if (type) return refuse(`is ${type}, not plain data; write it with object literals, arrays, strings and numbers`);
+    if (Array.isArray(value)) {
+      for (const [index, item] of value.entries()) {
+        path.push(index);
+        if (item === undefined) refuse("is a hole in the list; give it a value, or filter it out");
+        else visit(item, inSelector);
+        path.pop();
+      }
+    } else if (isObject(value)) {
+      const isWholeMesh = value.kind === "Mesh";
+      const needsEveryField =
+        inSelector && (TEXT_MAPS.has(String(path.at(-1))) || (!isWholeMesh && choosesNothing(value)));
+      for (const [key, item] of Object.entries(value)) {
+        path.push(key);
+        if (item !== undefined) visit(item, inSelector || SELECTORS.has(key));
+        else if (needsEveryField) refuse(HOLE);
+        else if (GUARD_SCOPES.has(key) && !isWholeMesh) refuse(HOLE, true);
+        path.pop();
+      }
+    }
+  }
+
+  visit(resource, false);
+  return parts;
+}
+
+/** Whether the fields that would have made the choice are all undefined. */
+function choosesNothing(selector: Record<string, unknown>): boolean {
+  const choices = Object.keys(selector).filter((key) => !QUALIFIERS.has(key));
+  return choices.length > 0 && choices.every((key) => selector[key] === undefined);
+}
+
+/** Makes the resource invalid, so that it keeps its last good version or, if it is a guard, closes what it selects. */
+export function withNotPlainRefused(parsed: Parsed, parts: readonly NotPlain[] = []): Parsed {
+  const refused = parts.filter(({ onlyInGuard }) => !onlyInGuard || parsed.standIn);
+  if (refused.length === 0 || parsed.skipped) return parsed;
+  // What the schema says of the same field is about the copy, and would mislead.
+  const others = parsed.findings.filter(({ path = [], inDocument }) => {
+    const full = inDocument ? path : [...parsed.specPath, ...path];
+    return !refused.some((part) => part.path.every((step, index) => full[index] === step));
+  });
+  const errors = refused.map(({ path, message }): Finding => ({
+    severity: "error",
+    code: "invalid",
+    path,
+    inDocument: true,
+    message,
+  }));
+  return { ...parsed, resource: undefined, fallback: undefined, findings: [...errors, ...others] };
+}
