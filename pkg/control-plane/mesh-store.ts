@@ -8,18 +8,20 @@ import {
   type Snapshot,
   type Step,
 } from "../context/build.ts";
+import { sliceFindings } from "../context/kubernetes.ts";
 import { meshContext, type MeshContext } from "../context/mesh-context.ts";
 import { resourceOf, type MeshState } from "../context/state.ts";
 import { compareText, errorText, sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
-import { CLUSTER_WIDE, ENDPOINT_SLICE, NODE, SERVICE } from "../model/kinds/kubernetes.ts";
+import { CLUSTER_WIDE, CLUSTER_WIDE_KINDS, SERVICE } from "../model/kinds/kubernetes.ts";
 import { notPlainParts } from "../model/not-plain.ts";
 import { plainCopy } from "../model/plain.ts";
 import { DEFAULT_MESH, resourceKey, type Resource, type ResourceChange } from "../model/resource.ts";
 import { flatMapInSteps, runAtOnce, type Steps } from "../model/steps.ts";
 import { listedItems, type Document } from "../model/yaml.ts";
 import { BUILT_IN_PLUGINS } from "../plugins/index.ts";
-import { danglingFindings, resourceFindings, serviceFindings } from "../policy/checks.ts";
+import { danglingFindings, resourceFindings } from "../policy/checks.ts";
 import type { PolicyPlugin } from "../policy/define.ts";
+import { serviceFindings } from "../policy/protocol-checks.ts";
 import { createRegistry, type Registry } from "../policy/registry.ts";
 import { tlsModes } from "../policy/tls-modes.ts";
 import { Catalog, traced, type Outcome } from "../sources/catalog.ts";
@@ -80,7 +82,7 @@ export class MeshStore {
   revision = 0;
   protocolsComputed = 0;
   readonly #contexts = new WeakMap<MeshState, MeshContext>();
-  readonly #findings = new WeakMap<MeshState, Finding[]>();
+  readonly #findings = new WeakMap<MeshState, { shared: MeshState | undefined; found: Finding[] }>();
 
   readonly #options: ContextOptions;
 
@@ -113,7 +115,7 @@ export class MeshStore {
     const keys = [refs].flat().map(({ type, name, mesh = DEFAULT_MESH }) => {
       if (typeof type !== "string" || typeof name !== "string")
         throw new TypeError('name each resource to delete like { type: "Dataplane", name: "web-1" }');
-      const isShared = type === ENDPOINT_SLICE.name || type === NODE.name;
+      const isShared = CLUSTER_WIDE_KINDS.includes(type);
       return resourceKey({ kind: type, name, mesh: type === "Mesh" ? name : isShared ? CLUSTER_WIDE : mesh });
     });
     const refusals = keys.flatMap((resource): Finding[] => {
@@ -180,12 +182,19 @@ export class MeshStore {
   *checkAll(): Steps<Diagnostic[]> {
     const findings: Finding[][] = [];
     for (const state of this.meshes()) {
-      const found = this.#findings.get(state) ?? [
-        ...balancingFindings(state, state.keys("balanced")),
-        ...(yield* flatMapInSteps(state.tables.resources.values(), (each) => this.#resourceFindings(state, each))),
-        ...(yield* flatMapInSteps(state.keys("services"), (id) => this.#serviceFindings(state, id))),
-      ];
-      this.#findings.set(state, found);
+      // What is said of a Service depends on its slices too, and those are kept outside the mesh.
+      const [earlier, shared] = [this.#findings.get(state), this.snapshot.get(CLUSTER_WIDE)];
+      const found =
+        earlier && earlier.shared === shared
+          ? earlier.found
+          : [
+              ...balancingFindings(state, state.keys("balanced")),
+              ...(yield* flatMapInSteps(state.tables.resources.values(), (each) =>
+                this.#resourceFindings(state, each),
+              )),
+              ...(yield* flatMapInSteps(state.keys("services"), (id) => this.#serviceFindings(state, id))),
+            ];
+      this.#findings.set(state, { shared, found });
       findings.push(found);
     }
     return sortedDiagnostics([...this.catalog.diagnostics(), ...this.traced(findings.flat())]);
@@ -215,9 +224,10 @@ export class MeshStore {
   #serviceFindings(state: MeshState, id: string): Finding[] {
     const name = id.slice(id.indexOf("/") + 1);
     const native = id.startsWith("MeshService/") ? resourceOf(state, SERVICE, name) : undefined;
-    return serviceFindings(state, this.registry, id).map((finding) =>
-      native ? { ...finding, resource: resourceKey(native) } : finding,
-    );
+    const findings = serviceFindings(state, this.registry, id);
+    if (!native) return findings;
+    const ofSlices = sliceFindings(meshState(this.snapshot, CLUSTER_WIDE), native);
+    return [...findings, ...ofSlices].map((finding) => ({ ...finding, resource: resourceKey(native) }));
   }
 
   #balancingFindings(keys: readonly string[]): Finding[] {

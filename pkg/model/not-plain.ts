@@ -1,6 +1,6 @@
 // Code can write what JSON cannot. A copy would drop it in silence, and a selector with a part missing selects more.
 import { isObject } from "../envoy/check.ts";
-import type { Finding, Path } from "./diagnostic.ts";
+import { hasErrors, type Finding, type Path, type Severity } from "./diagnostic.ts";
 import type { Parsed } from "./documents.ts";
 import { TEXT_MAPS } from "./plain.ts";
 
@@ -10,10 +10,17 @@ const SELECTORS = new Set(
 );
 /** These narrow a choice that other fields make. */
 const QUALIFIERS = new Set(["kind", "namespace", "sectionName"]);
-/** Leaving one of these out is ordinary, but in a guard it reaches further than its writer may know. */
-const GUARD_SCOPES = new Set(["targetRef", "sectionName", "matches"]);
+/**
+ * Leaving one of these out is ordinary, but a guard then reaches further than its writer may know. A section is part of
+ * a selector. The other two are whole selectors, which helpers often pass on as optional arguments.
+ */
+const GUARD_SCOPES = new Map<string, Severity>([
+  ["sectionName", "error"],
+  ["targetRef", "warning"],
+  ["matches", "warning"],
+]);
 
-const HOLE = "is undefined, so more would be selected than was meant; give it a value, or leave the field out";
+const HOLE = "is undefined, which selects more than may be meant; give it a value, or leave the field out";
 
 /** What a value is, unless it is one that `plainCopy` keeps whole. */
 function foreignType(value: unknown): string | undefined {
@@ -30,14 +37,15 @@ function foreignType(value: unknown): string | undefined {
 export interface NotPlain {
   readonly path: Path;
   readonly message: string;
-  readonly onlyInGuard?: boolean;
+  /** If it matters only in a guard, how much. */
+  readonly inGuard?: Severity | undefined;
 }
 
 /** The parts of a resource that are not plain data. It must have passed `plainCopy`, which refuses a cycle. */
 export function notPlainParts(resource: unknown): NotPlain[] {
   const parts: NotPlain[] = [];
   const path: (string | number)[] = [];
-  const refuse = (message: string, onlyInGuard = false) => void parts.push({ path: [...path], message, onlyInGuard });
+  const refuse = (message: string, inGuard?: Severity) => void parts.push({ path: [...path], message, inGuard });
 
   function visit(value: unknown, inSelector: boolean): void {
     const type = foreignType(value);
@@ -57,7 +65,7 @@ export function notPlainParts(resource: unknown): NotPlain[] {
         path.push(key);
         if (item !== undefined) visit(item, inSelector || SELECTORS.has(key));
         else if (needsEveryField) refuse(HOLE);
-        else if (GUARD_SCOPES.has(key) && !isWholeMesh) refuse(HOLE, true);
+        else if (GUARD_SCOPES.has(key) && !isWholeMesh) refuse(HOLE, GUARD_SCOPES.get(key));
         path.pop();
       }
     }
@@ -75,19 +83,19 @@ function choosesNothing(selector: Record<string, unknown>): boolean {
 
 /** Makes the resource invalid, so that it keeps its last good version or, if it is a guard, closes what it selects. */
 export function withNotPlainRefused(parsed: Parsed, parts: readonly NotPlain[] = []): Parsed {
-  const refused = parts.filter(({ onlyInGuard }) => !onlyInGuard || parsed.standIn);
+  const refused = parts.filter(({ inGuard }) => !inGuard || parsed.standIn);
   if (refused.length === 0 || parsed.skipped) return parsed;
   // What the schema says of the same field is about the copy, and would mislead.
   const others = parsed.findings.filter(({ path = [], inDocument }) => {
     const full = inDocument ? path : [...parsed.specPath, ...path];
     return !refused.some((part) => part.path.every((step, index) => full[index] === step));
   });
-  const errors = refused.map(({ path, message }): Finding => ({
-    severity: "error",
-    code: "invalid",
-    path,
-    inDocument: true,
-    message,
-  }));
-  return { ...parsed, resource: undefined, fallback: undefined, findings: [...errors, ...others] };
+  const own = refused.map(({ path, message, inGuard: severity = "error" }): Finding => {
+    return { severity, code: severity === "error" ? "invalid" : "undefined-selector", path, inDocument: true, message };
+  });
+  return {
+    ...parsed,
+    ...(hasErrors(own) && { resource: undefined, fallback: undefined }),
+    findings: [...own, ...others],
+  };
 }

@@ -27,7 +27,6 @@ test.for<[string, object, string]>([
   ["an undefined name", selecting({ name: undefined }), "targetRef.name"],
   ["undefined labels", selecting({ labels: undefined }), "targetRef.labels"],
   ["an undefined section", selecting({ name: "safe", sectionName: undefined }), "targetRef.sectionName"],
-  ["an undefined target", { targetRef: undefined }, "targetRef"],
   [
     "an undefined caller's tag",
     { from: [{ ...EVERYONE, targetRef: { kind: "MeshSubset", tags: { team: undefined } } }] },
@@ -56,6 +55,15 @@ test("a resource that turns out not to be plain data keeps its last good version
     expect.stringContaining("is an instance of Map, not plain data"),
     expect.stringContaining("is undefined"),
   ]);
+});
+
+test("a permission whose whole target is undefined applies to the mesh, with a warning", () => {
+  const builder = createMeshContextBuilder();
+  const { revision } = builder.apply([...WORLD, allow({})]);
+  expect(builder.apply([allow({ targetRef: undefined })])).toMatchObject({
+    revision,
+    diagnostics: [{ severity: "warning", code: "undefined-selector", field: "spec.targetRef" }],
+  });
 });
 
 test("a hole in any other selector is an error too", () => {
