@@ -7,18 +7,20 @@ import { MESH_IDENTITY, TLS_READY } from "../model/kinds/identity.ts";
 import { CLUSTER_WIDE, SERVICE } from "../model/kinds/kubernetes.ts";
 import { ALLOCATION } from "../model/kinds/load-balancer.ts";
 import { MESH } from "../model/kinds/mesh.ts";
-import { deepFrozen, selectableLabels, type ResourceChange } from "../model/resource.ts";
+import { deepFrozen, type ResourceChange } from "../model/resource.ts";
 import { balancedService, type BackendRule } from "./balanced.ts";
-import { SERVICE_LABELS, severalPorts } from "./destinations.ts";
+import { serviceTerms, severalPorts } from "./destinations.ts";
 import { identityOf, type ModeOf } from "./identities.ts";
-import { reindex, terms } from "./indexes.ts";
+import { reindex } from "./indexes.ts";
 import { servicesFedBy } from "./kubernetes.ts";
 import { decidedProtocol, statedProtocols } from "./protocols.ts";
 import { DEFINITIONS, indexTerms, servicesOf, type PortWithEndpoints } from "./services.ts";
 import { protocolTakers, sidecarCoverage } from "./sidecars.ts";
 import { Draft, MeshState, resourceOf, type Reader } from "./state.ts";
 import { serviceTls } from "./tls.ts";
-import { portId, serviceId, type Endpoint, type Service, type ServiceKind } from "./types.ts";
+import { portId, serviceId, type Endpoint, type ServiceKind } from "./types.ts";
+
+export { SERVICE_LABELS } from "./destinations.ts";
 
 /** Every mesh that has a resource, by name. */
 export type Snapshot = ImmutableMap<string, MeshState>;
@@ -43,9 +45,6 @@ export interface Step {
   /** The Dataplanes that are gone or have no identity, where that may be news. */
   identitiesLost: { mesh: string; name: string }[];
 }
-
-const serviceTerms = (service: Service | undefined) =>
-  service ? terms(SERVICE_LABELS, selectableLabels(service)) : [];
 
 const endpointOrder = (a: Endpoint, b: Endpoint) =>
   compareText(a.address, b.address) || a.port - b.port || compareText(a.source, b.source);

@@ -3,8 +3,8 @@ import { contentHash } from "../envoy/resource.ts";
 import { compareText } from "../model/diagnostic.ts";
 import type { Labels } from "../model/fields.ts";
 import { refersTo, type BackendRef, type Referrer, type TargetRef } from "../model/references.ts";
-import { displayName, kri, LABELS } from "../model/resource.ts";
-import { indexed, rarest, selectorTerms, term } from "./indexes.ts";
+import { displayName, kri, LABELS, selectableLabels } from "../model/resource.ts";
+import { indexed, rarest, selectorTerms, term, terms } from "./indexes.ts";
 import type { Reader } from "./state.ts";
 import {
   portId,
@@ -18,6 +18,18 @@ import {
 
 /** The family of index terms that services are filed under, by their labels. */
 export const SERVICE_LABELS = "service";
+
+// Many namespaces may each have a service of one name, and a reference looks in only one of them.
+const nameTerm = (name: string, namespace = "") => `service named ${name} in ${namespace}`;
+
+/** The index terms that a service is filed under. */
+export const serviceTerms = (service: Service | undefined): string[] =>
+  service
+    ? [
+        ...terms(SERVICE_LABELS, selectableLabels(service)),
+        nameTerm(displayName(service), service.labels[LABELS.namespace]),
+      ]
+    : [];
 
 const NOWHERE: Referrer = { labels: {} };
 
@@ -34,7 +46,10 @@ export function referredServices(reader: Reader, kind: ServiceKind, ref: TargetR
   const ids =
     ref.name === undefined
       ? indexed(reader, rarest(reader, selectorTerms(SERVICE_LABELS, ref.labels ?? {})))
-      : new Set([serviceId(kind, ref.name), ...indexed(reader, term(SERVICE_LABELS, LABELS.displayName, ref.name))]);
+      : new Set([
+          serviceId(kind, ref.name),
+          ...indexed(reader, nameTerm(ref.name, ref.namespace ?? from.labels[LABELS.namespace])),
+        ]);
   const away = (service: Service) => Number(service.labels[LABELS.namespace] !== from.labels[LABELS.namespace]);
   return [...ids]
     .flatMap((id) => reader.get("services", id) ?? [])

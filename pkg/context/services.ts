@@ -9,7 +9,7 @@ import {
   type DataplaneInbound,
 } from "../model/kinds/dataplane.ts";
 import { isKind } from "../model/kinds/index.ts";
-import { ENDPOINT_SLICE, SERVICE } from "../model/kinds/kubernetes.ts";
+import { SERVICE } from "../model/kinds/kubernetes.ts";
 import { ALLOCATION } from "../model/kinds/load-balancer.ts";
 import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE, MESH_SERVICE } from "../model/kinds/services.ts";
 import { parsedProtocol, transportOf, type Transport } from "../model/protocol.ts";
@@ -53,10 +53,9 @@ export function indexTerms(reader: Reader, resource: Resource | undefined): { po
 
 function fixedTerms(resource: Resource | undefined): string[] {
   if (isKind(DATAPLANE, resource)) return dataplaneTerms(resource);
-  if (isKind(ENDPOINT_SLICE, resource)) return sliceTerms(resource);
   return isKind(EXTERNAL_SERVICE, resource)
     ? [externalTerm(resource.spec.tags[LABELS.service])]
-    : allocationTerms(resource);
+    : [...sliceTerms(resource), ...allocationTerms(resource)];
 }
 
 /** The services that a resource defines, or is an endpoint of. */

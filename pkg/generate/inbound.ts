@@ -2,10 +2,12 @@
 import type { Inbound } from "../context/types.ts";
 import { socketAddress } from "../envoy/builders.ts";
 import type { Labels } from "../model/fields.ts";
+import { isHttp, type Protocol } from "../model/protocol.ts";
 import { LABELS } from "../model/resource.ts";
 import type { HookContext } from "../policy/hooks.ts";
 import { inboundApplied, type Applied } from "./applied.ts";
 import { clusterDraft, listenerDraft, virtualHostDraft, type Socket } from "./drafts.ts";
+import { guardsRoutes, type ListenerRecipe } from "./guard-placement.ts";
 import { secureListener } from "./mutual-tls.ts";
 import type { Recipe } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
@@ -72,19 +74,21 @@ export function inboundListenerRecipe(
     },
   };
 
-  return {
+  const listenerRecipe = (protocol: Protocol): ListenerRecipe => ({
     key: `inbound-listener ${cluster.key} ${listen.address} ${JSON.stringify(tags)}`,
     ...common,
     type: "listeners",
     name,
     tags: Object.freeze(Object.assign({}, tags)),
-    hooked: (definition) => definition.inbound?.listener,
+    hooked: (definition) => definition.inbound?.listener ?? (!isHttp(protocol) && guardsRoutes(definition, "inbound")),
+    asHttp: () => (isHttp(protocol) ? undefined : { protocol, listener: listenerRecipe("http"), routes }),
     make(applied, run) {
-      const listener = listenerDraft(name, listen, "INBOUND", inbound.protocol, name);
-      if (inbound.tls !== "off") secureListener(scope, listener, inbound.tls, inbound.protocol);
+      const listener = listenerDraft(name, listen, "INBOUND", protocol, name);
+      if (inbound.tls !== "off") secureListener(scope, listener, inbound.tls, protocol);
       for (const each of applied) run(each, (context) => hooksOf(each)?.listener?.(listener, full(context, each)));
       return listener;
     },
     needs: (listener) => (listener.routes.includes(name) ? [routes, cluster] : [cluster]),
-  };
+  });
+  return listenerRecipe(inbound.protocol);
 }

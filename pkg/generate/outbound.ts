@@ -3,11 +3,13 @@ import type { Endpoint, ResolvedDestination } from "../context/types.ts";
 import { prioritized } from "../context/zonal.ts";
 import { adsSource } from "../envoy/builders.ts";
 import type { ClusterLoadAssignment, Route } from "../envoy/types.ts";
+import { isHttp, type Protocol } from "../model/protocol.ts";
 import { LABELS } from "../model/resource.ts";
 import type { Origin } from "../policy/hooks.ts";
 import { appliedBeyondRoutes, outboundApplied, type Applied } from "./applied.ts";
 import { assignmentDraft, clusterDraft, listenerDraft, needsDns, virtualHostDraft, type Socket } from "./drafts.ts";
 import { externalSecrets } from "./external-tls.ts";
+import { guardsRoutes, type ListenerRecipe } from "./guard-placement.ts";
 import type { Recipe, RunHook } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
 import { PLAIN, protect, protectionKey, protectionOf } from "./transport.ts";
@@ -188,22 +190,24 @@ export function outboundListenerRecipe(
   destination: ResolvedDestination,
   name: string,
   socket: Socket,
-): Recipe<"listeners"> {
+  spoken?: Protocol,
+): ListenerRecipe {
+  const protocol = () => spoken ?? scope.context.protocol(destination);
   return {
     key: `listener ${name} ${socket.address} ${socket.port} ${destination.key}`,
     ...common(scope, destination),
     type: "listeners",
     name,
     tags: Object.freeze(Object.assign({}, destination.subset, { [LABELS.service]: destination.name })),
-    hooked: ({ outbound }) => outbound?.listener,
+    hooked: (definition) =>
+      definition.outbound?.listener ?? (guardsRoutes(definition, "outbound") && !isHttp(protocol())),
+    asHttp() {
+      if (isHttp(protocol())) return undefined;
+      const listener = outboundListenerRecipe(scope, destination, name, socket, "http");
+      return { protocol: protocol(), listener, routes: routesRecipe(scope, destination) };
+    },
     make(applied, run) {
-      const listener = listenerDraft(
-        name,
-        socket,
-        "OUTBOUND",
-        scope.context.protocol(destination),
-        destination.cluster,
-      );
+      const listener = listenerDraft(name, socket, "OUTBOUND", protocol(), destination.cluster);
       for (const each of applied) {
         const routeConfs = new Map(Array.from(each.byRoute ?? [], ([route, { conf }]) => [route, conf]));
         run(each, (context) => hooksOf(each)?.listener?.(listener, { destination, routeConfs, ...context }));

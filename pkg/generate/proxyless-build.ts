@@ -10,6 +10,7 @@ import { Losses } from "./proxyless-fields.ts";
 import { grpcListener, grpcRoutes, REFUSED, singleRoute } from "./proxyless-routes.ts";
 import { nameOf, type Recipe } from "./recipe.ts";
 import type { Scope } from "./scope.ts";
+import { refersTo } from "./unserved.ts";
 
 type Json = ResourceTypes[ResourceType];
 
@@ -135,6 +136,7 @@ export function proxylessBuilt(scope: Scope, recipe: Recipe, steps: Steps): Prox
   return {
     resource,
     needs,
+    unserved: forEnvoy.unserved?.filter((each) => refersTo(resource, each)),
     problems,
     degraded: forEnvoy.degraded && !closed,
     trial: problems.some(({ severity }) => severity === "error") ? undefined : actual,

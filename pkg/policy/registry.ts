@@ -1,6 +1,7 @@
 import { codecFor } from "../envoy/codec.ts";
-import { errorText, fieldName } from "../model/diagnostic.ts";
+import { errorText, fieldName, quoted, type Finding } from "../model/diagnostic.ts";
 import { CORE_KINDS } from "../model/kinds/index.ts";
+import { suggestion } from "../model/nearest.ts";
 import { BROKEN, deepFrozen, type Kind } from "../model/resource.ts";
 import { validated } from "../model/validate.ts";
 import { checkedDefinition, SIDES, type Definition, type PolicyPlugin, type SideName } from "./define.ts";
@@ -19,6 +20,8 @@ export interface Registry {
   /** In the order that their hooks run. */
   readonly plugins: readonly Plugin[];
   readonly kinds: ReadonlyMap<string, Kind>;
+  /** Warnings about the plugins themselves. */
+  readonly findings: readonly Finding[];
 }
 
 /** A `merge` or `caller` whose result cannot be a cache key throws, and so is contained like any other fault. */
@@ -87,6 +90,23 @@ function inHookOrder(definitions: readonly Definition[]): Definition[] {
   return [...ordered];
 }
 
+/** These are not errors, since a plugin may order itself around one that is optional. */
+function orderFindings(plugins: readonly Plugin[]): Finding[] {
+  const loaded = plugins.map(({ kind }) => kind.name);
+  return plugins.flatMap(({ definition }) =>
+    (["before", "after"] as const).flatMap((field) =>
+      (definition[field] ?? [])
+        .filter((kind) => !loaded.includes(kind))
+        .map((kind): Finding => {
+          const others = loaded.filter((each) => each !== definition.kind);
+          const advice = suggestion(kind, others, "load that plugin, or remove the name");
+          const message = `plugin ${definition.kind}: ${field} has no effect, since there is no policy ${quoted(kind)}; ${advice}`;
+          return { severity: "warning", code: "not-found", message };
+        }),
+    ),
+  );
+}
+
 export function createRegistry(given: readonly PolicyPlugin[]): Registry {
   const plugins = inHookOrder([...new Set(given)].map(checkedDefinition)).map(preparedPlugin);
   const kinds = new Map<string, Kind>();
@@ -95,5 +115,5 @@ export function createRegistry(given: readonly PolicyPlugin[]): Registry {
       throw new TypeError(`the kind ${kind.name} is already defined; give the plugin another`);
     kinds.set(kind.name, kind);
   }
-  return { plugins, kinds };
+  return { plugins, kinds, findings: orderFindings(plugins) };
 }
