@@ -1,8 +1,11 @@
 // The page's data for one mesh. It is made only when asked for, and every viewer shares it.
 import { meshState } from "../context/build.ts";
+import { resourceOf } from "../context/state.ts";
 import { contentHash } from "../envoy/resource.ts";
 import { parsedProxyId } from "../generate/proxy.ts";
 import { compareText, type Diagnostic } from "../model/diagnostic.ts";
+import { MESH } from "../model/kinds/mesh.ts";
+import { DEFAULT_MESH } from "../model/resource.ts";
 import type { Stream } from "../xds/stream.ts";
 import type { ApiContext } from "./context.ts";
 import { Calls } from "./gui-calls.ts";
@@ -20,11 +23,16 @@ export function tagged(value: unknown): Tagged {
   return { json, tag: `"${contentHash(json)}"` };
 }
 
+interface Reading extends Tagged {
+  readonly topology: Topology;
+  readonly revision: number;
+  /** When the work on it began, by `performance.now()`. */
+  readonly startedAt: number;
+}
+
 const FRESH_MS = 1000;
 /** On a mesh so large that the work takes long, it is done less often. */
 const REST_FACTOR = 5;
-/** A resource that only moves within its file changes nothing but its diagnostics' lines. */
-const RECHECK_MS = 15_000;
 const DIAGNOSTICS_AT_MOST = 1000;
 const MESSAGE_AT_MOST = 2000;
 const WORST_FIRST: ProxyView["state"][] = ["rejected", "waiting", "pending", "synced", "offline"];
@@ -63,9 +71,8 @@ export class MeshOverview {
   readonly #mesh: string;
   readonly #calls: Calls;
   #topology: Topology | undefined;
-  #latest: Promise<Tagged & { topology: Topology }> | undefined;
+  #latest: Promise<Reading> | undefined;
   #freshUntil = 0;
-  #checked: { stamp: string; at: number; diagnostics: Diagnostic[] } | undefined;
 
   constructor(context: ApiContext, mesh: string) {
     this.#context = context;
@@ -73,34 +80,17 @@ export class MeshOverview {
     this.#calls = new Calls(context.engine.generator.workshop);
   }
 
-  read(): Promise<Tagged & { topology: Topology }> {
+  read(): Promise<Reading> {
     const start = performance.now();
     if (this.#latest && start < this.#freshUntil) return this.#latest;
     this.#freshUntil = Infinity;
-    return (this.#latest = this.#made().finally(() => {
+    return (this.#latest = this.#compute(start).finally(() => {
       this.#freshUntil = start + Math.max(FRESH_MS, (performance.now() - start) * REST_FACTOR);
     }));
   }
 
-  /** Checking every resource is the costly part, so it waits until a cheaper sign says that something has changed. */
-  #diagnostics(): Diagnostic[] {
+  async #compute(startedAt: number): Promise<Reading> {
     const { engine, plane, serving } = this.#context;
-    const { store, generator, records } = engine;
-    const stamp = JSON.stringify([
-      store.revision,
-      records.store.outage,
-      store.catalog.diagnostics(),
-      generator.findings(),
-      serving.diagnostics(),
-    ]);
-    const at = performance.now();
-    if (this.#checked?.stamp !== stamp || at > this.#checked.at + RECHECK_MS)
-      this.#checked = { stamp, at, diagnostics: plane.diagnostics() };
-    return this.#checked.diagnostics;
-  }
-
-  async #made(): Promise<Tagged & { topology: Topology }> {
-    const { engine, serving } = this.#context;
     const { revision, snapshot } = engine.store;
     const mesh = this.#mesh;
     const state = meshState(snapshot, mesh);
@@ -108,8 +98,8 @@ export class MeshOverview {
     this.#topology = topology;
 
     const meshes = [...new Set([mesh, ...engine.store.meshes().map((each) => each.mesh)])].toSorted();
-    // What belongs to no known mesh is shown in all, or it would be seen in none.
-    const isHere = (owner = "") => owner === mesh || !meshes.includes(owner);
+    // A proxy of no known mesh is shown in all, or it would be seen in none.
+    const isHere = (owner: string) => owner === mesh || !meshes.includes(owner);
     const connected = [...serving.ads.streams]
       .filter(({ session, id }) => session && isHere(parsedProxyId(id).mesh))
       .map((stream) => connectedView(stream, topology));
@@ -117,24 +107,26 @@ export class MeshOverview {
     const offline = [...topology.proxies].flatMap(([id, known]): ProxyView[] =>
       online.has(id) ? [] : [{ id, state: "offline", client: "", nacks: [], ...known }],
     );
-    const diagnostics = this.#diagnostics().filter(({ resource }) => isHere(resource?.split("/")[1]));
+    const diagnostics = plane.diagnostics();
+    const elsewhere = ({ resource }: Diagnostic) => Number(resource?.split("/")[1] !== mesh);
 
     const overview: Overview = {
       revision,
       mesh,
       meshes,
+      isDeclared: mesh === DEFAULT_MESH || resourceOf(state, MESH, mesh) !== undefined,
       services: topology.services,
       calls: topology.calls,
       proxies: [...connected, ...offline].toSorted(
         (a, b) => WORST_FIRST.indexOf(a.state) - WORST_FIRST.indexOf(b.state) || compareText(a.id, b.id),
       ),
       diagnostics: diagnostics
-        .toSorted((a, b) => compareText(a.severity, b.severity))
+        .toSorted((a, b) => compareText(a.severity, b.severity) || elsewhere(a) - elsewhere(b))
         .slice(0, DIAGNOSTICS_AT_MOST)
         .map((each) => ({ ...each, message: shownText(each.message, isAboutSecret(each)) })),
       diagnosticCount: diagnostics.length,
     };
-    return { ...tagged(overview), topology };
+    return { ...tagged(overview), topology, revision, startedAt };
   }
 }
 

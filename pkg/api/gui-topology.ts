@@ -9,17 +9,15 @@ import { compareText } from "../model/diagnostic.ts";
 import { DATAPLANE, dataplaneZone, type Dataplane } from "../model/kinds/dataplane.ts";
 import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
 import { displayName, LABELS } from "../model/resource.ts";
-import type { Calls } from "./gui-calls.ts";
-import type { CallView, EndpointsView, PortView, ServiceView } from "./gui/view.ts";
+import type { Call, Calls } from "./gui-calls.ts";
+import type { Callee, CallGroup, EndpointsView, PortView, ServiceView, ZoneView } from "./gui/view.ts";
 
 export interface Topology {
   readonly state: MeshState;
   readonly services: ServiceView[];
-  readonly calls: CallView[];
+  readonly calls: CallGroup[];
   /** By proxy id. */
   readonly proxies: Map<string, { zone: string; services: string[] }>;
-  /** By node, the id of each of its ports. */
-  readonly portIds: Map<string, string[]>;
 }
 
 const SLICE_MS = 10;
@@ -41,17 +39,61 @@ const clientName = (dataplane: Dataplane) =>
   dataplane.labels["app"] ??
   displayName(dataplane);
 
+/** Gathers the callees that have the same callers, without ever listing the pairs. */
+class CallGroups {
+  #listCount = 0;
+  readonly #callees = new Map<string, { callee: Callee; lists: Set<{ id: number; callers: Set<string> }> }>();
+
+  /** Returns the set that the callers of these callees are to be added to. */
+  add(callees: readonly Callee[]): Set<string> {
+    const list = { id: this.#listCount++, callers: new Set<string>() };
+    for (const callee of callees) {
+      const key = JSON.stringify(callee);
+      const known = this.#callees.get(key) ?? { callee, lists: new Set() };
+      this.#callees.set(key, known);
+      known.lists.add(list);
+    }
+    return list.callers;
+  }
+
+  groups(): CallGroup[] {
+    const groups = new Map<string, CallGroup>();
+    for (const { callee, lists } of this.#callees.values()) {
+      const key = [...lists].map(({ id }) => id).join();
+      const group = groups.get(key) ?? {
+        callers: [...new Set([...lists].flatMap(({ callers }) => [...callers]))],
+        callees: [],
+      };
+      groups.set(key, group);
+      group.callees.push(callee);
+    }
+    return [...groups.values()];
+  }
+}
+
+function readiness(state: MeshState, ports: readonly PortView[]): Pick<ServiceView, "endpoints" | "ready"> {
+  const distinct = new Map<string, Endpoint>();
+  for (const { id, transport } of ports)
+    for (const each of state.get("endpoints", id) ?? [])
+      distinct.set(`${each.source} ${each.address} ${each.port} ${transport}`, each);
+  return { endpoints: distinct.size, ready: readyCount([...distinct.values()]) };
+}
+
 export async function topologyOf(state: MeshState, calls: Calls): Promise<Topology> {
-  const nodes = new Map<string, ServiceView>();
-  const edges = new Map<string, CallView>();
-  const portIds: Topology["portIds"] = new Map();
+  const nodes = new Map<string, Omit<ServiceView, "endpoints" | "ready">>();
+  const groups = new CallGroups();
   const proxies: Topology["proxies"] = new Map();
   const node = (id: string, name: string, role: ServiceView["role"]) => {
     const found = nodes.get(id) ?? { id, name, role, protocol: "unknown", labels: {}, ports: [] };
     nodes.set(id, found);
     return found;
   };
-  const edge = (call: CallView) => edges.set(JSON.stringify(call), call);
+  const protocolOf = (port: string) => state.get("protocols", port)?.protocol ?? "unknown";
+  const calleeOf = ({ to, via }: Call): Callee => ({
+    to: node(nodeId(to.serviceId), to.name, "missing").id,
+    protocol: protocolOf(to.portId),
+    ...(via && { via: via.name }),
+  });
 
   for (const [id, { name, port, transport, protocol, reason, external }] of protocolMap(state)) {
     const service = id.slice(0, id.lastIndexOf(":"));
@@ -60,6 +102,7 @@ export async function topologyOf(state: MeshState, calls: Calls): Promise<Topolo
     const tls = tlsOf(state.get("tls", id));
     if (view.ports.length === 0) view.protocol = protocol;
     view.ports.push({
+      id,
       port,
       transport,
       protocol,
@@ -69,71 +112,66 @@ export async function topologyOf(state: MeshState, calls: Calls): Promise<Topolo
       ready: readyCount(endpoints),
     });
     if (!service.startsWith("Tag/")) view.labels = state.get("services", service)?.labels ?? {};
-    portIds.set(view.id, [...(portIds.get(view.id) ?? []), id]);
   }
 
   const callsOf = calls.in(state);
+  // Dataplanes that share one list of calls cost as much as one.
+  const callersOf = new Map<readonly Call[], Set<string>>();
   let sliceEnd = 0;
   for (const dataplane of resourcesOf(state, DATAPLANE)) {
     if (performance.now() > sliceEnd) sliceEnd = await pause().then(() => performance.now() + SLICE_MS);
     const served = servicesOf(state, dataplane).map(([kind, name]) => nodeId(serviceId(kind, name)));
-    const own = [...new Set(served)].filter((id) => portIds.has(id));
+    const own = [...new Set(served)].filter((id) => nodes.get(id)?.ports.length);
     const made = callsOf(dataplane);
     if (own.length === 0 && made.length > 0)
       own.push(node(`client/${clientName(dataplane)}`, clientName(dataplane), "client").id);
     proxies.set(`${state.mesh}.${dataplane.name}`, { zone: dataplaneZone(dataplane) ?? "", services: own });
-    for (const { to, via } of made) {
-      const { id } = node(nodeId(to.serviceId), to.name, "missing");
-      const protocol = state.get("protocols", to.portId)?.protocol ?? "unknown";
-      for (const from of own) edge({ from, to: id, protocol, ...(via && { via: via.name }) });
-    }
+    const callers = callersOf.get(made) ?? groups.add(made.map(calleeOf));
+    callersOf.set(made, callers);
+    for (const id of own) callers.add(id);
   }
 
   for (const { name, spec } of resourcesOf(state, LOAD_BALANCER)) {
-    const { id: from } = node(`balancer/${name}`, name, "balancer");
-    proxies.set(`${state.mesh}.${name}`, { zone: "", services: [from] });
-    for (const balanced of state.tables.balanced.values()) {
-      if (balanced.loadBalancerClass !== spec.loadBalancerClass) continue;
-      const service = serviceId("MeshService", balanced.name);
-      for (const port of balanced.served)
-        edge({
-          from,
-          to: nodeId(service),
-          protocol: state.get("protocols", portId(service, port))?.protocol ?? "unknown",
-        });
-    }
+    const { id } = node(`balancer/${name}`, name, "balancer");
+    proxies.set(`${state.mesh}.${name}`, { zone: "", services: [id] });
+    const callees = [...state.tables.balanced.values()]
+      .filter(({ loadBalancerClass }) => loadBalancerClass === spec.loadBalancerClass)
+      .flatMap((balanced) => {
+        const service = serviceId("MeshService", balanced.name);
+        return balanced.served.map((port) => ({ to: nodeId(service), protocol: protocolOf(portId(service, port)) }));
+      });
+    groups.add(callees).add(id);
   }
 
-  return {
-    state,
-    services: [...nodes.values()].toSorted((a, b) => NATURAL.compare(a.name, b.name) || compareText(a.id, b.id)),
-    calls: [...edges].toSorted(([a], [b]) => compareText(a, b)).map(([, call]) => call),
-    proxies,
-    portIds,
-  };
+  const services = Array.from(nodes.values(), (view) => ({ ...view, ...readiness(state, view.ports) }));
+  services.sort((a, b) => NATURAL.compare(a.name, b.name) || compareText(a.id, b.id));
+  return { state, services, calls: groups.groups(), proxies };
 }
 
-export function endpointsView({ state, portIds }: Topology, node: string): EndpointsView {
-  return (portIds.get(node) ?? []).map((id) => {
-    const zones = new Map<string | null, Endpoint[]>();
-    for (const endpoint of state.get("endpoints", id) ?? []) {
-      const zone = endpoint.zone ?? null;
-      if (!zones.get(zone)?.push(endpoint)) zones.set(zone, [endpoint]);
-    }
-    return [...zones]
-      .toSorted(([a], [b]) => compareText(a ?? "", b ?? ""))
-      .map(([zone, endpoints]) => ({
-        zone,
-        total: endpoints.length,
-        ready: readyCount(endpoints),
-        endpoints: endpoints
-          .toSorted((a, b) => Number(a.ready) - Number(b.ready))
-          .slice(0, ENDPOINTS_A_ZONE)
-          .map(({ address, port, source, ready }) => ({
-            address: joinedAddress(address, port),
-            name: source.split("/").slice(2).join("/"),
-            ready,
-          })),
-      }));
-  });
+function zonesOf(all: readonly Endpoint[]): ZoneView[] {
+  const zones = new Map<string | null, Endpoint[]>();
+  for (const endpoint of all) {
+    const zone = endpoint.zone ?? null;
+    if (!zones.get(zone)?.push(endpoint)) zones.set(zone, [endpoint]);
+  }
+  return [...zones]
+    .toSorted(([a], [b]) => compareText(a ?? "", b ?? ""))
+    .map(([zone, endpoints]) => ({
+      zone,
+      total: endpoints.length,
+      ready: readyCount(endpoints),
+      endpoints: endpoints
+        .toSorted((a, b) => Number(a.ready) - Number(b.ready))
+        .slice(0, ENDPOINTS_A_ZONE)
+        .map(({ address, port, source, ready }) => ({
+          address: joinedAddress(address, port),
+          name: source.split("/").slice(2).join("/"),
+          ready,
+        })),
+    }));
+}
+
+export function endpointsView({ state, services }: Topology, node: string): EndpointsView {
+  const ports = services.find(({ id }) => id === node)?.ports ?? [];
+  return Object.fromEntries(ports.map(({ id }) => [id, zonesOf(state.get("endpoints", id) ?? [])]));
 }

@@ -2,8 +2,10 @@
 import { readFile } from "node:fs/promises";
 import { extname } from "node:path";
 import { Hono, type Context } from "hono";
+import { quoted } from "../model/diagnostic.ts";
 import { DEFAULT_MESH } from "../model/resource.ts";
 import type { ApiContext } from "./context.ts";
+import { ApiError } from "./errors.ts";
 import { MeshOverview, tagged, type Tagged } from "./gui-overview.ts";
 import { endpointsView } from "./gui-topology.ts";
 
@@ -39,8 +41,8 @@ async function file(c: Context, name: string): Promise<Response> {
   }
 }
 
-function data(c: Context, { json, tag }: Tagged): Response {
-  const headers = { ...HEADERS, etag: tag };
+function data(c: Context, { json, tag }: Tagged, more: Record<string, string> = {}): Response {
+  const headers = { ...HEADERS, ...more, etag: tag };
   // A proxy in front may have made the tag a weak one.
   return c.req.header("if-none-match")?.includes(tag)
     ? c.body(null, 304, headers)
@@ -49,13 +51,18 @@ function data(c: Context, { json, tag }: Tagged): Response {
 
 export function guiRoutes(context: ApiContext): Hono {
   const overviews = new Map<string, MeshOverview>();
-  /** Of the mesh that is asked for if it exists, or else the default one, or else the first. */
-  function overview({ req }: Context) {
-    const meshes = context.engine.store.meshes().map(({ mesh }) => mesh);
-    const mesh =
-      [req.query("mesh") ?? "", DEFAULT_MESH].find((name) => meshes.includes(name)) ?? meshes[0] ?? DEFAULT_MESH;
-    const found = overviews.get(mesh) ?? new MeshOverview(context, mesh);
+  const { store } = context.engine;
+  /** Of the mesh that is asked for. If none is, of the default one, or of the first if the default one is empty. */
+  function overview(c: Context) {
+    const names = store.meshes().map(({ mesh }) => mesh);
+    const [first = DEFAULT_MESH] = names;
+    const mesh = c.req.query("mesh") || (names.includes(DEFAULT_MESH) ? DEFAULT_MESH : first);
+    // The default mesh needs no resource to exist.
+    const meshes = [...new Set([DEFAULT_MESH, ...names])];
     for (const name of overviews.keys()) if (!meshes.includes(name)) overviews.delete(name);
+    if (!meshes.includes(mesh))
+      throw new ApiError(404, `there is no mesh ${quoted(mesh)}; choose another`, [], { meshes });
+    const found = overviews.get(mesh) ?? new MeshOverview(context, mesh);
     overviews.set(mesh, found);
     return found.read();
   }
@@ -64,7 +71,14 @@ export function guiRoutes(context: ApiContext): Hono {
     .get("/gui", (c) => file(c, "index.html"))
     .get("/gui/", (c) => c.redirect("../gui"))
     .get("/gui/assets/:name{[a-z-]+\\.(?:js|css|svg)}", (c) => file(c, c.req.param("name")))
-    .get("/gui/data", async (c) => data(c, await overview(c)))
+    .get("/gui/data", async (c) => {
+      const reading = await overview(c);
+      // These are headers so that they also come with a 304.
+      return data(c, reading, {
+        "x-age-ms": String(Math.round(performance.now() - reading.startedAt)),
+        "x-revisions-behind": String(store.revision - reading.revision),
+      });
+    })
     .get("/gui/endpoints", async (c) =>
       data(c, tagged(endpointsView((await overview(c)).topology, c.req.query("service") ?? ""))),
     );

@@ -1,11 +1,9 @@
 // The page in headless Chromium, served by the built command.
 import { execFileSync } from "node:child_process";
-import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
-import { chromium } from "playwright-core";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { announceSkip } from "../support/announce-skip.ts";
+import { join } from "node:path";
+import { expect, test } from "vitest";
 import { adsClient } from "../support/ads-client.ts";
+import { describeWithChromium, eventually, openPage } from "../support/browser.ts";
 import { describeWithEnvoy, startEnvoy } from "../support/envoy.ts";
 import { largeMesh, shop } from "../support/meshes.ts";
 import { nextPort, tcpBackend } from "../support/network.ts";
@@ -13,44 +11,13 @@ import { ROOT } from "../support/project.ts";
 import { caller, endpoint } from "../support/resources.ts";
 import { running } from "../support/running.ts";
 
-const onPath = (name) => (process.env.PATH ?? "").split(delimiter).map((dir) => join(dir, name));
-const CHROMIUM = process.env.CHROMIUM_BIN ?? ["chromium", "chromium-browser"].flatMap(onPath).find(existsSync);
-if (!CHROMIUM)
-  announceSkip("every test of the page in a browser", "There is no chromium on PATH; install it, or set CHROMIUM_BIN.");
-
-const eventually = (read) => expect.poll(read, { timeout: 30_000 });
-
-describe.skipIf(!CHROMIUM)("the page", () => {
-  let browser;
-  beforeAll(async () => {
-    const quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
-    browser = await chromium.launch({ executablePath: CHROMIUM, args: quiet });
-  });
-  afterAll(() => browser?.close());
-
-  /** The test fails if the page throws, breaks its policy, opens a dialog, or asks anything of another origin. */
-  async function opened({ origin }, options = {}) {
-    const page = await browser.newPage({ viewport: { width: 1440, height: 720 }, ...options });
-    const [faults, requests] = [[], []];
-    page.on("pageerror", (error) => faults.push(error.message));
-    page.on("dialog", (dialog) => faults.push(`dialog: ${dialog.message()}`));
-    page.on("console", (line) => /Content.Security.Policy|Trusted/i.test(line.text()) && faults.push(line.text()));
-    page.on("request", (request) => requests.push(`${request.method()} ${new URL(request.url()).origin}`));
-    onTestFinished(async () => {
-      await page.close();
-      expect([faults, new Set(requests)]).toEqual([[], new Set([`GET ${origin}`])]);
-    });
-    const response = await page.goto(`${origin}/gui`);
-    const texts = (selector) => page.locator(selector).allTextContents();
-    return { page, response, texts, shows: (selector) => eventually(() => texts(selector)) };
-  }
-
+describeWithChromium("the page in a browser", () => {
   test("draws a mesh, in light and dark, and follows changes", async () => {
     const resources = shop();
     const run = await running(resources);
     for (const { name } of resources.filter(({ type }) => type === "Dataplane"))
       await adsClient({ xds: run.xds, mode: "delta", node: `default.${name}` }).follow();
-    const { page, response, texts, shows } = await opened(run);
+    const { page, response, texts, shows } = await openPage(run);
     expect(response.headers()["content-security-policy"]).toMatch(/^default-src 'none'; script-src 'self';/);
     await shows(".node").toHaveLength(16);
     expect(await texts(".call.routed")).toEqual(["checkout → payments-v2: grpc, by a route for payments"]);
@@ -82,7 +49,7 @@ describe.skipIf(!CHROMIUM)("the page", () => {
 
   test("at 1,000 services, draws a few, and finds and focuses on any", async () => {
     const run = await running(largeMesh(1000));
-    const { page, texts, shows } = await opened(run);
+    const { page, texts, shows } = await openPage(run);
     await shows("#caption").toEqual([expect.stringContaining("1,000 services")]);
     expect([(await texts(".node")).length, (await texts("#list a")).length]).toEqual([24, 200]);
     await page.keyboard.press("/");
@@ -112,7 +79,7 @@ describe.skipIf(!CHROMIUM)("the page", () => {
     const client = adsClient({ xds: run.xds, mode: "delta", node: "default.web" });
     client.subscribe("clusters");
     client.nack(await client.next(), text);
-    const { page, shows } = await opened(run);
+    const { page, shows } = await openPage(run);
     const sees = async (selector, wanted) => {
       await shows(selector).toContainEqual(wanted);
       expect(await page.locator("body script, main img, [onerror]").count()).toBe(0);
@@ -139,7 +106,7 @@ describe.skipIf(!CHROMIUM)("the page", () => {
       }).trim();
     for (const path of ["/gui", "/gui/data", "/gui/endpoints", "/metrics"])
       expect((await run.get(path)).status).toBe(401);
-    const { page, shows } = await opened(run, { httpCredentials: { username: "any", password: token() } });
+    const { page, shows } = await openPage(run, "", { httpCredentials: { username: "any", password: token() } });
     await shows(".node .name").toEqual(["api"]);
     token("--revoke");
     await eventually(() => Promise.all([page.isVisible("#locked"), page.isVisible(".node")])).toEqual([true, false]);
@@ -153,7 +120,7 @@ describe.skipIf(!CHROMIUM)("the page", () => {
       ];
       const [free, busy] = [nextPort(), await tcpBackend("squatter")];
       const run = await running(mesh(free));
-      const { page, texts, shows } = await opened(run);
+      const { page, texts, shows } = await openPage(run);
       await page.click('#tabs :text("Proxies")');
       const states = shows("tbody .badge");
       await states.toEqual(["offline", "offline"]);

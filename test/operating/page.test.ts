@@ -2,6 +2,7 @@
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { guiRoutes } from "../../pkg/api/gui.ts";
+import { anyone, callsBetween } from "../../pkg/api/gui/calls.ts";
 import { layered, NODE } from "../../pkg/api/gui/layout.ts";
 import { Engine } from "../../pkg/control-plane/engine.ts";
 import { adsClient } from "../support/ads-client.ts";
@@ -30,7 +31,9 @@ async function page(resources) {
   });
   const data = async (path = "data") => (await app.request(`/gui/${path}`)).json();
   const calls = async () =>
-    (await data()).calls.map(({ from, to, protocol, via }) => [from, to, protocol, via ?? []].flat().join(" "));
+    callsBetween(await data(), anyone, anyone).map(({ from, to, protocol, via }) =>
+      [from, to, protocol, via ?? []].flat().join(" "),
+    );
   return { app, engine, apply, checks, data, calls, later: () => vi.advanceTimersByTime(1000) };
 }
 
@@ -51,22 +54,22 @@ test("calls are outbounds and the backends of the routes that take effect for th
     httpRoute("no-effect", "db", [prefixRule("/", { backendRefs: [service("unused")] })]),
   ]);
   expect(await calls()).toEqual([
-    "client/web service/api http",
-    "client/web service/api-v2 http api",
-    "client/web service/gone unknown",
     "service/jobs service/api http",
     "service/jobs service/db tcp",
     "service/jobs service/replica tcp db",
+    "client/web service/api http",
+    "client/web service/api-v2 http api",
+    "client/web service/gone unknown",
   ]);
   expect((await data()).services.find(({ name }) => name === "gone").role).toBe("missing");
   expect([...engine.generator.workshop.pluginCounts.values()].filter(({ wanted }) => wanted > 0)).toEqual([]);
 
   await apply(forWeb(canary("api-v3")));
   later();
-  expect((await calls())[1]).toBe("client/web service/api-v3 http api");
+  expect((await calls())[4]).toBe("client/web service/api-v3 http api");
   await apply(endpoint("gone", "gone", "grpc", 80));
   later();
-  expect((await calls())[2]).toBe("client/web service/gone grpc");
+  expect((await calls())[5]).toBe("client/web service/gone grpc");
 });
 
 test("it shows ports, TLS readiness, endpoints by zone and load balancers, a mesh at a time", async () => {
@@ -101,28 +104,64 @@ test("it shows ports, TLS readiness, endpoints by zone and load balancers, a mes
       },
     ],
   });
-  expect(await data("endpoints?mesh=secure&service=service/api")).toMatchObject([
+  expect(Object.values(await data("endpoints?mesh=secure&service=service/api"))).toMatchObject([
     [
       { zone: "z1", total: 2, ready: 1, endpoints: [{ name: "b", ready: false }, { name: "a" }] },
       { zone: "z2", total: 1, ready: 1 },
     ],
   ]);
-  expect((await data("data?mesh=nowhere")).mesh).toBe("default");
 });
 
-test("the mesh is looked at only when asked for, once a second at most, and only if it changed", async () => {
+test("the mesh is looked at only when asked for, once a second at most, and an answer says how old it is", async () => {
   const { app, apply, checks, data, later } = await page([endpoint("a", "a", "http", 80)]);
   await apply(endpoint("b", "b", "http", 80));
   later();
   expect(checks).toHaveBeenCalledTimes(0);
-  await Promise.all([data(), data(), data("data?mesh=nowhere")]);
+  await Promise.all([data(), data(), data("data?mesh=default")]);
   await apply(endpoint("c", "c", "http", 80));
   expect([(await data()).services.length, checks.mock.calls.length]).toEqual([2, 1]);
+  const lag = async (headers = {}) => {
+    const response = await app.request("/gui/data", { headers });
+    return [response.status, response.headers.get("x-age-ms"), response.headers.get("x-revisions-behind")];
+  };
+  vi.advanceTimersByTime(400);
+  expect(await lag()).toEqual([200, "400", "1"]);
   later();
   expect([(await data()).services.length, checks.mock.calls.length]).toEqual([3, 2]);
   const headers = { "if-none-match": (await app.request("/gui/data")).headers.get("etag") };
   later();
-  expect([(await app.request("/gui/data", { headers })).status, checks.mock.calls.length]).toEqual([304, 2]);
+  expect(await lag(headers)).toEqual([304, "0", "0"]);
+});
+
+test("the ready count covers every port, and an endpoint with two names counts once", async () => {
+  const replica = (name, address, state) => {
+    const tags = { "kuma.io/service": "mail" };
+    const inbound = [
+      { port: 25, tags },
+      { port: 587, tags, state },
+    ];
+    return { type: "Dataplane", name, networking: { address, inbound } };
+  };
+  const spec = { selector: { dataplaneTags: { "kuma.io/service": "mail" } }, ports: [{ port: 25 }, { port: 587 }] };
+  const { data } = await page([
+    replica("mail-1", "10.0.0.1", "Ready"),
+    replica("mail-2", "10.0.0.2", "NotReady"),
+    { type: "MeshService", name: "mail", spec },
+  ]);
+  expect((await data()).services).toMatchObject([
+    { endpoints: 4, ready: 3, ports: [{ ready: 2 }, { ready: 1 }, { ready: 3 }] },
+  ]);
+});
+
+test("where everyone calls everything, the calls sent grow with the services and not with their pairs", async () => {
+  const names = Array.from({ length: 30 }, (_, at) => `peer-${at}`);
+  const { data, calls } = await page([
+    ...names.map((name) => workload(name, name, "http", names)),
+    workload("peer-0-twin", "peer-0", "http", ["peer-1", "vault"]),
+  ]);
+  const sizes = (await data()).calls.map(({ callers, callees }) => `${callers.length} call ${callees.length}`);
+  expect(sizes.toSorted()).toEqual(["1 call 1", "30 call 1", "30 call 29"]);
+  expect(await calls()).toHaveLength(901);
 });
 
 test("only the page's own files are served", async () => {
@@ -158,15 +197,17 @@ test("in any graph, cycles included, nothing overlaps and every link has a lane 
   const link = fc
     .record({ from: fc.constantFrom(...ids), to: fc.constantFrom(...ids) })
     .filter(({ from, to }) => from !== to);
+  const heightOf = (id) => NODE.height + 30 * (ids.indexOf(id) % 3);
   const property = fc.property(fc.array(link, { maxLength: 40, size: "max" }), (links) => {
-    const { nodes, links: routed, width, height } = layered(ids, links);
-    const boxes = [...nodes.values()];
+    const { nodes, links: routed, width, height } = layered(ids, links, heightOf);
+    const boxes = Array.from(nodes, ([id, { x, y }]) => ({ x, y, reach: heightOf(id) / 2 }));
     const lanes = routed.flatMap((each) => each.lanes);
     expect([nodes.size, routed.length]).toEqual([ids.length, links.length]);
     for (const box of boxes) {
-      const near = (others, reach) => others.filter(({ x, y }) => x === box.x && Math.abs(y - box.y) < reach).length;
-      expect([near(boxes, NODE.height), near(lanes, NODE.height / 2)]).toEqual([1, 0]);
-      expect(box.x >= 0 && box.x + NODE.width <= width && box.y > 0 && box.y + NODE.height / 2 <= height).toBe(true);
+      const near = (others) =>
+        others.filter(({ x, y, reach = 0 }) => x === box.x && Math.abs(y - box.y) < box.reach + reach).length;
+      expect([near(boxes), near(lanes)]).toEqual([1, 0]);
+      expect(box.x >= 0 && box.x + NODE.width <= width && box.y > 0 && box.y + box.reach <= height).toBe(true);
     }
     for (const {
       link: { from, to },

@@ -1,11 +1,13 @@
 // The panel about one service.
-import { capped, html, muted, protocolBadge, stateBadge, type Child } from "./dom.ts";
+import { anyone, callsBetween, type Call } from "./calls.ts";
+import { html, muted, number, protocolBadge, stateBadge, type Child } from "./dom.ts";
 import { linkTo, serviceLink } from "./place.ts";
 import { summary } from "./summary.ts";
 import { nackNote } from "./tables.ts";
 import type { EndpointsView, Overview, PortView, ServiceView, ZoneView } from "./view.ts";
 
-const LISTED = 100;
+/** The rest of a long list is folded, so that the sections below it stay within reach. */
+const UNFOLDED = 20;
 
 const TLS: Record<PortView["tls"], string> = {
   off: "Off",
@@ -17,8 +19,12 @@ const TLS: Record<PortView["tls"], string> = {
 const row = (...children: Child[]) => html("li", { class: "row" }, ...children);
 
 function section<T>(title: string, items: readonly T[], item: (value: T) => Child): Child {
-  const [shown, more] = capped(items, LISTED);
-  return items.length > 0 && html("section", {}, html("h3", {}, title), html("ul", {}, ...shown.map(item)), more);
+  const list = (part: readonly T[]) => html("ul", {}, ...part.map(item));
+  const rest = items.slice(UNFOLDED);
+  const id = `more-${title.replace(" ", "-")}`;
+  const folded =
+    rest.length > 0 && html("details", {}, html("summary", { id }, `and ${number(rest.length)} more`), list(rest));
+  return items.length > 0 && html("section", {}, html("h3", {}, title), list(items.slice(0, UNFOLDED)), folded);
 }
 
 function zoneList({ zone, total, ready, endpoints }: ZoneView): HTMLElement {
@@ -60,30 +66,34 @@ function portCard(
   );
 }
 
+const heading = (name: string) =>
+  html(
+    "div",
+    { class: "row" },
+    html("h2", {}, name),
+    html("a", { href: linkTo({ service: "" }), class: "close", "aria-label": "Close" }, "×"),
+  );
+
+export const missingDetails = (name: string, mesh: string): Child[] => [
+  heading(name),
+  muted(`The mesh “${mesh}” has no such service.`),
+];
+
 export function details(service: ServiceView, overview: Overview, endpoints: EndpointsView | undefined): Child[] {
   const { id, name, ports, labels } = service;
   const names = new Map(overview.services.map((each) => [each.id, each.name]));
-  const calls = (title: string, own: "from" | "to", other: "from" | "to") =>
-    section(
-      title,
-      overview.calls.filter((call) => call[own] === id),
-      (call) =>
-        row(
-          html("a", { href: serviceLink(call[other]) }, names.get(call[other])),
-          call.via !== undefined && html("span", { class: "muted" }, `via ${call.via}`),
-          protocolBadge(call.protocol),
-        ),
+  const isThis = (other: string) => other === id;
+  const callRow = (other: string, { via, protocol }: Call) =>
+    row(
+      html("a", { href: serviceLink(other) }, names.get(other)),
+      via !== undefined && html("span", { class: "muted" }, `via ${via}`),
+      protocolBadge(protocol),
     );
   return [
-    html(
-      "div",
-      { class: "row" },
-      html("h2", {}, name),
-      html("a", { href: linkTo({ service: "" }), class: "close", "aria-label": "Close" }, "×"),
-    ),
+    heading(name),
     muted(summary(service)),
-    section("Ports", [...ports.entries()], ([at, port]) => portCard(port, endpoints?.[at])),
-    calls("Calls", "from", "to"),
+    section("Ports", ports, (port) => portCard(port, endpoints?.[port.id])),
+    section("Calls", callsBetween(overview, isThis, anyone), (call) => callRow(call.to, call)),
     section(
       "Proxies",
       overview.proxies.filter(({ services }) => services.includes(id)),
@@ -95,7 +105,7 @@ export function details(service: ServiceView, overview: Overview, endpoints: End
           ...proxy.nacks.map(nackNote),
         ),
     ),
-    calls("Called by", "to", "from"),
+    section("Called by", callsBetween(overview, anyone, isThis), (call) => callRow(call.from, call)),
     section("Labels", Object.entries(labels), ([key, value]) => html("li", {}, html("code", {}, `${key}: ${value}`))),
   ];
 }

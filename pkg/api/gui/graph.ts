@@ -1,23 +1,45 @@
+import type { Call } from "./calls.ts";
 import { html, svg, type Child } from "./dom.ts";
 import { layered, NODE, type Point } from "./layout.ts";
 import { serviceLink } from "./place.ts";
 import type { Selection } from "./selection.ts";
 import { summary, trouble } from "./summary.ts";
-import type { CallView, ServiceView } from "./view.ts";
+import type { ServiceView } from "./view.ts";
 
 const MARGIN = 12;
 const ARROW = 7;
-const NAME_LENGTH = 17;
+const TEXT = { left: 20, width: NODE.width - 26, line: 15 };
 // Smaller than this, names cannot be read, so the drawing scrolls instead.
 const LEAST_SCALE = 0.75;
 
-/** Names often differ only at the end, so it is the middle that goes. */
-function shortened(name: string): string {
-  const letters = Array.from(name);
-  return letters.length > NAME_LENGTH ? `${letters.slice(0, 9).join("")}…${letters.slice(-7).join("")}` : name;
+const ruler = document.createElement("canvas").getContext("2d");
+
+/** SVG does not wrap text. Names can differ anywhere, so none is shortened. A line ends at punctuation where it can. */
+function wrapped(text: string, font: string): string[] {
+  if (ruler) ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
+  const fits = (line: string) => (ruler?.measureText(line).width ?? 0) <= TEXT.width;
+  const parts = text.split(/(?<=[-_. ])/).flatMap((word) => (fits(word) ? word : Array.from(word)));
+  const lines = [""];
+  for (const part of parts) {
+    const last = lines.pop() ?? "";
+    lines.push(...(fits(last + part) ? [last + part] : [last, part]));
+  }
+  return lines;
+}
+
+/** The text of a node, and the height that it needs. The fonts are those of graph.css. */
+function label(service: ServiceView): { texts: SVGElement[]; height: number } {
+  let count = 0;
+  const line = (text: string) => svg("tspan", { x: TEXT.left, y: 5 + TEXT.line * ++count }, text);
+  const texts = [
+    svg("text", { class: "name" }, ...wrapped(service.name, "600 13px").map(line)),
+    svg("text", { class: "summary" }, ...wrapped(summary(service), "11px").map(line)),
+  ];
+  return { texts, height: NODE.height + (count - 2) * TEXT.line };
 }
 
 function nodeShape(service: ServiceView, { x, y }: Point, classes: string, rejecting: boolean): SVGElement {
+  const { texts, height } = label(service);
   const { id, name, role, protocol } = service;
   const fault = trouble(service, rejecting);
   const attributes = { class: `node ${role} ${classes}`, href: serviceLink(id), "data-protocol": protocol };
@@ -27,11 +49,10 @@ function nodeShape(service: ServiceView, { x, y }: Point, classes: string, rejec
     svg("title", {}, fault ? `${name}: ${fault}` : name),
     svg(
       "g",
-      { transform: `translate(${x} ${y - NODE.height / 2})` },
-      svg("rect", { class: "box", ...NODE, rx: 8 }),
-      svg("rect", { class: "stripe", x: 8, y: 9, width: 4, height: NODE.height - 18, rx: 2 }),
-      svg("text", { class: "name", x: 20, y: 20 }, shortened(name)),
-      svg("text", { class: "summary", x: 20, y: 35 }, summary(service)),
+      { transform: `translate(${x} ${y - height / 2})` },
+      svg("rect", { class: "box", width: NODE.width, height, rx: 8 }),
+      svg("rect", { class: "stripe", x: 8, y: 9, width: 4, height: height - 18, rx: 2 }),
+      ...texts,
       fault && svg("circle", { class: "alert", cx: NODE.width - 2, cy: 2, r: 7 }),
       fault && svg("text", { class: "mark", x: NODE.width - 2, y: 6 }, "!"),
     ),
@@ -63,9 +84,11 @@ export function graph(
 ): SVGElement {
   const { services, calls, lit } = drawn;
   const names = new Map(services.map(({ id, name }) => [id, name]));
+  const heights = new Map(services.map((service) => [service.id, label(service).height]));
   const { nodes, links, width, height } = layered(
     [...names.keys()],
     calls.filter(({ from, to }) => from !== to),
+    (id) => heights.get(id) ?? NODE.height,
   );
 
   // The lines that meet one side of a node fan out along it, so that each can be followed.
@@ -88,7 +111,7 @@ export function graph(
       end.y += (at - (ends.length - 1) / 2) * step;
   }
 
-  const isDim = ({ from, to }: CallView) =>
+  const isDim = ({ from, to }: Call) =>
     lit && (focus ? from !== focus && to !== focus : !lit.has(from) || !lit.has(to));
   const edges = lines.map(({ link, backward, lanes, start, end }) => {
     const { from, to, protocol, via } = link;

@@ -1,4 +1,5 @@
 // A layered layout: calls run from left to right, and a call that skips a column has a lane of its own through it.
+/** A node is taller than this if its text takes more lines. */
 export const NODE = { width: 148, height: 46 };
 const COLUMN = NODE.width + 60;
 const LANE = 4;
@@ -74,7 +75,11 @@ function settle(column: Slot[], neighbours: (slot: Slot) => Slot[]): void {
 }
 
 /** Links must join two different nodes among `ids`. Nodes that have none go in a grid below the rest. */
-export function layered<L extends Link>(ids: readonly string[], links: readonly L[]): Layout<L> {
+export function layered<L extends Link>(
+  ids: readonly string[],
+  links: readonly L[],
+  heightOf: (id: string) => number = () => NODE.height,
+): Layout<L> {
   const linked = new Set(links.flatMap(({ from, to }) => [from, to]));
   const order = callOrder(
     ids.filter((id) => linked.has(id)),
@@ -97,7 +102,7 @@ export function layered<L extends Link>(ids: readonly string[], links: readonly 
     (columns[column] ??= []).push(slot);
     return slot;
   };
-  const nodes = new Map(ids.filter((id) => linked.has(id)).map((id) => [id, slotAt(depth(id), NODE.height)]));
+  const nodes = new Map(ids.filter((id) => linked.has(id)).map((id) => [id, slotAt(depth(id), heightOf(id))]));
   const routed = spans.map(({ link, backward, left, right }) => {
     const lanes = Array.from({ length: depth(right) - depth(left) - 1 }, (_, at) => slotAt(depth(left) + 1 + at, LANE));
     const chain = [nodes.get(left) ?? [], lanes, nodes.get(right) ?? []].flat();
@@ -117,11 +122,14 @@ export function layered<L extends Link>(ids: readonly string[], links: readonly 
   const top = slots.reduce((least, { y, height }) => Math.min(least, y - height / 2), Infinity);
   for (const slot of slots) slot.y -= top;
   const bottom = (all: Slot[]) => all.reduce((most, { y, height }) => Math.max(most, y + height / 2), 0);
-  const below = slots.length > 0 ? bottom(slots) + 2 * GAP : 0;
   const across = Math.max(columns.length, 4);
-  for (const [at, id] of ids.filter((each) => !linked.has(each)).entries()) {
-    const y = below + Math.floor(at / across) * (NODE.height + GAP) + NODE.height / 2;
-    nodes.set(id, Object.assign(slotAt(at % across, NODE.height), { y }));
+  const loose = ids.filter((id) => !linked.has(id));
+  let rowTop = slots.length > 0 ? bottom(slots) + 2 * GAP : 0;
+  while (loose.length > 0) {
+    const row = loose.splice(0, across);
+    for (const [at, id] of row.entries())
+      nodes.set(id, Object.assign(slotAt(at, heightOf(id)), { y: rowTop + heightOf(id) / 2 }));
+    rowTop += Math.max(...row.map(heightOf)) + GAP;
   }
   const width = Math.max(columns.length - 1, 0) * COLUMN + NODE.width;
   return { nodes, links: routed, width, height: bottom(columns.flat()) };

@@ -7,7 +7,8 @@ export interface Place {
 
 export function place(): Place {
   const values = new URLSearchParams(location.hash.slice(1));
-  return { mesh: values.get("mesh") ?? "", tab: values.get("tab") ?? "", service: values.get("service") ?? "" };
+  const tab = ["proxies", "diagnostics"].find((name) => name === values.get("tab")) ?? "";
+  return { mesh: values.get("mesh") ?? "", tab, service: values.get("service") ?? "" };
 }
 
 export const linkTo = (change: Partial<Place>): string =>

@@ -1,5 +1,5 @@
-import { details } from "./details.ts";
-import { byId, capped, html, muted, number, show } from "./dom.ts";
+import { details, missingDetails } from "./details.ts";
+import { byId, capped, empty, html, muted, number, show } from "./dom.ts";
 import { graph, legend } from "./graph.ts";
 import { linkTo, matches, place, serviceLink } from "./place.ts";
 import { selection } from "./selection.ts";
@@ -26,7 +26,15 @@ export function foundServices({ services }: Overview, query: string): ServiceVie
     .toSorted((a, b) => rank(a) - rank(b));
 }
 
-function showHeader({ mesh, meshes, services, proxies, diagnostics, diagnosticCount }: Overview): void {
+/** The mesh in the address is among the choices even if it does not exist, or another would seem to be chosen. */
+function showMeshes(mesh: string, meshes: readonly string[]): void {
+  show("mesh", ...[...new Set([...meshes, mesh])].map((name) => html("option", { value: name }, name)));
+  byId("mesh", HTMLSelectElement).value = mesh;
+}
+
+const showTitle = (...parts: string[]) => void (document.title = [...parts, "Meshloom"].join(" · "));
+
+function showTabs({ services, proxies, diagnostics, diagnosticCount }: Overview): void {
   const tab = (id: string, title: string, count: number, alarming: boolean) =>
     html(
       "a",
@@ -40,41 +48,43 @@ function showHeader({ mesh, meshes, services, proxies, diagnostics, diagnosticCo
     tab("proxies", "Proxies", proxies.length, proxies[0]?.state === "rejected"),
     tab("diagnostics", "Diagnostics", diagnosticCount, diagnostics[0]?.severity === "error"),
   );
-  show("mesh", ...meshes.map((name) => html("option", { value: name }, name)));
-  byId("mesh", HTMLSelectElement).value = mesh;
 }
 
 function showServices(overview: Overview, query: string, endpoints: EndpointsView | undefined): void {
-  const focus = overview.services.find(({ id }) => id === place().service);
+  const { service: wanted } = place();
+  const focus = overview.services.find(({ id }) => id === wanted);
+  const title = focus?.name ?? wanted.slice(wanted.indexOf("/") + 1);
+  showTitle(title || "Services", overview.mesh);
   const rejecting = new Set(overview.proxies.flatMap(({ state, services }) => (state === "rejected" ? services : [])));
   const found = foundServices(overview, query);
-  const [listed, more] = capped(found, LISTED, "; search to find them");
+  // The service in focus is listed even if it is beyond the limit.
+  const isBeyond = focus !== undefined && found.indexOf(focus) >= LISTED;
+  const ordered = isBeyond ? found.filter((each) => each !== focus).toSpliced(LISTED - 1, 0, focus) : found;
+  const [listed, more] = capped(ordered, LISTED, "search to find them");
   const items = listed.map((service) => {
-    const { id, name, protocol } = service;
+    const { id, name, role, protocol } = service;
     const fault = trouble(service, rejecting.has(id));
     return html(
       "a",
-      { href: serviceLink(id), title: name, "aria-current": service === focus && "true" },
+      { href: serviceLink(id), "aria-current": service === focus && "true" },
       html("span", { class: "dot", "data-protocol": protocol }),
       html("span", { class: "name" }, name),
+      role !== "service" && html("span", { class: "muted" }, role),
       fault && html("span", { class: "count alarming", title: fault }, "!"),
     );
   });
   show("list", ...items, more, query !== "" && found.length === 0 && muted("No service matches."));
 
-  byId("details", HTMLElement).hidden = !focus;
-  show("details", ...(focus ? details(focus, overview, endpoints) : []));
+  byId("details", HTMLElement).hidden = !wanted;
+  show("details", ...(focus ? details(focus, overview, endpoints) : missingDetails(title, overview.mesh)));
 
   const drawn = selection(overview, found, focus);
   // These first, since the drawing is fitted to the room that they leave.
   show("caption", drawn.caption);
   show("legend", ...legend(drawn));
   const room = byId("graph", HTMLElement);
-  const empty = query ? "No service matches." : "This mesh has no services yet. Add a Dataplane or a MeshService.";
-  show(
-    "graph",
-    drawn.services.length > 0 ? graph(drawn, focus?.id, rejecting, room) : html("p", { class: "empty" }, empty),
-  );
+  const ifNone = query ? "No service matches." : "This mesh has no services yet. Add a Dataplane or a MeshService.";
+  show("graph", drawn.services.length > 0 ? graph(drawn, focus?.id, rejecting, room) : empty(ifNone));
 }
 
 export function render(overview: Overview, query: string, endpoints: EndpointsView | undefined): void {
@@ -82,7 +92,25 @@ export function render(overview: Overview, query: string, endpoints: EndpointsVi
   const table = tab === "proxies" ? proxyTable : tab === "diagnostics" ? diagnosticTable : undefined;
   byId("services", HTMLElement).hidden = table !== undefined;
   byId("table", HTMLElement).hidden = !table;
-  showHeader(overview);
-  if (table) show("table", ...table(overview, query));
-  else showServices(overview, query, endpoints);
+  byId("search", HTMLInputElement).placeholder = `Search ${tab || "services"}`;
+  showMeshes(overview.mesh, overview.meshes);
+  showTabs(overview);
+  show(
+    "notice",
+    !overview.isDeclared &&
+      `Resources name the mesh “${overview.mesh}”, but there is no such Mesh, so its proxies are sent nothing. Add it, or correct their mesh field.`,
+  );
+  if (!table) return showServices(overview, query, endpoints);
+  showTitle(tab === "proxies" ? "Proxies" : "Diagnostics", overview.mesh);
+  show("table", ...table(overview, query));
+}
+
+/** For a mesh that has yet to load. If the `meshes` that exist are given, it is not one of them. */
+export function renderNothing(meshes?: readonly string[]): void {
+  const { mesh } = place();
+  for (const id of ["services", "table"]) byId(id, HTMLElement).hidden = true;
+  show("tabs");
+  show("notice", meshes && `There is no mesh “${mesh}”. Choose another above.`);
+  showTitle(meshes ? "No such mesh" : "Loading", mesh);
+  if (meshes) showMeshes(mesh, meshes);
 }

@@ -3,10 +3,10 @@ import type { ServiceView } from "./view.ts";
 
 const ROLES = { client: "client", balancer: "load balancer", missing: "not found" };
 
-export function summary({ role, protocol, ports }: ServiceView): string {
+export function summary({ role, protocol, ports, ready, endpoints }: ServiceView): string {
   if (role !== "service" && role !== "external") return ROLES[role];
   const more = new Set(ports.map((port) => port.protocol)).size - 1;
-  const health = role === "external" ? "external" : `${ports[0]?.ready}/${ports[0]?.endpoints} ready`;
+  const health = role === "external" ? "external" : `${ready}/${endpoints} ready`;
   return `${protocol}${more > 0 ? ` +${more}` : ""} · ${health}`;
 }
 

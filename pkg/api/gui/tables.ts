@@ -1,13 +1,13 @@
 // The tabs that list proxies and diagnostics.
-import { capped, html, muted, number, stateBadge, type Child } from "./dom.ts";
+import { capped, empty, html, muted, number, stateBadge, type Child } from "./dom.ts";
 import { matches, serviceLink } from "./place.ts";
 import type { NackView, Overview } from "./view.ts";
 
 const ROWS = 200;
 
-function table<T>(headings: string[], items: readonly T[], cells: (item: T) => Child[][], empty: string): Child[] {
-  if (items.length === 0) return [html("p", { class: "empty" }, empty)];
-  const [shown, more] = capped(items, ROWS, "; search to narrow them down");
+function table<T>(headings: string[], items: readonly T[], cells: (item: T) => Child[][], ifNone: string): Child[] {
+  if (items.length === 0) return [empty(ifNone)];
+  const [shown, more] = capped(items, ROWS, "search to narrow them down");
   const head = html("tr", {}, ...headings.map((heading) => html("th", {}, heading)));
   const rows = shown.map((item) => html("tr", {}, ...cells(item).map((cell) => html("td", {}, ...cell))));
   return [html("table", {}, html("thead", {}, head), html("tbody", {}, ...rows)), more];
@@ -54,6 +54,7 @@ export function diagnosticTable({ diagnostics, diagnosticCount }: Overview, quer
     matches(query, each.severity, each.code, each.resource, each.file, each.field, each.message),
   );
   return [
+    query !== "" && muted(`${number(found.length)} of ${number(diagnostics.length)} match the search.`),
     ...table(
       ["Severity", "Resource", "Problem", "Code"],
       found,

@@ -1,6 +1,7 @@
 // What the page is told. It is all that leaves the server for it: no spec, key or Secret has a place here.
 
 export interface PortView {
+  id: string;
   port: number | null;
   transport: string;
   protocol: string;
@@ -19,14 +20,22 @@ export interface ServiceView {
   protocol: string;
   labels: Record<string, string>;
   ports: PortView[];
+  /** Over all its ports. An endpoint that both a MeshService and a tag lead to counts once. */
+  endpoints: number;
+  ready: number;
 }
 
-export interface CallView {
-  from: string;
+export interface Callee {
   to: string;
   protocol: string;
   /** For a route's backend, the name of the service whose traffic the route sends there. */
   via?: string;
+}
+
+/** Each caller calls each callee. Where everyone reaches everything, a list of pairs would grow with the mesh squared. */
+export interface CallGroup {
+  callers: string[];
+  callees: Callee[];
 }
 
 export interface NackView {
@@ -61,10 +70,13 @@ export interface Overview {
   revision: number;
   mesh: string;
   meshes: string[];
+  /** False if resources name this mesh but there is no Mesh, as happens when the name is misspelt. */
+  isDeclared: boolean;
   services: ServiceView[];
-  calls: CallView[];
+  /** No callee is in two groups. */
+  calls: CallGroup[];
   proxies: ProxyView[];
-  /** Errors first, up to a limit. */
+  /** Of every mesh, since a misspelt `mesh:` puts a resource in another. Errors first, up to a limit. */
   diagnostics: DiagnosticView[];
   diagnosticCount: number;
 }
@@ -77,5 +89,5 @@ export interface ZoneView {
   endpoints: { address: string; name: string; ready: boolean }[];
 }
 
-/** One service's endpoints: for each of its ports, in order, by zone. */
-export type EndpointsView = ZoneView[][];
+/** One service's endpoints: by the id of each of its ports, and then by zone. */
+export type EndpointsView = Record<string, ZoneView[]>;
