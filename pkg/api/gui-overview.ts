@@ -1,6 +1,7 @@
 // The page's data for one mesh. It is made only when asked for, and every viewer shares it.
 import { meshState } from "../context/build.ts";
 import { resourceOf } from "../context/state.ts";
+import { holdsKey, withKeysHidden } from "../envoy/redact.ts";
 import { contentHash } from "../envoy/resource.ts";
 import { parsedProxyId } from "../generate/proxy.ts";
 import { compareText, type Diagnostic } from "../model/diagnostic.ts";
@@ -19,7 +20,7 @@ export interface Tagged {
 }
 
 export function tagged(value: unknown): Tagged {
-  const json = JSON.stringify(value);
+  const json = JSON.stringify(withKeysHidden(value));
   return { json, tag: `"${contentHash(json)}"` };
 }
 
@@ -38,8 +39,8 @@ const MESSAGE_AT_MOST = 2000;
 const WORST_FIRST: ProxyView["state"][] = ["rejected", "waiting", "pending", "synced", "offline"];
 
 /** A proxy may quote what it rejects, and a diagnostic what is invalid. */
-function shownText(message: string, isAboutSecret: boolean): string {
-  if (isAboutSecret || /PRIVATE KEY|LS0tLS1CRUdJTi/.test(message))
+function shownText(message: string, isAboutSecret = false): string {
+  if (isAboutSecret || holdsKey(message))
     return "The message may quote a secret, so it is not shown here; see the control plane's log.";
   return message.trim().slice(0, MESSAGE_AT_MOST);
 }
@@ -48,7 +49,7 @@ function shownText(message: string, isAboutSecret: boolean): string {
 const nacksOf = (stream: Stream): NackView[] =>
   (stream.session?.hasRejections ? proxyStatus(stream).rejections : []).map(({ type, message, sources }) => ({
     type,
-    message: shownText(message, type === "secrets"),
+    message: shownText(message),
     sources,
   }));
 
@@ -130,5 +131,4 @@ export class MeshOverview {
   }
 }
 
-const isAboutSecret = ({ resource, code, message }: Diagnostic) =>
-  /^\w*Secret\//.test(resource ?? "") || (code === "nack" && message.includes(" rejected secrets "));
+const isAboutSecret = ({ resource }: Diagnostic) => /^\w*Secret\//.test(resource ?? "");

@@ -1,4 +1,5 @@
 // What the page is told, and how it is laid out. test/interop/gui.test.ts opens it in a browser.
+import { generateKeyPairSync } from "node:crypto";
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { guiRoutes } from "../../pkg/api/gui.ts";
@@ -190,6 +191,13 @@ test("no Secret or key reaches the page, even one that is invalid or that a prox
     return body.includes("Secret/default/bad") && body.includes('"code":"nack"') && body.includes('"rejected"') && body;
   });
   expect(text).not.toMatch(/hunter2|aHVudGVyMg|PRIVATE KEY/);
+});
+
+test("a key that was typed as a tag does not reach the page", async () => {
+  const key = generateKeyPairSync("ed25519").privateKey.export({ type: "pkcs8", format: "der" }).toString("base64");
+  const { data } = await page([endpoint("a", "api", "http", 80, { tags: { "topology.kubernetes.io/zone": key } })]);
+  const zones = [(await data()).proxies, ...Object.values(await data("endpoints?service=service/api"))];
+  expect(zones).toMatchObject([[{ zone: "[key material]" }], [{ zone: "[key material]" }]]);
 });
 
 test("in any graph, cycles included, nothing overlaps and every link has a lane through each column that it skips", () => {
