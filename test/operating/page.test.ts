@@ -185,12 +185,15 @@ test("no Secret or key reaches the page, even one that is invalid or that a prox
   run.write([{ type: "Secret", name: "bad", data: "hunter2!" }], "bad.yaml");
   const client = adsClient({ xds: run.xds, mode: "delta", node: "default.web" });
   client.subscribe("clusters");
-  client.nack(await client.next(), 'inline_string: "-----BEGIN PRIVATE KEY-----\\nhunter2"');
+  const pem = generateKeyPairSync("ec", { namedCurve: "P-256" }).privateKey.export({ type: "pkcs8", format: "pem" });
+  const lines = pem.split("\n").slice(0, 3);
+  client.nack(await client.next(), `inline_string: "${lines.join("\\n")}" (cut short)`);
   const text = await until(async () => {
     const body = await (await run.get("/gui/data")).text();
     return body.includes("Secret/default/bad") && body.includes('"code":"nack"') && body.includes('"rejected"') && body;
   });
-  expect(text).not.toMatch(/hunter2|aHVudGVyMg|PRIVATE KEY/);
+  expect(text).not.toMatch(/hunter2|aHVudGVyMg/);
+  expect(lines.filter((line) => text.includes(line.slice(0, 24)))).toEqual([]);
 });
 
 test("a key that was typed as a tag does not reach the page", async () => {
