@@ -20,8 +20,6 @@ import { Draft, MeshState, resourceOf, type Reader } from "./state.ts";
 import { serviceTls } from "./tls.ts";
 import { portId, serviceId, type Endpoint, type ServiceKind } from "./types.ts";
 
-export { SERVICE_LABELS } from "./destinations.ts";
-
 /** Every mesh that has a resource, by name. */
 export type Snapshot = ImmutableMap<string, MeshState>;
 

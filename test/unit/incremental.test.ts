@@ -73,7 +73,7 @@ describe.for(MODES)("in a mesh of 1,000 services (%s)", (mode) => {
     };
     const toSubscribers = [["endpoints svc-7"], ["endpoints svc-7"], [], []];
     expect(await change(backend(7, { state: "NotReady" }))).toEqual({ work: { endpoints: 1 }, sent: toSubscribers });
-    expect(await change(endpoint("svc-7-2", "svc-7", "http", 999))).toEqual({
+    expect(await change(endpoint("svc-7-2", "svc-7", "http", 999, { servicePort: 80 }))).toEqual({
       work: { endpoints: 1 },
       sent: toSubscribers,
     });
