@@ -15,6 +15,7 @@ import { parsedProxyId } from "../generate/proxy.ts";
 import type { Need } from "../generate/recipe.ts";
 import { rootPiece } from "../generate/root.ts";
 import { Scope } from "../generate/scope.ts";
+import { issuerOf, standingOf } from "../generate/secrets.ts";
 import { quoted, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { DATAPLANE, inboundProtocol, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
 import { suggestion } from "../model/nearest.ts";
@@ -136,6 +137,11 @@ export async function explanation(
 
   const sidecars: Sidecars = {
     uris: (other) => credentialsOf(scope, other).uris,
+    isTrusted: ({ name: other }) => {
+      const identity = scope.get("identities", other);
+      const issuer = identity && issuerOf(scope, identity);
+      return issuer !== undefined && standingOf(scope, issuer).anchored;
+    },
     isClosed: (other, inbound) => closures(scope, other, proxyProfile(scope, other, client)).inbound(inbound),
   };
   const verdictOf = (destination: ResolvedDestination) =>

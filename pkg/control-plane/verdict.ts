@@ -28,6 +28,8 @@ export interface Verdict {
 export interface Sidecars {
   /** Those of its certificate. None, if it has no certificate. */
   uris(dataplane: Dataplane): readonly string[];
+  /** Whether the mesh trusts the CA of that certificate. */
+  isTrusted(dataplane: Dataplane): boolean;
   isClosed(dataplane: Dataplane, inbound: DataplaneInbound): boolean;
 }
 
@@ -117,6 +119,8 @@ export function callVerdict(
         uris.length === 0 ? "the caller has no certificate" : "not all of its endpoints are ready for mutual TLS";
       return unjudged(`the destination is permissive and is called in plaintext, as ${cause}`);
     }
+    const stranger = [caller, dataplane].find((each) => !sidecars.isTrusted(each));
+    if (stranger) return { outcome: "unreachable", reason: `no MeshTrust has the CA of ${stranger.name}` };
     const selecting = policies.filter((policy) => selectionMiss(policy, dataplane, inbound) === undefined);
     return permissionVerdict(new PolicySet(plugin, selecting, false), uris, sni);
   }

@@ -159,17 +159,18 @@ export function trustDomains(scope: Scope): [domain: string, bundle: string][] {
 }
 
 /**
- * How a CA looks to a verifier that has its trust domain's bundle: whether its path leads to a root, and whether
+ * How a CA looks to a verifier that has its trust domain's bundle: whether its path leads to a root there, and whether
  * another CA there has its name but no key identifier.
  */
 export function standingOf(scope: Scope, { name, trustDomain }: Issuer): { anchored: boolean; ambiguous: boolean } {
   const compute = () => {
     const [authority, bundle] = [authorityOf(scope, name), new Map(trustDomains(scope)).get(trustDomain)];
     if ("fault" in authority || bundle === undefined) return { anchored: false, ambiguous: false };
-    const [own, ...others] = certificatesIn(authority.chain + bundle);
+    const [[own, ...above], trusted] = [certificatesIn(authority.chain), certificatesIn(bundle)];
+    const root = pathFrom(own, [...above, ...trusted]).find(isRoot);
     return {
-      anchored: pathFrom(own, others).some(isRoot),
-      ambiguous: others.some(
+      anchored: root !== undefined && trusted.some(({ publicKey }) => publicKey.equals(root.publicKey)),
+      ambiguous: trusted.some(
         (other) => other.subject === own.subject && !keyIdIn(other) && !other.publicKey.equals(own.publicKey),
       ),
     };

@@ -154,17 +154,17 @@ describeWithEnvoy("permissions", () => {
       caller("plain", Object.fromEntries(names.map((name, at) => [out[at], name]))),
       caller("known", { [nextPort()]: "lax" }),
     ];
-    const identity = (name: string) =>
+    const identity = (name: string, meshTrustCreation = "Enabled") =>
       policy("MeshIdentity", name, {
         selector: { dataplane: { matchLabels: { "kuma.io/display-name": name } } },
-        provider: { type: "Bundled", bundled: { autogenerate: { enabled: true } } },
+        provider: { type: "Bundled", bundled: { meshTrustCreation, autogenerate: { enabled: true } } },
       });
     const { plane, call } = await startApi();
     await plane.apply([
       ...servers,
       plain,
       known,
-      ...["strict", "lax", "known"].map(identity),
+      ...["strict", "lax", "known"].map((name) => identity(name)),
       policy("MeshTLS", "lax", { targetRef: { kind: "Dataplane", name: "lax" }, ...rules({ mode: "Permissive" }) }),
       policy("MeshTrafficPermission", "typo", {
         targetRef: { kind: "Dataplane", name: "broken" },
@@ -191,6 +191,9 @@ describeWithEnvoy("permissions", () => {
       expect.stringMatching(/^denied: .*is invalid/),
       expect.stringMatching(/^allowed: .*no sidecar/),
     ]);
+
+    await plane.apply([identity("known", "Disabled")]);
+    expect(await verdicts("known")).toEqual(["unreachable: no MeshTrust has the CA of known"]);
   });
 });
 
