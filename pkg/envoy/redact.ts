@@ -4,7 +4,11 @@ const HIDDEN = "[key material]";
 /** What parts the lines of a key: white space, or its escapes in JSON, in `printable` text or in a URI. */
 const BREAK = String.raw`(?:\s|\\+(?:[nrt]|x0[9ad])|%0[ad]|%20)+`;
 const BREAKS = new RegExp(BREAK, "gi");
-const PEM_KEY = /-----BEGIN[ A-Z]{0,20} PRIVATE KEY-----(?:(?:(?!-----)[^])*-----END[ A-Z]{0,32}-----)?/g;
+// A key that was cut short has no END line, and is taken to go on for as long as there is base64.
+const PEM_KEY = new RegExp(
+  String.raw`-----BEGIN[ A-Z]{0,20} PRIVATE KEY-----(?:(?:(?!-----)[^])*-----END[ A-Z]{0,32}-----|(?:(?:${BREAK})?[\w+/=]+)*)`,
+  "g",
+);
 // A short last line is taken along only if it ends the value, since otherwise it may be the next word of a sentence.
 const BASE64_LINES = new RegExp(
   String.raw`[\w+/=%]{24,}(?:${BREAK}[\w+/=%]{24,})*(?:${BREAK}[\w+/=]+(?=["'\\\r\n]|$))?`,
