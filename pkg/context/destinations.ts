@@ -163,7 +163,12 @@ function chosenPort(service: Service | undefined, { port, sectionName }: Backend
  * Where a reference leads. The dialects mix: a name with no port means the tagged service first, one with a port
  * means the MeshService first, and each falls back to the other. What does not exist still gets a destination.
  */
-export function resolvedDestination(reader: Reader, ref: BackendRef, from: Referrer = NOWHERE): ResolvedDestination {
+export function resolvedDestination(
+  reader: Reader,
+  ref: BackendRef,
+  from: Referrer = NOWHERE,
+  { ignoreTagPort = false } = {},
+): ResolvedDestination {
   const byTag =
     ref.kind !== "MeshExternalService" &&
     ref.name !== undefined &&
@@ -177,7 +182,10 @@ export function resolvedDestination(reader: Reader, ref: BackendRef, from: Refer
     const wanted = kind === "MeshService" && legacy ? { ...ref, ...legacy } : ref;
     const [service] = referredServices(reader, kind, wanted, from);
     const port = chosenPort(service, wanted);
-    const found = service && port && onNamedPort(reader, service, port, wanted);
+    const found =
+      service &&
+      port &&
+      onNamedPort(reader, service, port, ignoreTagPort ? { kind: ref.kind, tags: ref.tags } : wanted);
     if (found) return found;
     // A MeshService that lacks the port is a mistake to report, not a reason to use some other port.
     if (service && kind !== "Tag") break;

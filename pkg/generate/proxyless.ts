@@ -27,7 +27,8 @@ function targetDestination(scope: Scope, dataplane: Dataplane, target: string): 
     names.map((each): BackendRef => ({ kind, port, ...each })),
   );
   for (const ref of refs) {
-    const destination = resolvedDestination(scope, ref, dataplane);
+    // Clients often add a port to a target out of habit, so a tag may be dialled with any.
+    const destination = resolvedDestination(scope, ref, dataplane, { ignoreTagPort: true });
     if (destination.exists) return destination;
   }
   // As for Envoy, a route may still send its traffic somewhere.
