@@ -5,7 +5,7 @@ import { meshState, type Snapshot, type Step } from "../context/build.ts";
 import { referredServices, resolvedDestination, legacyName } from "../context/destinations.ts";
 import { inboundOf } from "../context/mesh-context.ts";
 import { resourceOf, resourcesOf, type Reader } from "../context/state.ts";
-import type { Service } from "../context/types.ts";
+import { portId, serviceId, type Service } from "../context/types.ts";
 import { isObject } from "../envoy/check.ts";
 import { compareText, quoted, type Finding, type Path } from "../model/diagnostic.ts";
 import { DATAPLANE, inboundProtocol, inboundTags, type Dataplane } from "../model/kinds/dataplane.ts";
@@ -51,7 +51,11 @@ function referredByName(reader: Reader, ref: TargetRef, from: Resource): Service
 
 function missingService(reader: Reader, ref: BackendRef, from: Resource): string {
   const ports = referredByName(reader, ref, from).flatMap((service) =>
-    service.ports.map(({ port, name }) => (name ? `${port} (${name})` : String(port ?? "none"))),
+    service.ports.flatMap((each) => {
+      // A tagged service has no ports of its own, only those of its endpoints.
+      const several = reader.get("endpointPorts", portId(serviceId(service.kind, service.name), each));
+      return several?.map(String) ?? (each.name ? `${each.port} (${each.name})` : String(each.port ?? "none"));
+    }),
   );
   const named = describeReference(ref.kind === "MeshServiceSubset" ? { ...ref, kind: "MeshService" } : ref);
   if (ports.length > 0) return `does not pick one port of ${named}; name one of ${listed(ports)}`;

@@ -180,3 +180,8 @@ test("the nearest of a thousand names is found, wherever the slip is", () => {
       expect.stringContaining('did you mean "north-79190-works"?'),
     ]);
 });
+
+test("a reference to a port that a tag's endpoints lack is told which they have", () => {
+  const lost = caller("p", { 7001: { backendRef: service("kiln", { port: 82 }) } });
+  expect(said(endpoint("kiln-2", "kiln", "http", 81), lost)).toEqual([expect.stringContaining("name one of 80, 81")]);
+});
