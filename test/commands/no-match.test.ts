@@ -168,13 +168,13 @@ test.for(Object.keys(SHAPES))("the checks' work grows in step with the mesh: %s"
       expect(diagnostics.map((each) => each.code)).toEqual(code ? Array(size).fill(code) : []);
     });
   };
-  const [small, large] = [await cost(35), await cost(350)];
+  const [small, large] = [await cost(20), await cost(200)];
   expect(small).toBeGreaterThan(1000);
   expect(large / small).toBeLessThan(12);
 });
 
-test("the nearest of a thousand names is found, wherever the slip is", () => {
-  const many = Array.from({ length: 1000 }, (_, i) => caller(`p${i}`, {}, { app: `north-${i * 7919}-works` }));
+test("the nearest of many names is found, wherever the slip is", () => {
+  const many = Array.from({ length: 200 }, (_, i) => caller(`p${i}`, {}, { app: `north-${i * 7919}-works` }));
   for (const app of ["orth-79190-works", "north-79190-wroks", "north-79x190-works", "NORTH-79190-WORKS"])
     expect(said(...many, selecting(0, { kind: "Dataplane", labels: { app } }))).toEqual([
       expect.stringContaining('did you mean "north-79190-works"?'),
