@@ -26,8 +26,6 @@ import { coversTarget } from "./rules.ts";
 import { isShadow, selectionMiss } from "./select.ts";
 import { selectedDataplanes, selectorFault } from "./selected.ts";
 
-export { serviceFindings } from "./protocol-checks.ts";
-
 const ARRIVE = "add it, or correct the reference";
 const DECLARE = "declare the protocol as http, http2 or grpc, or remove this";
 const DANGLING_AT_MOST = 100;

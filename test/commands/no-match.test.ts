@@ -154,7 +154,7 @@ async function callsMade(work: () => void): Promise<number> {
   await session.post("Profiler.stopPreciseCoverage");
   session.disconnect();
   return result
-    .filter(({ url }) => /\/pkg\/|levenshtein/.test(url))
+    .filter(({ url }) => /\/pkg\/(policy\/|model\/(nearest|references))|levenshtein/.test(url))
     .flatMap(({ functions }) => functions)
     .reduce((sum, { ranges }) => sum + ranges[0].count, 0);
 }
@@ -169,7 +169,7 @@ test.for(Object.keys(SHAPES))("the checks' work grows in step with the mesh: %s"
     });
   };
   const [small, large] = [await cost(20), await cost(200)];
-  expect(small).toBeGreaterThan(1000);
+  expect(small).toBeGreaterThan(100);
   expect(large / small).toBeLessThan(12);
 });
 

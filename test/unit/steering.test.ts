@@ -1,6 +1,7 @@
 // What would steer traffic in the system that a file was written for is honoured here, or warned of by name.
 import { expect, onTestFinished, test } from "vitest";
 import { createControlPlane } from "../../pkg/control-plane/index.ts";
+import { startApi } from "../support/api.ts";
 import { balancedService, endpointSlice, loadBalancer, spillover } from "../support/kubernetes.ts";
 import { rendered } from "../support/plane.ts";
 import { caller, endpoint, service } from "../support/resources.ts";
@@ -170,7 +171,30 @@ test("an Endpoints gives its Service the endpoints of each subset, and follows e
       .map(({ address, port, ready }) => `${address}:${port} ${ready}`);
   expect([said, listed()]).toEqual([[], ["10.5.0.1:2525 true", "10.5.0.2:2525 false", "10.5.0.3:2526 true"]]);
   await plane.apply([listing({ addresses: [{ ip: "10.5.0.4", nodeName: "rack" }], ports: on(25) })]);
-  expect(listed()).toEqual(["10.5.0.4:25 true"]);
+  await plane.apply([object("v1", "Node", {}, { name: "rack", labels: { "topology.kubernetes.io/zone": "east" } })]);
+  expect(plane.mesh().endpoints("mail.apps")).toMatchObject([{ address: "10.5.0.4", zone: "east" }]);
+  await plane.delete([{ type: "Endpoints", name: "mail.apps" }]);
+  expect(listed()).toEqual([]);
+});
+
+test("a Service is warned of where its slices give it less than it asks for", async () => {
+  const selecting = annotated({}, { selector: { app: "mail" } });
+  const slice = (port: string) => endpointSlice("mail", [port], [{ address: "10.5.0.1" }]);
+  const hinted = { ...slice("25/TCP"), endpoints: [{ addresses: ["10.5.0.1"], hints: { forZones: [{ name: "a" }] } }] };
+  const warnings = async (...slices: object[]) => (await loaded(selecting, ...slices)).said;
+  expect(await warnings()).toEqual([expect.stringMatching(/no-match spec.selector: .*service-name: mail$/)]);
+  expect(await warnings(slice("26/TCP"))).toEqual([expect.stringMatching(/no-match spec.ports\[0\].*"tcp-26"\?/)]);
+  expect(await warnings(hinted)).toEqual([expect.stringContaining("hints in its EndpointSlices are ignored")]);
+  expect(await warnings(slice("25/TCP"))).toEqual([]);
+});
+
+test("the API serves Endpoints, and warns of a kind that it leaves out", async () => {
+  const { call } = await startApi();
+  const body = [object("v1", "Endpoints"), object("networking.k8s.io/v1", "NetworkPolicy")];
+  expect((await call("POST /_apply", { body })).body).toMatchObject({
+    diagnostics: [{ code: "unsupported", item: 1 }],
+  });
+  expect((await call("GET /endpoints/mail.apps")).status).toBe(200);
 });
 
 const DRAINING = { ready: false, terminating: true };
