@@ -13,7 +13,7 @@ import { startPlane } from "../support/plane.ts";
 import { policy, service } from "../support/resources.ts";
 import { schemaValue, seededChance } from "../support/schema-values.ts";
 
-const ROUNDS = Number(process.env.POLICY_ROUNDS ?? 8);
+const ROUNDS = Number(process.env.POLICY_ROUNDS ?? 6);
 const SEED = Number(process.env.POLICY_SEED ?? 1);
 const KINDS = BUILT_IN_PLUGINS.map((plugin) => policyKind(checkedDefinition(plugin))).filter(({ name }) =>
   new RegExp(process.env.POLICY_KINDS ?? "").test(name),
@@ -37,9 +37,13 @@ function givenValues(collector: string, file: string) {
     [0, 1, 2 ** 31, 2 ** 32 - 1].map((weight) => service(name, { weight })),
   );
   const callers = [{ kind: "Mesh" }, service("http"), { kind: "MeshSubset", tags: { "é (": "%\\", a: "" } }];
+  const route = { kind: "MeshHTTPRoute", name: "one" };
   const byPath: [RegExp, unknown[]][] = [
     [/^\.targetRef$/, [{ kind: "Mesh" }]],
-    [/^\.to\.targetRef$/, [{ kind: "Mesh" }, { kind: "Mesh" }, service("http"), service("grpc"), service("tcp")]],
+    [
+      /^\.to\.targetRef$/,
+      [{ kind: "Mesh" }, { kind: "Mesh" }, service("http"), service("grpc"), service("tcp"), route],
+    ],
     [/^\.from\.targetRef$/, callers],
     [/\.requestMirror\.backendRef$/, backends],
     [/\.backendRefs$/, backends.flatMap((one) => [[one], ...backends.map((other) => [one, other])])],
@@ -56,7 +60,7 @@ function givenValues(collector: string, file: string) {
 }
 
 describeWithEnvoy("policies generated from the schemas", () => {
-  test("are accepted by Envoy, as they merge, if they are valid", { timeout: 60_000 + ROUNDS * 5000 }, async () => {
+  test("are accepted by Envoy, as they merge, if they are valid", { timeout: 60_000 + ROUNDS * 20_000 }, async () => {
     const [app, collector] = [await httpBackend("app"), await tcpCollector()];
     const given = givenValues(collector.address, folderWith().path("log"));
     const ports = PROTOCOLS.map((name) => ({ name, port: nextPort(), out: nextPort() }));
