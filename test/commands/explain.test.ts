@@ -64,7 +64,10 @@ spec:
   const { meshloom } = project({ "mesh.json": MESH, "slow.yaml": text });
   const line = "explain -f mesh.json slow.yaml --proxy default.web --to orders";
   const [plain, json] = await Promise.all([meshloom(line), meshloom(`${line} --json`)]);
-  expect(plain).toMatchObject({ code: 0, stderr: "" });
+  expect(plain).toMatchObject({
+    code: 0,
+    stderr: expect.stringMatching(/^[^\n]*MeshService\/default\/stock: spec.selector[^\n]*\n$/),
+  });
   expect(plain.stdout).toContain("protocol http: all its endpoints agree");
   expect(plain.stdout).toContain(
     'http.requestTimeout: "60s"  (MeshTimeout slow, slow.yaml:8)\n      overrode "15s"  (default)',
