@@ -167,6 +167,10 @@ function syntaxError({ reason, mark }: YAMLException, text: string, linesBefore:
   const isAnywhere = reason.includes("complex keys");
   for (const [index, line] of text.split(LINE_BREAK).entries()) {
     if (!isAnywhere && index !== mark?.line && index + 1 !== mark?.line) continue;
+    if (/(^|[:-]) *\u00A0/.test(line) && !isAnywhere) {
+      const message = "has a no-break space, as text copied from a web page may; type an ordinary space in its place";
+      return new FileError("syntax", message, linesBefore + index + 1);
+    }
     const [, hole] = TEMPLATE_HOLE.exec(line.replace(/(^|\s)#.*/, "")) ?? [];
     if (hole === undefined) continue;
     const message = `${hole} is a hole in a template, which kumactl, kuma-dp or Helm would fill in, but Meshloom does not; write the value in its place, or fill it in first with a tool such as sed`;

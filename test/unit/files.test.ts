@@ -166,6 +166,11 @@ describe("a fault names its file, line, field and fix", () => {
     ],
     ["a fault far into a long file", `${LONG}${timeout("soon")}`, { line: 3007, code: "invalid" }],
     ["bad syntax far into a long file", `${LONG}${API}name: again\n---\n${WEB}`, { line: 3010, code: "syntax" }],
+    [
+      "a no-break space",
+      API.replace("name: ", "name:\u00A0"),
+      { line: 2, message: expect.stringContaining("no-break") },
+    ],
     ["an alias bomb", bomb, { code: "too-large" }],
     ["an alias that holds itself", "a: &a [*a]", { severity: "error" }],
     ["deep nesting", "[".repeat(10_000), { code: "syntax" }],
