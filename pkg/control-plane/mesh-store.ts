@@ -180,7 +180,7 @@ export class MeshStore {
   }
 
   *checkAll(): Steps<Diagnostic[]> {
-    const findings: Finding[][] = [];
+    const findings = [this.registry.findings];
     for (const state of this.meshes()) {
       // What is said of a Service depends on its slices too, and those are kept outside the mesh.
       const [earlier, shared] = [this.#findings.get(state), this.snapshot.get(CLUSTER_WIDE)];

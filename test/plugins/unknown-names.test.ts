@@ -82,7 +82,7 @@ test("a plugin's cluster may not have the name of the bootstrap's", async () => 
   ]);
 });
 
-test.fails("before and after warn of a kind that is not loaded", async () => {
+test("before and after warn of a kind that is not loaded", async () => {
   const { diagnostics } = await testMesh([plugin({ before: ["MeshRetries", "MeshTrace"], after: ["Audit"] })], MESH);
   expect(diagnostics.map(({ severity, message }) => `${severity} ${message}`).toSorted()).toEqual([
     'warning plugin Sloppy: after has no effect, since there is no policy "Audit"; load that plugin, or remove the name',
