@@ -40,15 +40,21 @@ function instructionCount({ runes }: { runes: readonly number[] }): number {
   return (runes.at(-1) ?? 0) < 0x80 ? Math.max(1, 2 * ranges - 1) : 8 + 2.5 * ranges;
 }
 
+// Every HTTP listener carries the same pattern, and compiling it would be most of the cost of encoding one.
+let lastAccepted: string | undefined;
+
 /** Why Envoy's regular expression engine would refuse the pattern, if it would. */
 export function regexProblem(pattern: string): string | undefined {
+  if (pattern === lastAccepted) return undefined;
   try {
     const asText = inGoDialect(pattern);
     const asBytes = Buffer.from(asText).toString("latin1");
     const instructions: { runes: number[] }[] = RE2JS.compile(asText).re2().prog.inst;
     if (asBytes !== asText) RE2JS.compile(asBytes);
     const size = instructions.reduce((sum, each) => sum + instructionCount(each), 0);
-    return size > MAX_INSTRUCTIONS ? "is too large for RE2 to compile (lower its repeat counts)" : undefined;
+    if (size > MAX_INSTRUCTIONS) return "is too large for RE2 to compile (lower its repeat counts)";
+    lastAccepted = pattern;
+    return undefined;
   } catch (error) {
     return `is not an RE2 regular expression (${error instanceof Error ? error.message : String(error)})`;
   }
