@@ -25,7 +25,7 @@ interop: build
 	ENVOY_BIN=$$(test/support/envoy.sh $(OLDEST_ENVOY) || echo none) CI=true vitest run --project default test/e2e test/xds/envoy
 
 bench: build
-	@jiti test/bench/run.ts
+	@jiti test/bench/run.ts $(ARGS)
 
 lint: build
 	oxlint --deny-warnings

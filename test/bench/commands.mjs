@@ -1,12 +1,9 @@
 // What the benchmark's Node servers share: one JSON command a line comes in, and one JSON answer a line goes out.
-import { readFileSync } from "node:fs";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { createInterface } from "node:readline";
 
 /** The machine's monotonic clock, so that times compare across processes. */
 export const nowMs = () => Number(process.hrtime.bigint()) / 1e6;
-
-export const readJson = (path) => JSON.parse(readFileSync(path, "utf8"));
 
 function usage() {
   const { user, system } = process.cpuUsage();

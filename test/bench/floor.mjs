@@ -3,14 +3,15 @@ import { once } from "node:events";
 import { createServer } from "node:net";
 import { Server, ServerCredentials } from "@grpc/grpc-js";
 import protobuf from "protobufjs";
-import { rawMethod } from "../../dist/xds/grpc.js";
-import { nowMs, obey, readJson } from "./commands.mjs";
+import { nowMs, obey } from "./commands.mjs";
 
 const SERVICE = "/envoy.service.discovery.v3.AggregatedDiscoveryService";
-const recording = readJson(process.argv[2]);
-const calls = new Map();
-let delta;
-let prepared;
+/** A new cluster's endpoints, and a new listener's routes, cannot be sent until the proxy has asked for them. */
+const REFERRERS = { ClusterLoadAssignment: "Cluster", RouteConfiguration: "Listener" };
+
+/** By proxy: its call, and by type the responses that wait for a request. */
+const proxies = new Map();
+const prepared = new Map();
 
 const message = (...fields) =>
   fields
@@ -24,43 +25,53 @@ function fieldOf(bytes, number) {
   return reader.bytes();
 }
 
-function encoded({ type, name, version, value }) {
-  const any = message([1, text(type)], [2, Buffer.from(value, "base64")]);
-  return { type, bytes: message([2, delta ? message([1, text(version)], [3, text(name)], [2, any]) : any]) };
+/**
+ * Each proxy's responses, by type. A response is a buffer that starts with what every proxy is sent, and the proxy's
+ * own part to put after that: whole responses for an open mesh would take gigabytes.
+ */
+function makeResponses({ resources, own }) {
+  const entries = resources.map(({ entry }) => message([2, Buffer.from(entry, "base64")]));
+  const responses = new Map(Object.keys(own).map((id) => [id, new Map()]));
+  for (const type of new Set(resources.map((resource) => resource.type))) {
+    const shared = entries.filter((_, at) => resources[at].shared && resources[at].type === type);
+    const start = Buffer.concat([
+      message([1, text("000000000000")], [4, text(type)], [5, text("00000000-10")]),
+      ...shared,
+    ]);
+    const tails = Object.entries(own).map(([id, positions]) => [
+      id,
+      Buffer.concat(positions.filter((at) => resources[at].type === type).map((at) => entries[at])),
+    ]);
+    const buffer = Buffer.concat([start], start.length + Math.max(...tails.map(([, tail]) => tail.length)));
+    for (const [id, tail] of tails)
+      if (shared.length + tail.length > 0) responses.get(id).set(type, { buffer, offset: start.length, tail });
+  }
+  return responses;
 }
 
-/** Each proxy's responses by type, of whichever of its resources are given. */
-function responses(resources) {
-  const made = recording.proxies.map(({ id, resources: positions }) => {
-    const own = positions.flatMap((position) => resources.get(position) ?? []);
-    const response = (type) =>
-      Buffer.concat([
-        ...own.flatMap((resource) => (resource.type === type ? resource.bytes : [])),
-        message([1, text("000000000000")], [4, text(type)], [5, text("00000000-10")]),
-      ]);
-    return [id, new Map(Array.from(new Set(own.map(({ type }) => type)), (type) => [type, response(type)]))];
-  });
-  return new Map(made);
-}
+/** grpc-js copies what this returns at once, so the buffer is then free for the next proxy. */
+const serialize = ({ buffer, offset, tail }) => buffer.subarray(0, offset + tail.copy(buffer, offset));
 
 await obey({
-  async start({ mode }) {
-    delta = mode === "delta";
-    const initial = responses(new Map(recording.resources.map(encoded).entries()));
+  async start({ mode, recording }) {
+    const delta = mode === "delta";
+    for (const [id, unsent] of makeResponses(recording)) proxies.set(id, { unsent });
     const server = new Server({ "grpc.enable_channelz": 0 });
-    const method = rawMethod(`${SERVICE}/${delta ? "Delta" : "Stream"}AggregatedResources`);
+    const method = {
+      path: `${SERVICE}/${delta ? "Delta" : "Stream"}AggregatedResources`,
+      requestStream: true,
+      responseStream: true,
+      requestDeserialize: (bytes) => bytes,
+      responseSerialize: serialize,
+    };
     const serve = (call) => {
-      let unsent;
+      let proxy;
       call.on("data", (request) => {
-        if (unsent?.size === 0) return;
-        if (!unsent) {
-          const id = fieldOf(fieldOf(request, delta ? 1 : 2), 1).toString();
-          calls.set(id, call);
-          unsent = initial.get(id);
-        }
+        proxy ??= Object.assign(proxies.get(fieldOf(fieldOf(request, delta ? 1 : 2), 1).toString()), { call });
+        if (proxy.unsent.size === 0) return;
         const type = fieldOf(request, delta ? 2 : 4).toString();
-        if (unsent.has(type)) call.write(unsent.get(type));
-        unsent.delete(type);
+        if (proxy.unsent.has(type)) call.write(proxy.unsent.get(type));
+        proxy.unsent.delete(type);
       });
     };
     server.addService({ method }, { method: serve });
@@ -70,18 +81,22 @@ await obey({
     await once(listener.listen({ host: "127.0.0.1", port: 0, backlog: 4096 }), "listening");
     return { address: `127.0.0.1:${listener.address().port}` };
   },
-  prepare({ step }) {
-    const changes = recording.steps[step].map((change) => [
-      change.resource,
-      encoded({ ...recording.resources[change.resource], ...change }),
-    ]);
-    prepared = [...responses(new Map(changes))].flatMap(([id, byType]) =>
-      Array.from(byType.values(), (bytes) => [calls.get(id), bytes]),
-    );
+  prepare({ step, recording }) {
+    const changed = new Set(recording.resources.map(({ type }) => type.split(".").at(-1)));
+    const pushes = [];
+    for (const [id, responses] of makeResponses(recording)) {
+      const { call, unsent } = proxies.get(id);
+      for (const [type, response] of responses) {
+        if (changed.has(REFERRERS[type.split(".").at(-1)])) unsent.set(type, response);
+        else pushes.push([call, response]);
+      }
+    }
+    prepared.set(step, pushes);
   },
-  async apply() {
+  apply({ step }) {
     const at = nowMs();
-    for (const [call, bytes] of prepared) call.write(bytes);
+    for (const [call, response] of prepared.get(step)) call.write(response);
+    prepared.delete(step);
     return { at };
   },
 });

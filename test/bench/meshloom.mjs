@@ -1,27 +1,56 @@
 // Meshloom as an embedding program runs it: the compiled package, with its defaults.
+import { readFileSync, writeFileSync } from "node:fs";
+import { PerformanceObserver, constants } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
-import { createControlPlane } from "../../dist/control-plane/index.js";
-import { nowMs, obey, readJson } from "./commands.mjs";
+import { writeHeapSnapshot } from "node:v8";
+import { createControlPlane } from "meshloom";
+import { nowMs, obey } from "./commands.mjs";
 
 let plane;
+let profiler;
+let fullCollections = 0;
+
+async function apply(resources) {
+  const { diagnostics } = await plane.apply(resources);
+  const error = diagnostics.find(({ severity }) => severity === "error");
+  if (error) throw new Error(`the mesh is faulty: ${JSON.stringify(error)}`);
+}
 
 await obey({
-  async start({ options = {} }) {
-    const resources = options.files ? [] : readJson(process.argv[2]).resources;
+  async startProfile() {
+    const { Session } = await import("node:inspector/promises");
+    profiler = new Session();
+    profiler.connect();
+    await profiler.post("Profiler.enable");
+    await profiler.post("Profiler.start");
+  },
+  /** Writes the profile so far, and starts the next. */
+  async saveProfile({ path }) {
+    writeFileSync(path, JSON.stringify((await profiler.post("Profiler.stop")).profile));
+    await profiler.post("Profiler.start");
+  },
+  saveHeap: ({ path }) => void writeHeapSnapshot(path),
+  watchCollections() {
+    new PerformanceObserver((list) => {
+      for (const { detail } of list.getEntries())
+        if (detail.kind === constants.NODE_PERFORMANCE_GC_MAJOR) fullCollections++;
+    }).observe({ type: "gc" });
+  },
+  collections: () => ({ fullCollections }),
+  async start({ mesh, options = {} }) {
+    const resources = options.files ? [] : JSON.parse(readFileSync(mesh, "utf8"));
     const at = nowMs();
     plane = await createControlPlane({ ...options, xds: { listen: "127.0.0.1:0", ...options.xds } });
-    await plane.apply(resources);
+    await apply(resources);
     return { address: plane.xdsAddress, loadMs: nowMs() - at };
   },
-  async tokens() {
-    const { proxies } = readJson(process.argv[2]);
-    const tokens = [];
-    for (const proxy of proxies) tokens.push(await plane.issueToken({ proxy }));
-    return { tokens };
+  async tokens({ proxies }) {
+    for (const proxy of proxies) proxy.token = await plane.issueToken({ proxy: proxy.id });
+    return { proxies };
   },
   async apply({ resources }) {
     const at = nowMs();
-    await plane.apply(resources);
+    await apply(resources);
     return { at };
   },
   /** Applies changes on a fixed schedule, however far behind it falls. Each is timed from when it was due to its last ACK. */
@@ -39,7 +68,7 @@ await obey({
     return { lags };
   },
   async burst({ changes }) {
-    for (const { apply, remove } of changes) await (apply ? plane.apply(apply) : plane.delete(remove));
+    for (const change of changes) await (change.apply ? apply(change.apply) : plane.delete(change.remove));
     await plane.acknowledged(plane.revision);
   },
   heap() {

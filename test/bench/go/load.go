@@ -1,145 +1,193 @@
 package main
 
 import (
-	"bytes"
+	"crypto/subtle"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"log"
 	"net"
-	"sync/atomic"
+	"strings"
+	"sync"
 	"time"
 
+	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	envoytype "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/proto"
 )
 
-// goal is a number of receipts to wait for: of resources that hold a marker, or with no type, of whole configurations.
+const patience = time.Minute
+
+// goal is a number of receipts to wait for: of resources that gain a marker, or with no marker, of whole configurations.
 type goal struct {
-	typeURL string
-	marker  []byte
-	left    atomic.Int64
+	marker  string
+	left    int
 	reached chan float64
 }
 
-func (g *goal) count(receipts int) {
-	if receipts > 0 && g.left.Add(-int64(receipts)) == 0 {
+func (g *goal) count() {
+	if g.left--; g.left == 0 {
 		g.reached <- nowMs()
 	}
 }
 
+func (g *goal) replaced(before, after *resource) {
+	if g.marker != "" && strings.Contains(after.entry, g.marker) && !strings.Contains(before.entry, g.marker) {
+		g.count()
+	}
+}
+
 type load struct {
-	*recording
+	// Guards all of this, and the proxies. The server needs a core, so the load would gain little from a second.
+	sync.Mutex
+	*catalog
 	settings command
 	secure   *tls.Config
-	proxies  []*proxy
-	goal     atomic.Pointer[goal]
+	// The part of a node that all proxies have in common.
+	build   []byte
+	proxies []*proxy
+	goal    *goal
+	// How many responses have come, and when one last changed what a proxy holds.
+	responses int
+	changedAt float64
+	// Reused from one message to the next.
+	scratch []byte
+	entries [][]byte
 }
 
-func (l *load) expect(typeURL string, marker []byte, receipts int) {
-	next := &goal{typeURL: typeURL, marker: marker, reached: make(chan float64, 1)}
-	next.left.Store(int64(receipts))
-	l.goal.Store(next)
-}
-
-func (l *load) wait(result answer) answer {
-	select {
-	case result["at"] = <-l.goal.Load().reached:
-		return result
-	case <-time.After(2 * time.Minute):
-		return answer{"error": fmt.Sprintf("still waiting for %d receipts", l.goal.Load().left.Load())}
+// newLoad gives the proxies a few hundred extensions, since that list is most of what a server reads from an Envoy.
+func newLoad() *load {
+	version := &core.BuildVersion{Version: &envoytype.SemanticVersion{MajorNumber: 1, MinorNumber: 40}}
+	node := &core.Node{UserAgentName: "envoy", UserAgentVersionType: &core.Node_UserAgentBuildVersion{UserAgentBuildVersion: version}}
+	names := []string{"envoy.filters.udp_listener.udp_proxy", "envoy.filters.listener.original_dst", "envoy.filters.http.lua"}
+	for index := range 300 {
+		names = append(names, fmt.Sprint("envoy.filters.http.extension_", index))
 	}
+	for _, name := range names {
+		node.Extensions = append(node.Extensions, &core.Extension{Name: name, Category: "envoy.filters.http", TypeUrls: []string{name + ".v3.Configuration"}})
+	}
+	return &load{catalog: newCatalog(), build: must(proto.Marshal(node))}
+}
+
+func (l *load) expect(marker []byte, receipts int) {
+	l.goal = &goal{marker: string(marker), left: receipts, reached: make(chan float64, 1)}
+	for _, p := range l.proxies {
+		if p != nil {
+			p.changed = nil
+		}
+	}
+}
+
+// wait releases the lock meanwhile, and gives up when the server has long sent nothing.
+func (l *load) wait() answer {
+	for reached, seen := l.goal.reached, -1; seen != l.responses; {
+		seen = l.responses
+		l.Unlock()
+		select {
+		case at := <-reached:
+			l.Lock()
+			return answer{"at": at}
+		case <-time.After(patience):
+			l.Lock()
+		}
+	}
+	first := l.proxies[0]
+	return answer{"error": fmt.Sprintf("still waiting for %d receipts; %s calls %d services, has all four resources of %d, and awaits %d",
+		l.goal.left, first.id, l.settings.Calls, first.fewestHeld(), first.missing)}
 }
 
 // connect starts proxies all at once, each in place of any earlier one with its id, and waits until they are configured.
 func (l *load) connect(from, count int) answer {
-	l.expect("", nil, count)
+	l.expect(nil, count)
 	started := nowMs()
-	for index := from; index < from+count; index++ {
+	for offset := range count {
+		index := (from + offset) % len(l.proxies)
 		if previous := l.proxies[index]; previous != nil {
 			check(previous.conn.Close())
 		}
-		p := &proxy{load: l, id: l.Proxies[index].ID, subscriptions: map[string]*subscription{}}
+		p := &proxy{load: l, id: l.settings.Proxies[index].ID}
 		p.delta = l.settings.Mode == "delta" || (l.settings.Mode == "mixed" && index%2 == 0)
 		l.proxies[index] = p
-		go func() {
-			method, token := "StreamAggregatedResources", ""
-			if p.delta {
-				method = "DeltaAggregatedResources"
+		go l.run(p, l.settings.Proxies[index])
+	}
+	result := l.wait()
+	result["started"] = started
+	return result
+}
+
+func (l *load) run(p *proxy, self identity) {
+	method := "StreamAggregatedResources"
+	if p.delta {
+		method = "DeltaAggregatedResources"
+	}
+	node := &core.Node{Id: p.id, Cluster: p.id}
+	if self.Zone != "" {
+		node.Locality = &core.Locality{Zone: self.Zone}
+	}
+	p.node = append(must(proto.Marshal(node)), l.build...)
+	p.stream = dial(l.settings.Address, method, self.Token, l.secure)
+	l.Lock()
+	p.request(clusters)
+	l.Unlock()
+	if err := p.run(p.receive); !errors.Is(err, net.ErrClosed) {
+		log.Fatalf("%s: %v", p.id, err)
+	}
+}
+
+// record describes the given resources of every proxy, for another server to send.
+func (l *load) record(idsOf func(*proxy) []int32) recording {
+	holders := make([]int, len(l.resources))
+	for _, p := range l.proxies {
+		for _, id := range idsOf(p) {
+			holders[id]++
+		}
+	}
+	made, positions := recording{Resources: []recorded{}, Own: map[string][]int{}}, make([]int, len(holders))
+	for id, count := range holders {
+		if r := l.resources[id]; count > 0 {
+			positions[id] = len(made.Resources)
+			made.Resources = append(made.Resources, recorded{typeURLs[r.kind], []byte(r.entry), count == len(l.proxies)})
+		}
+	}
+	for _, p := range l.proxies {
+		made.Own[p.id] = []int{}
+		for _, id := range idsOf(p) {
+			if holders[id] < len(l.proxies) {
+				made.Own[p.id] = append(made.Own[p.id], positions[id])
 			}
-			if l.settings.Tokens != nil {
-				token = l.settings.Tokens[index]
+		}
+	}
+	return made
+}
+
+// digests sums up what each of the named proxies holds, in a way that does not depend on the order.
+func (l *load) digests(named []identity) answer {
+	result := answer{}
+	for _, p := range l.proxies {
+		for _, each := range named {
+			if each.ID != p.id {
+				continue
 			}
-			p.node = append(field(field(nil, 1, []byte(p.id)), 2, []byte(p.id)), l.settings.Node...)
-			p.stream = dial(l.settings.Address, method, token, l.secure)
-			p.request(clustersURL)
-			if err := p.run(p.receive); !errors.Is(err, net.ErrClosed) {
-				log.Fatalf("%s: %v", p.id, err)
+			sum := make([]byte, 32)
+			for _, id := range p.heldIDs() {
+				subtle.XORBytes(sum, sum, l.digestOf(l.resources[id]))
 			}
-		}()
-	}
-	return l.wait(answer{"started": started})
-}
-
-// verify compares all that every proxy holds with the recording, after the given steps.
-func (l *load) verify(steps []string) error {
-	changed := map[int][]byte{}
-	for _, step := range steps {
-		for _, change := range l.Steps[step] {
-			changed[change.Resource] = change.Value
+			result[p.id] = sum
 		}
 	}
-	for index, p := range l.proxies {
-		p.catchUp()
-		if err := l.compare(p, l.Proxies[index].Resources, changed); err != nil {
-			return err
-		}
-	}
-	return nil
+	return result
 }
-
-func (l *load) compare(p *proxy, expected []int, changed map[int][]byte) error {
-	p.state.Lock()
-	defer p.state.Unlock()
-	held := 0
-	for _, s := range p.subscriptions {
-		held += len(s.held)
-	}
-	if held != len(expected) {
-		return fmt.Errorf("%s holds %d resources, not %d", p.id, held, len(expected))
-	}
-	for _, index := range expected {
-		resource := l.Resources[index]
-		if value, ok := changed[index]; ok {
-			resource.Value = value
-		}
-		value := p.subscription(resource.Type).held[resource.Name]
-		// Keys are random, so a secret need only be there.
-		if value == nil || (resource.Type != secretsURL && !sameMessage(resource.Type, value, resource.Value)) {
-			return fmt.Errorf("%s has the wrong %s %s", p.id, resource.Type, resource.Name)
-		}
-	}
-	return nil
-}
-
-// sameMessage allows for go-control-plane, which encodes a message again and may order its fields otherwise.
-func sameMessage(typeURL string, a, b []byte) bool {
-	if bytes.Equal(a, b) {
-		return true
-	}
-	pair := [2]string{string(a), string(b)}
-	if !equalPairs[pair] {
-		equalPairs[pair] = proto.Equal(message(typeURL, a), message(typeURL, b))
-	}
-	return equalPairs[pair]
-}
-
-var equalPairs = map[[2]string]bool{}
 
 func (l *load) handle(next command) answer {
+	l.Lock()
+	defer l.Unlock()
+	if next.Op != "wait" && l.goal != nil && l.goal.left < 0 {
+		return answer{"error": fmt.Sprintf("the last step changed %d resources too many", -l.goal.left)}
+	}
 	switch next.Op {
 	case "connect":
-		l.settings, l.proxies = next, make([]*proxy, len(l.Proxies))
+		l.settings, l.proxies = next, make([]*proxy, len(next.Proxies))
 		if next.CA != "" {
 			l.secure = &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "127.0.0.1", NextProtos: []string{"h2"}}
 			l.secure.RootCAs.AppendCertsFromPEM([]byte(next.CA))
@@ -148,18 +196,18 @@ func (l *load) handle(next command) answer {
 	case "reconnect":
 		return l.connect(next.From, next.Count)
 	case "expect":
-		for _, p := range l.proxies {
-			p.catchUp()
-		}
-		l.expect(next.Type, next.Marker, next.Receipts)
+		l.expect(next.Marker, next.Receipts)
 		return answer{}
 	case "wait":
-		return l.wait(answer{})
-	case "verify":
-		if err := l.verify(next.Steps); err != nil {
-			return answer{"error": err.Error()}
-		}
-		return answer{}
+		return l.wait()
+	case "lastChange":
+		return answer{"at": l.changedAt}
+	case "holdings":
+		return answer{"recording": l.record((*proxy).heldIDs)}
+	case "changes":
+		return answer{"recording": l.record(func(p *proxy) []int32 { return p.changed })}
+	case "digests":
+		return l.digests(next.Proxies)
 	}
 	return answer{"error": "no such command: " + next.Op}
 }

@@ -1,5 +1,5 @@
 // The benchmark's Go processes: `load`, the load generator, and `snapshot` and `linear`, servers on go-control-plane.
-// Each takes a recording's path, reads one JSON command a line, and answers each with one JSON line.
+// Each reads one JSON command a line, and answers each with one JSON line.
 package main
 
 import (
@@ -12,27 +12,28 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// recording is what record.mjs writes: every proxy's encoded resources, and what each step makes of them.
+// recording is what proxies were sent by Meshloom, at the start or in one step. The other servers send the same.
 type recording struct {
-	Resources []struct {
-		Type, Name string
-		Value      []byte
-	}
-	Proxies []struct {
-		ID        string
-		Resources []int
-	}
-	Steps map[string][]struct {
-		Resource int
-		Value    []byte
-	}
+	Resources []recorded `json:"resources"`
+	// By proxy: the positions of its resources, other than those that are shared.
+	Own map[string][]int `json:"own"`
 }
 
+type recorded struct {
+	Type  string `json:"type"`
+	Entry []byte `json:"entry"`
+	// Whether every proxy has it.
+	Shared bool `json:"shared"`
+}
+
+type identity struct{ ID, Zone, Token string }
+
 type command struct {
-	Op, Step, Address, Mode, Type, CA string
-	Steps, Tokens                     []string
-	Node, Marker                      []byte
-	From, Count, Receipts             int
+	Op, Step, Address, Mode, CA  string
+	Proxies                      []identity
+	Recording                    recording
+	Marker                       []byte
+	From, Count, Receipts, Calls int
 }
 
 type answer map[string]any
@@ -58,13 +59,9 @@ func clockMs(clock int32) float64 {
 func nowMs() float64 { return clockMs(unix.CLOCK_MONOTONIC) }
 
 func main() {
-	var recorded recording
-	check(json.Unmarshal(must(os.ReadFile(os.Args[2])), &recorded))
-	var handle func(command) answer
+	handle := (&peer{isLinear: os.Args[1] == "linear"}).handle
 	if os.Args[1] == "load" {
-		handle = (&load{recording: &recorded}).handle
-	} else {
-		handle = newPeer(&recorded, os.Args[1] == "linear").handle
+		handle = newLoad().handle
 	}
 	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
 	for {

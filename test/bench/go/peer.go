@@ -5,68 +5,62 @@ import (
 	"log"
 	"maps"
 	"net"
+	"slices"
 
 	discovery "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/types/known/anypb"
 )
 
 // peer serves a mesh in which every proxy has the same assignments, as cheaply as go-control-plane allows:
 // messages are made beforehand and shared, and a change gives a new version to the assignments alone.
 type peer struct {
-	*recording
-	snapshots   cache.SnapshotCache
-	linear      *cache.LinearCache
-	current     map[string]*cache.Snapshot
-	assignments map[string]types.ResourceWithTTL
-	changes     map[string]map[string]types.Resource
+	isLinear, delta bool
+	snapshots       cache.SnapshotCache
+	linear          *cache.LinearCache
+	current         map[string]*cache.Snapshot
+	assignments     map[string]types.ResourceWithTTL
+	changes         map[string]map[string]types.Resource
 }
 
-func message(typeURL string, value []byte) types.Resource {
-	return must((&anypb.Any{TypeUrl: typeURL, Value: value}).UnmarshalNew())
-}
-
-func newPeer(recorded *recording, linear bool) *peer {
-	p := &peer{
-		recording:   recorded,
-		snapshots:   cache.NewSnapshotCache(true, cache.IDHash{}, nil, cache.WithReuseUnchangedResources()),
-		current:     map[string]*cache.Snapshot{},
-		assignments: map[string]types.ResourceWithTTL{},
-		changes:     map[string]map[string]types.Resource{},
-	}
-	messages := make([]types.Resource, len(p.Resources))
-	initial := map[string]types.Resource{}
-	for index, resource := range p.Resources {
-		messages[index] = message(resource.Type, resource.Value)
-		if resource.Type == endpointsURL {
-			initial[resource.Name] = messages[index]
-			p.assignments[resource.Name] = types.ResourceWithTTL{Resource: messages[index]}
+func (p *peer) messages(sent recording) (all []types.Resource, assignments map[string]types.Resource) {
+	assignments = map[string]types.Resource{}
+	for _, each := range sent.Resources {
+		k := kind(slices.Index(typeURLs[:], each.Type))
+		message := decode(k, each.Entry, p.delta)
+		all = append(all, message)
+		if k == endpoints && !each.Shared {
+			log.Fatal("not every proxy has every assignment")
+		} else if k == endpoints {
+			assignments[cache.GetResourceName(message)] = message
 		}
 	}
-	for _, proxy := range p.Proxies {
+	return all, assignments
+}
+
+func (p *peer) fill(sent recording) {
+	p.snapshots = cache.NewSnapshotCache(true, cache.IDHash{}, nil, cache.WithReuseUnchangedResources())
+	p.current, p.changes = map[string]*cache.Snapshot{}, map[string]map[string]types.Resource{}
+	p.assignments = map[string]types.ResourceWithTTL{}
+	messages, initial := p.messages(sent)
+	for name, message := range initial {
+		p.assignments[name] = types.ResourceWithTTL{Resource: message}
+	}
+	for id, own := range sent.Own {
 		byType := map[string][]types.Resource{}
-		for _, index := range proxy.Resources {
-			byType[p.Resources[index].Type] = append(byType[p.Resources[index].Type], messages[index])
+		for index, each := range sent.Resources {
+			if each.Shared || slices.Contains(own, index) {
+				byType[each.Type] = append(byType[each.Type], messages[index])
+			}
 		}
-		if len(byType[endpointsURL]) != len(initial) {
-			log.Fatalf("%s does not have every assignment", proxy.ID)
-		}
-		p.current[proxy.ID] = must(cache.NewSnapshot("initial", byType))
-		check(p.snapshots.SetSnapshot(context.Background(), proxy.ID, p.current[proxy.ID]))
+		p.current[id] = must(cache.NewSnapshot("initial", byType))
+		check(p.snapshots.SetSnapshot(context.Background(), id, p.current[id]))
 	}
-	for step, changes := range p.Steps {
-		p.changes[step] = map[string]types.Resource{}
-		for _, change := range changes {
-			p.changes[step][p.Resources[change.Resource].Name] = message(endpointsURL, change.Value)
-		}
+	if p.isLinear {
+		p.linear = cache.NewLinearCache(typeURLs[endpoints], cache.WithInitialResources(initial))
 	}
-	if linear {
-		p.linear = cache.NewLinearCache(endpointsURL, cache.WithInitialResources(initial))
-	}
-	return p
 }
 
 func (p *peer) cache() cache.Cache {
@@ -78,7 +72,7 @@ func (p *peer) cache() cache.Cache {
 		Classify:      func(request *cache.Request) string { return request.GetTypeUrl() },
 		ClassifyDelta: func(request *cache.DeltaRequest) string { return request.GetTypeUrl() },
 		Caches: map[string]cache.Cache{
-			endpointsURL: p.linear, clustersURL: p.snapshots, listenersURL: p.snapshots, routesURL: p.snapshots,
+			typeURLs[endpoints]: p.linear, typeURLs[clusters]: p.snapshots, typeURLs[listeners]: p.snapshots, typeURLs[routes]: p.snapshots,
 		},
 	}
 }
@@ -103,11 +97,16 @@ func (p *peer) apply(step string) {
 func (p *peer) handle(next command) answer {
 	switch next.Op {
 	case "start":
+		p.delta = next.Mode == "delta"
+		p.fill(next.Recording)
 		listener := must(net.Listen("tcp", "127.0.0.1:0"))
 		rpc := grpc.NewServer()
 		discovery.RegisterAggregatedDiscoveryServiceServer(rpc, server.NewServer(context.Background(), p.cache(), nil))
 		go func() { check(rpc.Serve(listener)) }()
 		return answer{"address": listener.Addr().String()}
+	case "prepare":
+		_, p.changes[next.Step] = p.messages(next.Recording)
+		return answer{}
 	case "apply":
 		at := nowMs()
 		p.apply(next.Step)

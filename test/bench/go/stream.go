@@ -6,8 +6,8 @@ import (
 	"crypto/tls"
 	"encoding/binary"
 	"fmt"
+	"math/rand/v2"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -30,7 +30,8 @@ type stream struct {
 	framer *http2.Framer
 	// Guards writing, which the ping's timer does too.
 	mutex                                   sync.Mutex
-	queued, partial                         []byte
+	queued                                  []byte
+	partial                                 *bytes.Buffer
 	connWindow, streamWindow, initialWindow int
 	consumed                                uint32
 }
@@ -64,15 +65,8 @@ func dial(address, method, token string, secure *tls.Config) *stream {
 	return s
 }
 
-func (s *stream) send(parts ...[]byte) {
-	size := 0
-	for _, part := range parts {
-		size += len(part)
-	}
-	s.queued = binary.BigEndian.AppendUint32(append(s.queued, 0), uint32(size))
-	for _, part := range parts {
-		s.queued = append(s.queued, part...)
-	}
+func (s *stream) send(message []byte) {
+	s.queued = append(binary.BigEndian.AppendUint32(append(s.queued, 0), uint32(len(message))), message...)
 }
 
 // flush leaves write errors in the writer, which reports the first.
@@ -100,9 +94,10 @@ func (s *stream) ping() {
 	}
 }
 
-// run passes on each message, which the receiver may keep, until the call or the connection ends.
+// run passes on each message, which the receiver must not keep, until the call or the connection ends.
 func (s *stream) run(receive func([]byte)) error {
-	time.AfterFunc(pingInterval, s.ping)
+	// Spread out, as in a mesh whose proxies started at different times, so that no one measure meets them all.
+	time.AfterFunc(pingInterval/2+rand.N(pingInterval), s.ping)
 	for {
 		if s.reader.Buffered() == 0 {
 			if err := s.flush(); err != nil {
@@ -158,15 +153,37 @@ func (s *stream) handle(frame http2.Frame, receive func([]byte)) error {
 	return nil
 }
 
+// Buffers for messages that span frames. Few connections are in mid-message at once, so they share these.
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// messageSize includes the gRPC header, which is all that it can count until that has come.
+func messageSize(data []byte) int {
+	if len(data) < 5 {
+		return 5
+	}
+	return 5 + int(binary.BigEndian.Uint32(data[1:]))
+}
+
 func (s *stream) take(data []byte, receive func([]byte)) {
-	s.partial = append(s.partial, data...)
-	for len(s.partial) >= 5 {
-		end := 5 + int(binary.BigEndian.Uint32(s.partial[1:]))
-		if len(s.partial) < end {
-			s.partial = slices.Grow(s.partial, end-len(s.partial))
-			return
-		}
-		receive(s.partial[5:end:end])
-		s.partial = s.partial[end:]
+	if s.partial != nil {
+		s.partial.Write(data)
+		data = s.partial.Bytes()
+	}
+	rest := data
+	for size := messageSize(rest); size <= len(rest); size = messageSize(rest) {
+		receive(rest[5:size])
+		rest = rest[size:]
+	}
+	if s.partial != nil {
+		s.partial.Next(len(data) - len(rest))
+	} else if len(rest) > 0 {
+		s.partial = buffers.Get().(*bytes.Buffer)
+		s.partial.Grow(messageSize(rest))
+		s.partial.Write(rest)
+	}
+	if s.partial != nil && s.partial.Len() == 0 {
+		s.partial.Reset()
+		buffers.Put(s.partial)
+		s.partial = nil
 	}
 }

@@ -1,0 +1,74 @@
+// The benchmark's child processes: the servers and the load generator.
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import type { Mesh } from "./meshes.ts";
+import { flags } from "./options.ts";
+import { notes } from "./report.ts";
+
+const HERE = import.meta.dirname;
+export const WORK = join(HERE, "../../.cache/bench");
+const GO_BINARY = join(WORK, "bench");
+
+export type Child = ReturnType<typeof startChild>;
+
+export function buildGo(): void {
+  mkdirSync(WORK, { recursive: true });
+  execFileSync("go", ["build", "-o", GO_BINARY, "."], { cwd: join(HERE, "go"), stdio: "inherit" });
+}
+
+/** It ends when its input does, so none outlives the benchmark. */
+function startChild(command: string, ...args: string[]) {
+  const process = spawn(command, args, { stdio: ["pipe", "pipe", "inherit"] });
+  const closed = once(process, "close");
+  const lines = createInterface({ input: process.stdout })[Symbol.asyncIterator]();
+  return {
+    async ask(op: string, fields: object = {}) {
+      process.stdin.write(`${JSON.stringify({ op, ...fields })}\n`);
+      const { value, done } = await lines.next();
+      const answer = done ? { error: "the process ended" } : JSON.parse(value);
+      if (answer.error) throw new Error(`${args.join(" ")}: ${op}: ${answer.error}`);
+      return answer;
+    },
+    async stop() {
+      process.stdin.end();
+      await closed;
+    },
+  };
+}
+
+export const startLoad = () => startChild(GO_BINARY, "load");
+
+/** The servers that send what Meshloom was seen to send. */
+export type Imitator = "floor" | "snapshot" | "linear";
+
+export const startImitator = (name: Imitator) =>
+  name === "floor" ? startChild(process.execPath, join(HERE, "floor.mjs")) : startChild(GO_BINARY, name);
+
+/** Resolves once it has loaded the mesh. The options are for `createControlPlane`. */
+export async function startMeshloom(mesh: Mesh, options?: object) {
+  const nodeFlags = process.env.BENCH_NODE_FLAGS?.split(" ") ?? [];
+  const server = startChild(process.execPath, "--expose-gc", ...nodeFlags, join(HERE, "meshloom.mjs"));
+  const path = join(WORK, `${mesh.name}.json`);
+  writeFileSync(path, JSON.stringify(mesh.resources));
+  if (flags["cpu-prof"]) await server.ask("startProfile");
+  const { address, loadMs } = await server.ask("start", { mesh: path, options });
+  return { server, address: String(address), loadMs: Number(loadMs) };
+}
+
+async function save(server: Child, op: string, label: string, extension: string): Promise<void> {
+  const path = join(WORK, `${label.replaceAll(/\W+/g, "-")}.${extension}`);
+  await server.ask(op, { path });
+  notes.add(`wrote ${path}`);
+}
+
+/** With `--cpu-prof`, writes a profile of what Meshloom has done since the last one. */
+export async function saveProfile(server: Child, label: string): Promise<void> {
+  if (flags["cpu-prof"]) await save(server, "saveProfile", label, "cpuprofile");
+}
+
+export async function saveHeap(server: Child, label: string): Promise<void> {
+  if (flags["heap-snapshot"]) await save(server, "saveHeap", label, "heapsnapshot");
+}
