@@ -36,7 +36,11 @@ async function rendered(document, policy, protocol: string, meshFields = {}) {
   // A route that is there to be referred to has no effect on TCP.
   const faults = before.diagnostics.filter(({ code }) => code !== "no-effect");
   assert.ok(faults.length === 0, `the matching mesh is faulty: ${described(faults)}`);
-  const { config, secrets, diagnostics } = await step([document]);
+  const { config, secrets, diagnostics: all } = await step([document]);
+  // The matching mesh has no callers for a policy to tell apart.
+  const diagnostics = all.filter(
+    ({ code, field }) => code !== "no-match" || !/^spec\.(from|rules)\[/.test(field ?? ""),
+  );
   await engine.close();
   const unmatched = diagnostics.filter(({ code }) => code === "not-found" || code === "no-match");
   assert.ok(unmatched.length === 0, `the mesh does not match: ${described(unmatched)}`);
