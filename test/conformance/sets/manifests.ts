@@ -25,14 +25,14 @@ async function served(engine: Engine, proxy: string) {
 }
 
 /** The proxy's configuration with the policy, and whether it differs from that without. */
-async function rendered(document, policy, protocol: string, meshFields = {}) {
+async function rendered(document, policy, protocol: string, meshFields = {}, weaker: object[] = []) {
   const { proxy, resources } = matchingMesh(policy, protocol);
   const engine = new Engine();
   const step = async (added) => {
     await engine.publish(engine.store.apply(added));
     return served(engine, proxy);
   };
-  const before = await step([{ type: "Mesh", name: policy.mesh, ...meshFields }, ...resources]);
+  const before = await step([{ type: "Mesh", name: policy.mesh, ...meshFields }, ...resources, ...weaker]);
   // A route that is there to be referred to has no effect on TCP.
   const faults = before.diagnostics.filter(({ code }) => code !== "no-effect");
   assert.ok(faults.length === 0, `the matching mesh is faulty: ${described(faults)}`);
@@ -49,14 +49,19 @@ async function rendered(document, policy, protocol: string, meshFields = {}) {
 
 /** Returns why the policy changes nothing, if that is so. */
 async function checkRendering(document, policy, validate): Promise<string | undefined> {
-  const renderings = (meshFields?) =>
-    Promise.all(PROTOCOLS.map((each) => rendered(document, policy, each, meshFields)));
+  const renderings = (meshFields?, weaker?) =>
+    Promise.all(PROTOCOLS.map((each) => rendered(document, policy, each, meshFields, weaker)));
   const results = await renderings();
   // These kinds act only on a proxy that has an identity.
   if (pluginFor(policy.kind).definition.guardsTraffic) results.push(...(await renderings({ mtls: MTLS })));
   // It may say just what the defaults do.
   if (!results.some(({ changed }) => changed))
     results.push(...(await renderings({ skipCreatingInitialPolicies: ["*"] })));
+  // Skipping the defaults leaves timeouts, so one that repeats those shows only against a weaker policy.
+  if (policy.kind === "MeshTimeout" && !results.some(({ changed }) => changed)) {
+    const spec = { to: [{ targetRef: { kind: "Mesh" }, default: { connectionTimeout: "77s" } }] };
+    results.push(...(await renderings({}, [{ type: "MeshTimeout", mesh: policy.mesh, name: "zz-weaker", spec }])));
+  }
   const changes = results.filter(({ changed }) => changed);
   const diagnostics = results.flatMap((result) => result.diagnostics);
   const failures = diagnostics.filter(({ severity }) => severity === "error");
