@@ -12,7 +12,10 @@ const listOutbounds = flags["list-outbounds"];
 async function measureAddService(ours: Rig): Promise<void> {
   const steps = range(11, (index) => addServiceStep(ours.mesh, index));
   // In state of the world every proxy is sent all its clusters and listeners again, which is most of a cold start.
-  if (ours.mode === "sotw") return void (await ours.report("open: new service", await ours.fromRest(steps[0]!)));
+  if (ours.mode === "sotw") {
+    await ours.report("open: new service", await ours.fromRest(steps[0]!));
+    return;
+  }
   const floor = await (await ours.imitation())("floor");
   keepWorst("addServiceVsFloor", await comparePushes("open: new service", ours, floor, steps, 2));
   await floor.finish();

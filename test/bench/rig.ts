@@ -69,7 +69,7 @@ export class Rig {
     };
   }
 
-  private async connect(settings: object): Promise<void> {
+  async connect(settings: object): Promise<void> {
     await this.load.ask("usage");
     await this.quiet();
     this.cold = await this.sampled(async () => {
