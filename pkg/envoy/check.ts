@@ -2,8 +2,6 @@ import protobuf from "protobufjs";
 import { regexProblem } from "./regex.ts";
 import { ruleProblem, type Rules } from "./rules.ts";
 
-export { regexProblem };
-
 /** A message that Envoy would reject. `field` is the path to the fault, such as `virtualHosts[0].domains`. */
 export class EnvoyConfigError extends Error {
   override readonly name = "EnvoyConfigError";

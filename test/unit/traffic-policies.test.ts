@@ -110,7 +110,7 @@ describe("MeshProxyPatch", () => {
 
   test("places filters, and serves nothing after the router", async () => {
     const add = (operation: string, value: string, name?: string) => ({
-      httpFilter: { operation, value: `name: ${value}`, match: { name } },
+      httpFilter: { operation, value: `name: ${value}`, match: name ? { name } : {} },
     });
     const filters = async (...modifications: object[]) => {
       const { listeners } = await rendered([...MESH, patch(...modifications)]);
