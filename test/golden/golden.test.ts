@@ -1,4 +1,4 @@
-// Each folder is a case: input.yaml, and what each of its proxies is sent. These only show that nothing changed.
+// Each folder is a case: input.yaml, what each of its proxies is sent, and any warnings. They only show that nothing changed.
 // A proxy that grpc-targets.yaml lists is a gRPC client that dials those targets. Update the output with `vitest -u`.
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -13,6 +13,7 @@ const cases = readdirSync(import.meta.dirname, { withFileTypes: true })
   .map(({ name }) => name);
 
 const pathOf = (name: string, file = "") => join(import.meta.dirname, name, file);
+const asText = (value: unknown) => `${JSON.stringify(value, null, 2)}\n`;
 const inputOf = (name: string): any[] => loadAll(readFileSync(pathOf(name, "input.yaml"), "utf8"));
 
 /** The text of each output file, by name. It is decoded from the bytes that we serve, so a field lost in encoding shows. */
@@ -26,18 +27,20 @@ async function renderFiles(name: string, resources: any[]): Promise<Map<string, 
   for (const proxy of resources.filter(({ type }) => type === "Dataplane" || type === "LoadBalancer")) {
     const id = `${proxy.mesh ?? "default"}.${proxy.name}`;
     for (const [type, list] of Object.entries(await plane.render(id, { zone: "a", grpc: targets[id] })))
-      if (list.length > 0) files.set(`${id}.${type}.json`, `${JSON.stringify(list, null, 2)}\n`);
+      if (list.length > 0) files.set(`${id}.${type}.json`, asText(list));
   }
   return files;
 }
 
 test.for(cases)("%s", async (name) => {
-  expect((await testMesh([], inputOf(name))).diagnostics).toEqual([]);
+  const { diagnostics } = await testMesh([], inputOf(name));
+  expect(diagnostics.filter(({ severity }) => severity === "error")).toEqual([]);
   const files = await renderFiles(name, inputOf(name));
   expect(files.size).toBeGreaterThan(0);
+  if (diagnostics.length > 0) files.set("warnings.json", asText(diagnostics));
   for (const [file, text] of files) await expect(text).toMatchFileSnapshot(pathOf(name, file));
   const stale = readdirSync(pathOf(name)).filter((file) => file.endsWith(".json") && !files.has(file));
-  expect(stale, "no proxy is sent these any more; delete them if that is meant").toEqual([]);
+  expect(stale, "these are no longer made; delete them if that is meant").toEqual([]);
 });
 
 test.for(BUILT_IN_PLUGINS.map(({ kind }) => kind))("%s has a golden of its own, which it changes", async (kind) => {

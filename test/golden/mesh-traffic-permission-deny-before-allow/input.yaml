@@ -10,6 +10,10 @@ networking:
     - { port: 80, servicePort: 8080, tags: { kuma.io/service: cart, kuma.io/protocol: http } }
     - { port: 81, servicePort: 8081, tags: { kuma.io/service: db, kuma.io/protocol: tcp } }
 ---
+type: Dataplane
+name: reports
+networking: { address: 10.0.0.3 }
+---
 type: MeshTrafficPermission
 name: all-but-reports
 spec:
