@@ -1,8 +1,8 @@
 // Who may use the API.
 import type { MiddlewareHandler } from "hono";
-import { TokenError, type Tokens } from "../control-plane/tokens.ts";
+import { TokenError, type Tokens } from "../identity/tokens.ts";
 import { quoted } from "../model/diagnostic.ts";
-import { isLoopback } from "../xds/loopback.ts";
+import { isLoopback } from "../xds/access/loopback.ts";
 import { ApiError } from "./errors.ts";
 
 /** Keeps out pages from other sites. One whose name was pointed at 127.0.0.1 is its own origin, and only its Host gives it away. */

@@ -1,16 +1,16 @@
 // Which services each Dataplane calls, whether or not its proxy is connected.
-import { outboundDestinations } from "../context/destinations.ts";
-import { resourcesOf, type MeshState } from "../context/state.ts";
+import { resourcesOf, type MeshState, type Snapshot } from "../context/state.ts";
 import type { ResolvedDestination } from "../context/types.ts";
-import { perType } from "../envoy/types.ts";
-import { outboundApplied } from "../generate/applied.ts";
-import { Memo } from "../generate/memo.ts";
-import { outboundListenerRecipe } from "../generate/outbound.ts";
-import { pieceCell } from "../generate/piece.ts";
-import { proxyProfile } from "../generate/profile.ts";
-import type { Need } from "../generate/recipe.ts";
-import { Scope, type Workshop } from "../generate/scope.ts";
-import type { Dataplane } from "../model/kinds/dataplane.ts";
+import { aimAt, outboundPolicies } from "../generate/plan/effective-policies.ts";
+import { planOf } from "../generate/plan/plan.ts";
+import type { ProxyClass } from "../generate/plan/proxy-class.ts";
+import type { OutboundPlan } from "../generate/plan/types.ts";
+import { ALL_SHARDS, virtualOutbounds } from "../generate/plan/virtual-outbounds.ts";
+import { groupOf } from "../generate/proxies/groups.ts";
+import type { Environment, Scope } from "../generate/scope.ts";
+import type { Derivation, Watcher } from "../incremental/graph.ts";
+import { sameItems } from "../util/lists.ts";
+import type { Steps } from "../util/steps.ts";
 
 export interface Call {
   readonly to: ResolvedDestination;
@@ -18,59 +18,77 @@ export interface Call {
   readonly via?: ResolvedDestination;
 }
 
-// Backends do not depend on the socket, so with one for all, callers share their listeners.
-const ANY_SOCKET = { address: "127.0.0.1", port: 1 };
+const callKey = ({ to, via }: Call) => `${to.key} ${via?.key}`;
+const sameCalls = (a: readonly Call[], b: readonly Call[]) => sameItems(a.map(callKey), b.map(callKey));
 
-/** From the routes as they are built, so that a rule that is overridden or has no effect draws no call. */
-function backendsOf(scope: Scope, need: Need): ResolvedDestination[] {
-  const { built, needs } = scope.workshop.memo.read(pieceCell(scope, need));
-  const routes = needs.filter(({ recipe }) => recipe.type === "routes");
-  return [...(built?.backends ?? []), ...routes.flatMap((each) => backendsOf(scope, each))];
+/** The backends are taken from the routes as they are built, so a rule that is overridden or has no effect draws no call. */
+function callsThrough(scope: Scope, proxyClass: ProxyClass, outbound: OutboundPlan): readonly Call[] {
+  const via = outbound.destination;
+  const compute = () => {
+    const isRouted = outboundPolicies(scope, proxyClass, aimAt(scope, via)).length > 0;
+    const nodes = isRouted ? scope.environment.graph.read(groupOf(scope, proxyClass, outbound)).nodes : [];
+    const backends = nodes
+      .flatMap(({ built }) => built.backends ?? [])
+      .filter(({ serviceId }) => serviceId !== via.serviceId);
+    return [{ to: via }, ...backends.map((to) => ({ to, via }))];
+  };
+  return scope.cached(`calls ${proxyClass.key} ${via.key}`, compute, sameCalls);
 }
 
-/** Keeps its answers for as long as the services and the routes stay the same, as they do when endpoints come and go. */
-export class Calls {
-  readonly #workshop: Workshop;
-  #inputs: unknown[] = [];
-  #known = new WeakMap<Dataplane, Call[]>();
+/** One list for all the Dataplanes of a class, which is what lets the page group them. */
+function callsToEveryService(scope: Scope, proxyClass: ProxyClass): readonly Call[] {
+  const inShard = (shard: number) =>
+    virtualOutbounds(scope, shard).outbounds.flatMap((each) => callsThrough(scope, proxyClass, each));
+  return scope.cached(`every call ${proxyClass.key}`, () => ALL_SHARDS.flatMap(inShard));
+}
 
-  constructor(workshop: Workshop) {
-    this.#workshop = workshop;
+function callsOf(scope: Scope, name: string): readonly Call[] {
+  const { proxyClass, outbounds, closed, everyService } = scope.environment.graph.read(
+    planOf(scope, name, { kind: "envoy" }),
+  );
+  const listed = [...outbounds.filter((each) => each.role === "outbound"), ...closed].flatMap((each) =>
+    callsThrough(scope, proxyClass, each),
+  );
+  if (!everyService) return listed;
+  return listed.length > 0
+    ? [...listed, ...callsToEveryService(scope, proxyClass)]
+    : callsToEveryService(scope, proxyClass);
+}
+
+/** Keeps a preview in step with the snapshots that it is asked about, so a change costs only the plans that it reaches. */
+export class Calls {
+  readonly #live: Environment;
+  preview: Environment | undefined;
+  #watched: [Derivation, Watcher][] = [];
+
+  constructor(live: Environment) {
+    this.#live = live;
   }
 
-  in(state: MeshState): (dataplane: Dataplane) => Call[] {
-    const { registry } = this.#workshop;
+  /** By the name of the Dataplane. */
+  *in(snapshot: Snapshot, state: MeshState): Steps<Map<string, readonly Call[]>> {
+    const { registry } = this.#live;
+    // Only plugins that can name backends matter here, and without the others far more Dataplanes share a class.
     const plugins = registry.plugins.filter(({ kind }) =>
       resourcesOf(state, kind).some(({ uses }) => uses.some(({ type }) => type === "backend")),
     );
-    const { services, protocols } = state.tables;
-    const inputs = [services, protocols, plugins.length, ...plugins.map(({ kind }) => state.get("kinds", kind.name))];
-    if (inputs.some((input, index) => input !== this.#inputs[index])) this.#known = new WeakMap();
-    this.#inputs = inputs;
-    const known = this.#known;
-
-    // A cache and counts of its own, so that looking at the page changes no metric.
-    const own = { memo: new Memo(), builds: perType(() => 0), pluginCounts: new Map(), expire() {} };
-    const workshop = { ...this.#workshop, ...own, registry: { ...registry, plugins }, state: () => state };
-    const scope = new Scope(workshop, state.mesh);
-    return (dataplane) => {
-      const calls = known.get(dataplane) ?? callsOf(scope, dataplane);
-      known.set(dataplane, calls);
-      return calls;
-    };
+    if (this.preview && sameItems(plugins, this.preview.registry.plugins)) this.preview.moveTo(snapshot);
+    else [this.preview, this.#watched] = [this.#live.preview(snapshot, { ...registry, plugins }), []];
+    const [scope, { graph, inputs }] = [this.preview.scope(state.mesh), this.preview];
+    const [calls, before] = [new Map<string, readonly Call[]>(), this.#watched];
+    this.#watched = [];
+    for (const name of state.get("kinds", "Dataplane")?.keys() ?? []) {
+      const [derivation, watcher] = [
+        scope.derivation(`calls of ${name}`, () => callsOf(scope, name)),
+        { position: 0, changed() {} },
+      ];
+      graph.watch(derivation, watcher);
+      this.#watched.push([derivation, watcher]);
+      yield void calls.set(name, graph.read(derivation));
+    }
+    for (const [derivation, watcher] of before) graph.unwatch(derivation, watcher);
+    graph.suspects.clear();
+    yield* inputs.sweep();
+    return calls;
   }
-}
-
-function callsOf(scope: Scope, dataplane: Dataplane): Call[] {
-  const destinations = dataplane.spec.outbounds.flatMap(({ backend }) =>
-    outboundDestinations(scope, backend, dataplane),
-  );
-  if (destinations.length === 0) return [];
-  const profile = proxyProfile(scope, dataplane, { kind: "envoy" });
-  return destinations.flatMap((via) => {
-    const isRouted = outboundApplied(scope, profile, via).length > 0;
-    const recipe = outboundListenerRecipe(scope, via, "outbound", ANY_SOCKET);
-    const backends = isRouted ? backendsOf(scope, { recipe, profile }) : [];
-    return [{ to: via }, ...backends.filter(({ serviceId }) => serviceId !== via.serviceId).map((to) => ({ to, via }))];
-  });
 }

@@ -1,12 +1,12 @@
 // The page's data for one mesh. It is made only when asked for, and every viewer shares it.
-import { meshState } from "../context/build.ts";
-import { resourceOf } from "../context/state.ts";
+import { meshState, resourceOf } from "../context/state.ts";
 import { holdsKey, withKeysHidden } from "../envoy/redact.ts";
 import { contentHash } from "../envoy/resource.ts";
-import { parsedProxyId } from "../generate/proxy.ts";
+import { parsedProxyId } from "../generate/plan/plan.ts";
 import { compareText, type Diagnostic } from "../model/diagnostic.ts";
 import { MESH } from "../model/kinds/mesh.ts";
 import { DEFAULT_MESH } from "../model/resource.ts";
+import { runInSlices } from "../util/steps.ts";
 import type { Stream } from "../xds/stream.ts";
 import type { ApiContext } from "./context.ts";
 import { Calls } from "./gui-calls.ts";
@@ -45,7 +45,6 @@ function shownText(message: string, isAboutSecret = false): string {
   return message.trim().slice(0, MESSAGE_AT_MOST);
 }
 
-/** The full status walks every resource of the stream, so it is asked only of those that reject something. */
 const nacksOf = (stream: Stream): NackView[] =>
   (stream.session?.hasRejections ? proxyStatus(stream).rejections : []).map(({ type, message, sources }) => ({
     type,
@@ -59,7 +58,7 @@ function connectedView(stream: Stream, { proxies }: Topology): ProxyView {
   const progress = stream.progress(Infinity) === true ? "synced" : "pending";
   return {
     id,
-    state: nacks.length > 0 ? "rejected" : lease?.feed.state === "withheld" ? "waiting" : progress,
+    state: nacks.length > 0 ? "rejected" : lease?.set.state === "withheld" ? "waiting" : progress,
     client: `${node.userAgentName || "unknown"}, ${mode}`,
     zone: node.locality?.zone || (proxies.get(id)?.zone ?? ""),
     services: proxies.get(id)?.services ?? [],
@@ -78,7 +77,7 @@ export class MeshOverview {
   constructor(context: ApiContext, mesh: string) {
     this.#context = context;
     this.#mesh = mesh;
-    this.#calls = new Calls(context.engine.generator.workshop);
+    this.#calls = new Calls(context.engine.generator.environment);
   }
 
   read(): Promise<Reading> {
@@ -95,7 +94,10 @@ export class MeshOverview {
     const { revision, snapshot } = engine.store;
     const mesh = this.#mesh;
     const state = meshState(snapshot, mesh);
-    const topology = this.#topology?.state === state ? this.#topology : await topologyOf(state, this.#calls);
+    const topology =
+      this.#topology?.state === state
+        ? this.#topology
+        : await topologyOf(state, await runInSlices(this.#calls.in(snapshot, state)));
     this.#topology = topology;
 
     const meshes = [...new Set([mesh, ...engine.store.meshes().map((each) => each.mesh)])].toSorted();

@@ -1,15 +1,15 @@
 // A mesh as the page draws it. A MeshService and a `kuma.io/service` tag that share a name are one node.
 import { setImmediate as pause } from "node:timers/promises";
 import { protocolMap } from "../context/mesh-context.ts";
-import { servicesOf } from "../context/services.ts";
 import { resourcesOf, type MeshState } from "../context/state.ts";
+import { servicesOf } from "../context/tables/services.ts";
 import { portId, serviceId, type Endpoint, type ServiceTls } from "../context/types.ts";
 import { joinedAddress } from "../envoy/bootstrap.ts";
 import { compareText } from "../model/diagnostic.ts";
 import { DATAPLANE, dataplaneZone, type Dataplane } from "../model/kinds/dataplane.ts";
 import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
 import { displayName, LABELS } from "../model/resource.ts";
-import type { Call, Calls } from "./gui-calls.ts";
+import type { Call } from "./gui-calls.ts";
 import type { Callee, CallGroup, EndpointsView, PortView, ServiceView, ZoneView } from "./gui/view.ts";
 
 export interface Topology {
@@ -79,7 +79,7 @@ function readiness(state: MeshState, ports: readonly PortView[]): Pick<ServiceVi
   return { endpoints: distinct.size, ready: readyCount([...distinct.values()]) };
 }
 
-export async function topologyOf(state: MeshState, calls: Calls): Promise<Topology> {
+export async function topologyOf(state: MeshState, calls: ReadonlyMap<string, readonly Call[]>): Promise<Topology> {
   const nodes = new Map<string, Omit<ServiceView, "endpoints" | "ready">>();
   const groups = new CallGroups();
   const proxies: Topology["proxies"] = new Map();
@@ -114,7 +114,6 @@ export async function topologyOf(state: MeshState, calls: Calls): Promise<Topolo
     if (!service.startsWith("Tag/")) view.labels = state.get("services", service)?.labels ?? {};
   }
 
-  const callsOf = calls.in(state);
   // Dataplanes that share one list of calls cost as much as one.
   const callersOf = new Map<readonly Call[], Set<string>>();
   let sliceEnd = 0;
@@ -122,7 +121,7 @@ export async function topologyOf(state: MeshState, calls: Calls): Promise<Topolo
     if (performance.now() > sliceEnd) sliceEnd = await pause().then(() => performance.now() + SLICE_MS);
     const served = servicesOf(state, dataplane).map(([kind, name]) => nodeId(serviceId(kind, name)));
     const own = [...new Set(served)].filter((id) => nodes.get(id)?.ports.length);
-    const made = callsOf(dataplane);
+    const made = calls.get(dataplane.name) ?? [];
     if (own.length === 0 && made.length > 0)
       own.push(node(`client/${clientName(dataplane)}`, clientName(dataplane), "client").id);
     proxies.set(`${state.mesh}.${dataplane.name}`, { zone: dataplaneZone(dataplane) ?? "", services: own });

@@ -1,17 +1,16 @@
 // Kuma's inspect routes.
 import { Hono, type Context } from "hono";
-import { meshState } from "../context/build.ts";
-import { candidateDataplanes, servesPort } from "../context/selection.ts";
-import { resourceOf, resourcesOf, type Reader } from "../context/state.ts";
+import { meshState, resourceOf, resourcesOf, type Reader } from "../context/state.ts";
+import { candidateDataplanes, servesPort } from "../context/tables/selection.ts";
 import { compareText } from "../model/diagnostic.ts";
 import type { Dataplane } from "../model/kinds/dataplane.ts";
 import { MESH_SERVICE } from "../model/kinds/services.ts";
 import { refersTo } from "../model/references.ts";
 import type { Kind, Resource } from "../model/resource.ts";
 import type { Policy } from "../policy/kind.ts";
+import { selectionMiss } from "../policy/match/select.ts";
+import { selectedDataplanes } from "../policy/match/selected.ts";
 import type { Registry } from "../policy/registry.ts";
-import { selectionMiss } from "../policy/select.ts";
-import { selectedDataplanes } from "../policy/selected.ts";
 import type { ApiContext } from "./context.ts";
 import { ApiError } from "./errors.ts";
 import { Inspection } from "./inspection.ts";

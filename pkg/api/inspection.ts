@@ -1,17 +1,16 @@
 // One Dataplane's ports and policies, as Kuma's inspect routes describe them.
-import { meshState } from "../context/build.ts";
 import { destinationOf, outboundDestinations } from "../context/destinations.ts";
 import { inboundOf } from "../context/mesh-context.ts";
-import { resourceOf, resourcesOf, type MeshState } from "../context/state.ts";
+import { meshState, resourceOf, resourcesOf, type MeshState } from "../context/state.ts";
 import type { ResolvedDestination } from "../context/types.ts";
 import type { Engine } from "../control-plane/engine.ts";
-import { targetOf } from "../generate/applied.ts";
+import { targetOf } from "../generate/plan/effective-policies.ts";
 import { compareText, quoted } from "../model/diagnostic.ts";
 import { DATAPLANE, inboundSection, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
 import { kri, type Meta } from "../model/resource.ts";
 import type { SideName } from "../policy/define.ts";
-import { PolicySet, type PolicyEntry, type Target } from "../policy/rules.ts";
-import { selectionMiss } from "../policy/select.ts";
+import { PolicySet, type PolicyEntry, type Target } from "../policy/match/rules.ts";
+import { selectionMiss } from "../policy/match/select.ts";
 import { ApiError } from "./errors.ts";
 import { isNamedBy, parsedKri } from "./kri.ts";
 import { asObject, shownMeta } from "./views.ts";

@@ -1,8 +1,8 @@
 // The kinds that the API serves, and their names in paths and KRIs.
 import type { Engine } from "../control-plane/engine.ts";
 import { quoted } from "../model/diagnostic.ts";
-import { CLUSTER_WIDE, CLUSTER_WIDE_KINDS, SERVICE } from "../model/kinds/kubernetes.ts";
 import { KUMA_GUARD_KINDS, KUMA_KINDS } from "../model/kinds/index.ts";
+import { CLUSTER_WIDE, CLUSTER_WIDE_KINDS, SERVICE } from "../model/kinds/kubernetes.ts";
 import { suggestion } from "../model/nearest.ts";
 import { resourceKey } from "../model/resource.ts";
 import { customCollection } from "../sources/kubernetes/collections.ts";

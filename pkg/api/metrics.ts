@@ -48,7 +48,7 @@ function registryFor({ engine: { store, generator, records }, serving: { ads }, 
     };
   const [counter, gauge] = [metric(Counter), metric(Gauge)];
   const { activity } = ads;
-  const { builds, pluginCounts, memo } = generator.workshop;
+  const { builds, pluginCounts, graph } = generator.environment;
   const streams = () => [...ads.streams].filter(({ session }) => session);
   const inMode = (wanted: string) => streams().filter(({ mode }) => mode === wanted).length;
   const byPlugin = (value: (counts: { wanted: number; built: number }) => number) => () =>
@@ -68,7 +68,7 @@ function registryFor({ engine: { store, generator, records }, serving: { ads }, 
   gauge(
     "meshloom_xds_streams_waiting",
     "Streams for which there is no configuration.",
-    () => streams().filter(({ lease }) => lease?.feed.state === "withheld").length,
+    () => streams().filter(({ lease }) => lease?.set.state === "withheld").length,
   );
   counter("meshloom_xds_streams_opened_total", "xDS streams admitted.", () => activity.streamsOpened);
   counter("meshloom_xds_pushes_total", "Responses sent.", () => activity.pushes, "type");
@@ -98,7 +98,7 @@ function registryFor({ engine: { store, generator, records }, serving: { ads }, 
     byPlugin(({ wanted, built }) => wanted - built),
     "plugin",
   );
-  gauge("meshloom_cache_entries", "Values and facts in the generation cache.", () => memo.size);
+  gauge("meshloom_cache_entries", "Values and facts in the generation cache.", () => graph.size);
 
   gauge(
     "meshloom_event_loop_lag_seconds",

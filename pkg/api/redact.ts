@@ -1,5 +1,5 @@
-import { isObject } from "../envoy/check.ts";
 import { hideKeys, holdsKey } from "../envoy/redact.ts";
+import { isObject } from "../util/plain.ts";
 
 export const REDACTED = "[redacted]";
 

@@ -1,7 +1,7 @@
 // Kuma's routes for resources, and ours for several at once.
 import { Hono, type Context, type HonoRequest } from "hono";
 import type { Engine } from "../control-plane/engine.ts";
-import { API_OWNER } from "../control-plane/records.ts";
+import { API_OWNER } from "../controllers/records.ts";
 import { quoted } from "../model/diagnostic.ts";
 import type { Labels } from "../model/fields.ts";
 import { DATAPLANE, inboundTags } from "../model/kinds/dataplane.ts";
@@ -96,6 +96,8 @@ function namedDocument(engine: Engine, documents: readonly Document[], kind: Api
   return document;
 }
 
+const ADVICE = new Set(["no-match", "proxy-file"]);
+
 export function resourceRoutes({ engine }: ApiContext): Hono {
   const list = (c: Context, kind: ApiKind, mesh?: string) => {
     const wanted = listFilter(engine, c.req, `${mesh === undefined ? "" : "/meshes/{mesh}"}/${kind.path}`);
@@ -109,7 +111,8 @@ export function resourceRoutes({ engine }: ApiContext): Hono {
     return { kind, key: keyOf(kind, mesh, name) };
   };
   const written = (c: Context, { revision, resources: [first], diagnostics }: WriteResult) => {
-    const own = diagnostics.filter(({ resource }) => resource === first?.resource);
+    // As in Kuma, these are about the resource itself. Advice on the mesh and on hosts is in /_apply's answer.
+    const own = diagnostics.filter(({ resource, code }) => resource === first?.resource && !ADVICE.has(code));
     const warnings = own.map(({ field, message }) => (field === null ? message : `${field}: ${message}`));
     return c.json(warnings.length > 0 ? { warnings } : {}, first?.result === "created" ? 201 : 200, {
       "Meshloom-Revision": String(revision),

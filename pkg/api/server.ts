@@ -7,17 +7,17 @@ import { Hono } from "hono";
 import { needsTokens, type AccessOptions } from "../control-plane/access.ts";
 import { joinedAddress, requiredHostAndPort } from "../envoy/bootstrap.ts";
 import { errorText, quoted } from "../model/diagnostic.ts";
+import { checkExposure, isLoopback } from "../xds/access/loopback.ts";
+import { watchedTls } from "../xds/access/tls-files.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
-import { checkExposure, isLoopback } from "../xds/loopback.ts";
-import { watchedTls } from "../xds/tls-files.ts";
 import type { ApiContext, Phase } from "./context.ts";
 import { ApiError } from "./errors.ts";
 import { operatorsOnly, sameSite } from "./guards.ts";
-import { inspectRoutes } from "./inspect.ts";
 import { guiRoutes } from "./gui.ts";
 import { healthRoutes } from "./health.ts";
-import { operationRoutes } from "./operations.ts";
+import { inspectRoutes } from "./inspect.ts";
 import { metricsRoutes } from "./metrics.ts";
+import { operationRoutes } from "./operations.ts";
 import { resourceRoutes } from "./resources.ts";
 
 export interface ApiOptions extends AccessOptions {

@@ -1,11 +1,11 @@
 // A resource as the API shows it: in Universal form, with the fields that Kuma's server adds.
 import type { Engine } from "../control-plane/engine.ts";
-import { isObject } from "../envoy/check.ts";
 import { labels as labelsSchema, type Labels } from "../model/fields.ts";
 import { isKind } from "../model/kinds/index.ts";
 import { MESH_SERVICE } from "../model/kinds/services.ts";
 import { displayName, kri, LABELS, resourceKey, type Meta } from "../model/resource.ts";
 import type { Definition } from "../sources/catalog.ts";
+import { isObject } from "../util/plain.ts";
 import { ApiError } from "./errors.ts";
 import { apiKind, NATIVE_KINDS } from "./kinds.ts";
 import { REDACTED, withoutKeys } from "./redact.ts";

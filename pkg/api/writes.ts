@@ -1,7 +1,7 @@
 // What may be stored, and storing it. A request is checked as a whole before anything is written.
 import { isDeepStrictEqual } from "node:util";
 import type { Engine } from "../control-plane/engine.ts";
-import { API_OWNER, type Written } from "../control-plane/records.ts";
+import { API_OWNER, type Written } from "../controllers/records.ts";
 import { errorText, formatDiagnostic, hasErrors, quoted, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { displayName, LABELS } from "../model/resource.ts";
 import type { Document } from "../model/yaml.ts";

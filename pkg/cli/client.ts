@@ -8,7 +8,7 @@ import type { Page } from "../api/pages.ts";
 import { hostAndPort } from "../envoy/bootstrap.ts";
 import { errorText, quoted, type Diagnostic } from "../model/diagnostic.ts";
 import { suggestion } from "../model/nearest.ts";
-import { isLoopback } from "../xds/loopback.ts";
+import { isLoopback } from "../xds/access/loopback.ts";
 import { fromFile, tokenIn } from "./credentials.ts";
 import { UsageError } from "./output.ts";
 

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { extname, join, resolve } from "node:path";
-import type { ContextOptions } from "../context/build.ts";
+import type { ContextOptions } from "../context/tables/fact.ts";
 import { Engine, type EngineOptions } from "../control-plane/engine.ts";
 import { errorText } from "../model/diagnostic.ts";
 import { checkedDefinition, type PolicyPlugin } from "../policy/define.ts";

@@ -1,7 +1,7 @@
 // What `services`, `render` and `explain` ask about: files, or a running control plane.
 import type { Engine } from "../control-plane/engine.ts";
-import { explanation, type Explanation } from "../control-plane/explain.ts";
-import { serviceRows, type ServiceRow } from "../control-plane/service-rows.ts";
+import { explanation, type Explanation } from "../inspect/explain.ts";
+import { serviceRows, type ServiceRow } from "../inspect/service-rows.ts";
 import type { Diagnostic } from "../model/diagnostic.ts";
 import { clientFor, pathOf, Refusal, type Client, type ClientOptions } from "./client.ts";
 import { loadedEngine, type InputOptions } from "./input.ts";

@@ -23,13 +23,10 @@ export const SERVICE_LABELS = "service";
 const nameTerm = (name: string, namespace = "") => `service named ${name} in ${namespace}`;
 
 /** The index terms that a service is filed under. */
-export const serviceTerms = (service: Service | undefined): string[] =>
-  service
-    ? [
-        ...terms(SERVICE_LABELS, selectableLabels(service)),
-        nameTerm(displayName(service), service.labels[LABELS.namespace]),
-      ]
-    : [];
+export const serviceIndexTerms = (service: Service): string[] => [
+  ...terms(SERVICE_LABELS, selectableLabels(service)),
+  nameTerm(displayName(service), service.labels[LABELS.namespace]),
+];
 
 const NOWHERE: Referrer = { labels: {} };
 

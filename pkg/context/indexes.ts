@@ -1,6 +1,5 @@
-import { Set as ImmutableSet } from "immutable";
 import type { Labels } from "../model/fields.ts";
-import type { Draft, Reader } from "./state.ts";
+import type { Reader } from "./state.ts";
 
 /** Index terms for each pair, and one that everything in the family has, for an empty selector to use. */
 export const terms = (family: string, labels: Labels): string[] => [
@@ -14,7 +13,7 @@ export const indexed = (reader: Reader, key: string): Iterable<string> => reader
 
 /** The term that the fewest things are filed under. Whatever has all the terms is among those. */
 export function rarest(reader: Reader, candidates: readonly string[]): string {
-  const size = (key: string) => reader.get("index", key)?.size ?? 0;
+  const size = (key: string) => reader.peek("index", key)?.size ?? 0;
   return candidates.reduce((best, key) => (size(key) < size(best) ? key : best));
 }
 
@@ -24,10 +23,11 @@ export function selectorTerms(family: string, labels: Labels): string[] {
   return all.length > 1 ? all.slice(1) : all;
 }
 
-export function reindex(draft: Draft, item: string, before: readonly string[], after: readonly string[]): void {
-  for (const key of before) {
-    const rest = after.includes(key) ? null : draft.get("index", key)?.delete(item);
-    if (rest) draft.set("index", key, rest.isEmpty() ? undefined : rest);
-  }
-  for (const key of after) draft.set("index", key, (draft.get("index", key) ?? ImmutableSet<string>()).add(item));
+/** How a resource is filed in the index. */
+export interface Filing {
+  readonly item: string;
+  /** The terms that it is to be filed under now. */
+  readonly terms: readonly string[];
+  /** Any that it may have been filed under, if the choice depends on what else there was. */
+  readonly possible?: readonly string[];
 }

@@ -5,10 +5,9 @@ import { commonProtocol, type Protocol, type Transport } from "../model/protocol
 import type { BackendRef, Referrer } from "../model/references.ts";
 import { hasLabels } from "../model/resource.ts";
 import { resolvedDestination } from "./destinations.ts";
-import { issuers, socketKey } from "./identities.ts";
-import { selectingServices, servesPort } from "./selection.ts";
 import type { Reader } from "./state.ts";
-import { NO_AFFINITY } from "./zonal.ts";
+import { issuers, socketKey } from "./tables/identities.ts";
+import { selectingServices, servesPort } from "./tables/selection.ts";
 import {
   portId,
   serviceId,
@@ -21,6 +20,7 @@ import {
   type ServiceTls,
   type ZonalAffinity,
 } from "./types.ts";
+import { NO_AFFINITY } from "./zonal.ts";
 
 /**
  * The facts of one mesh at one moment. It never changes.

@@ -1,9 +1,7 @@
-import { isDeepStrictEqual } from "node:util";
 import { Map as ImmutableMap, type Set as ImmutableSet } from "immutable";
-import { deepFrozen, type Kind, type Resource } from "../model/resource.ts";
-import type { Balanced } from "./balanced.ts";
-import type { Identity } from "./identities.ts";
-import type { Endpoint, Service, ServicePort, ServiceTls, SidecarCoverage, ZonalAffinity } from "./types.ts";
+import type { Kind, Resource } from "../model/resource.ts";
+import type { Balanced } from "./tables/balanced.ts";
+import type { Endpoint, Identity, Service, ServicePort, ServiceTls, SidecarCoverage, ZonalAffinity } from "./types.ts";
 
 /** Every fact about a mesh is a row of one of these tables, so a read and a change are both just a table and a key. */
 export interface Rows {
@@ -35,9 +33,30 @@ export interface Rows {
 
 export type Tables = { readonly [Table in keyof Rows]: ImmutableMap<string, Rows[Table]> };
 
+const NO_ROWS = ImmutableMap<string, never>();
+
+const NO_TABLES: Tables = {
+  resources: NO_ROWS,
+  kinds: NO_ROWS,
+  index: NO_ROWS,
+  services: NO_ROWS,
+  endpoints: NO_ROWS,
+  protocols: NO_ROWS,
+  affinities: NO_ROWS,
+  balanced: NO_ROWS,
+  identities: NO_ROWS,
+  tls: NO_ROWS,
+  sidecars: NO_ROWS,
+  endpointPorts: NO_ROWS,
+};
+
+export const TABLE_NAMES = Object.keys(NO_TABLES) as (keyof Rows)[];
+
 export interface Reader {
   readonly mesh: string;
   get<Table extends keyof Rows>(table: Table, key: string): Rows[Table] | undefined;
+  /** Like `get`, but a derivation does not come to depend on the row. It is for choices that cannot change a result. */
+  peek<Table extends keyof Rows>(table: Table, key: string): Rows[Table] | undefined;
   /** Every key of a table, in no order. */
   keys(table: keyof Rows): Iterable<string>;
 }
@@ -47,26 +66,17 @@ export class MeshState implements Reader {
   readonly mesh: string;
   readonly tables: Tables;
 
-  constructor(mesh: string, tables?: Tables) {
+  constructor(mesh: string, tables = NO_TABLES) {
     this.mesh = mesh;
-    this.tables = tables ?? {
-      resources: ImmutableMap(),
-      kinds: ImmutableMap(),
-      index: ImmutableMap(),
-      services: ImmutableMap(),
-      endpoints: ImmutableMap(),
-      protocols: ImmutableMap(),
-      affinities: ImmutableMap(),
-      balanced: ImmutableMap(),
-      identities: ImmutableMap(),
-      tls: ImmutableMap(),
-      sidecars: ImmutableMap(),
-      endpointPorts: ImmutableMap(),
-    };
+    this.tables = tables;
   }
 
   get<Table extends keyof Rows>(table: Table, key: string): Rows[Table] | undefined {
     return this.tables[table].get(key);
+  }
+
+  peek<Table extends keyof Rows>(table: Table, key: string): Rows[Table] | undefined {
+    return this.get(table, key);
   }
 
   keys(table: keyof Rows): Iterable<string> {
@@ -74,49 +84,12 @@ export class MeshState implements Reader {
   }
 }
 
-/** Names one row, or with no key the list of a table's keys. */
-export const factKey = (mesh: string, table: keyof Rows, key?: string): string =>
-  key === undefined ? `${mesh}/${table}` : `${mesh}/${table}/${key}`;
+/** Every mesh that has a resource, by name. */
+export type Snapshot = ImmutableMap<string, MeshState>;
 
-/** The next state of a mesh, while it is built. It notes each row that really changes. */
-export class Draft implements Reader {
-  readonly mesh: string;
-  readonly #tables: { [Table in keyof Rows]: ImmutableMap<string, Rows[Table]> };
-  readonly #changed: Set<string>;
+export const EMPTY_SNAPSHOT: Snapshot = ImmutableMap();
 
-  constructor(previous: MeshState, changed: Set<string>) {
-    this.mesh = previous.mesh;
-    this.#tables = { ...previous.tables };
-    this.#changed = changed;
-  }
-
-  get<Table extends keyof Rows>(table: Table, key: string): Rows[Table] | undefined {
-    return this.#tables[table].get(key);
-  }
-
-  keys(table: keyof Rows): Iterable<string> {
-    return this.#tables[table].keys();
-  }
-
-  set<Table extends keyof Rows>(table: Table, key: string, row: Rows[Table] | undefined): void {
-    const tables: { [T in Table]: ImmutableMap<string, Rows[T]> } = this.#tables;
-    const before = tables[table];
-    const after = row === undefined ? before.delete(key) : before.set(key, row);
-    if (after === before) return;
-    tables[table] = after;
-    this.#changed.add(factKey(this.mesh, table, key));
-    if (after.size !== before.size) this.#changed.add(factKey(this.mesh, table));
-  }
-
-  /** Sets the row only if it differs, so that an equal one wakes nobody. */
-  update<Table extends keyof Rows>(table: Table, key: string, row: Rows[Table] | undefined): void {
-    if (!isDeepStrictEqual(this.get(table, key), row)) this.set(table, key, deepFrozen(row));
-  }
-
-  finished(): MeshState {
-    return new MeshState(this.mesh, { ...this.#tables });
-  }
-}
+export const meshState = (snapshot: Snapshot, mesh: string): MeshState => snapshot.get(mesh) ?? new MeshState(mesh);
 
 export function resourceOf<Spec>(
   reader: Reader,

@@ -108,3 +108,20 @@ export const serviceId = (kind: ServiceKind, name: string): string => `${kind}/$
 
 export const portId = (service: string, { port, transport }: Pick<PortDefinition, "port" | "transport">): string =>
   `${service}:${port ?? ""}/${transport}`;
+
+export type TlsMode = "strict" | "permissive";
+
+/** What a Dataplane with mutual TLS proves, and how each inbound treats callers who prove nothing. */
+export interface Identity {
+  readonly issuer: string;
+  /** Its SPIFFE IDs, and then a `kuma://<tag>/<value>` for each tag. */
+  readonly uris: readonly string[];
+  /** By `socketKey`. */
+  readonly inbounds: Readonly<Record<string, { readonly mode: TlsMode; readonly spiffeId: string }>>;
+  /** Changes when what the proxy has accepted no longer says that it is ready. The mode is no part of it. */
+  readonly fingerprint: string;
+  /** It comes from a MeshIdentity, but some inbound is permissive only because `Mesh.mtls` is. */
+  readonly inheritsPermissive?: boolean;
+  /** Why it cannot have a certificate. */
+  readonly fault?: string;
+}

@@ -1,6 +1,6 @@
-import type { Authenticator } from "../xds/gate.ts";
-import type { TlsFiles } from "../xds/tls-files.ts";
-import { TokenError, type Tokens } from "./tokens.ts";
+import { TokenError, type Tokens } from "../identity/tokens.ts";
+import type { Authenticator } from "../xds/access/gate.ts";
+import type { TlsFiles } from "../xds/access/tls-files.ts";
 
 /** Who may reach the control plane's ports. */
 export interface AccessOptions {

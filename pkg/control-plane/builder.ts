@@ -1,14 +1,7 @@
 import type { MeshContext } from "../context/mesh-context.ts";
 import type { Diagnostic } from "../model/diagnostic.ts";
 import { DEFAULT_MESH } from "../model/resource.ts";
-import { MeshStore, type Commit, type MeshOptions, type ResourceRef } from "./mesh-store.ts";
-
-export interface ApplyResult {
-  /** Counts up from 1, within this process. It stays the same if nothing changed. */
-  revision: number;
-  /** For the resources given, and the services that they touch. An invalid resource keeps its last good version. */
-  diagnostics: Diagnostic[];
-}
+import { MeshStore, type ApplyResult, type Commit, type MeshOptions, type ResourceRef } from "../sources/mesh-store.ts";
 
 export interface MeshContextBuilder {
   /** Adds or replaces resources, given as plain objects in Universal or Kubernetes form. */

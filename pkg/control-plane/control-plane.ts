@@ -2,21 +2,21 @@ import type { Server } from "@grpc/grpc-js";
 import type { MeshContext } from "../context/mesh-context.ts";
 import { hostAndPort } from "../envoy/bootstrap.ts";
 import type { HostAccess } from "../identity/host-access.ts";
+import type { TokenHolder } from "../identity/tokens.ts";
+import type { RenderedConfig } from "../inspect/render.ts";
 import { formatDiagnostic, hasErrors, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { DEFAULT_MESH } from "../model/resource.ts";
-import { runInSlices } from "../model/steps.ts";
+import type { ApplyResult, MeshOptions, ResourceRef } from "../sources/mesh-store.ts";
 import { storeAt } from "../sources/stores/location.ts";
-import type { Authenticator } from "../xds/gate.ts";
+import { runInSlices } from "../util/steps.ts";
+import type { Authenticator } from "../xds/access/gate.ts";
+import { checkExposure, isLoopback } from "../xds/access/loopback.ts";
 import { limitsWith, type XdsLimits } from "../xds/limits.ts";
 import type { Logger } from "../xds/logger.ts";
-import { checkExposure, isLoopback } from "../xds/loopback.ts";
 import { needsTokens, tokenAuthenticator, type AccessOptions } from "./access.ts";
-import type { ApplyResult } from "./builder.ts";
-import { Engine, type RenderedConfig } from "./engine.ts";
+import { Engine } from "./engine.ts";
 import { attachCluster, type KubernetesOptions } from "./kubernetes.ts";
-import type { MeshOptions, ResourceRef } from "./mesh-store.ts";
 import { Serving } from "./serving.ts";
-import type { TokenHolder } from "./tokens.ts";
 
 export interface XdsOptions {
   /** `host:port`. Port 0 takes a free one; see `xdsAddress`. */
@@ -155,7 +155,7 @@ export async function servedPlane(
         if (!(revision <= store.revision))
           throw new RangeError(`revision ${revision} does not exist; the newest is ${store.revision}`);
         if (generator.revision < revision || generator.touched.length > 0) await generator.nextRound();
-        while (generator.uncertified.size > 0) await generator.nextRound();
+        while ([...generator.putOff].some(({ uncertified }) => uncertified)) await generator.nextRound();
         await serving.ads.acknowledged(revision, signal);
       }),
     issueToken: (holder, { validForSeconds } = {}) => whileOpen(() => tokens.issue(holder, validForSeconds)),

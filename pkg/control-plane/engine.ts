@@ -1,39 +1,26 @@
-import { resourcesOf } from "../context/state.ts";
-import { redacted } from "../envoy/redact.ts";
-import { decodedResource } from "../envoy/resource.ts";
-import type { Cluster, ClusterLoadAssignment, Listener, ResourceType, RouteConfiguration } from "../envoy/types.ts";
-import { Generator } from "../generate/generator.ts";
-import type { Client } from "../generate/profile.ts";
-import { parsedProxyId, type Proxy } from "../generate/proxy.ts";
+import { Allocator, type Recorder } from "../controllers/allocator.ts";
+import { Records } from "../controllers/records.ts";
+import { Security } from "../controllers/security.ts";
+import type { Client } from "../generate/plan/client.ts";
+import { Generator } from "../generate/proxies/generator.ts";
+import { Environment } from "../generate/scope.ts";
 import type { HostAccess } from "../identity/host-access.ts";
-import { compareText, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
-import { DATAPLANE } from "../model/kinds/dataplane.ts";
-import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
-import { suggestion } from "../model/nearest.ts";
-import { runInSlices } from "../model/steps.ts";
+import { fullDiagnostics, render, withheldAdvice } from "../inspect/render.ts";
+import { sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import type { Outcome } from "../sources/catalog.ts";
 import { FileSource } from "../sources/file-source.ts";
+import {
+  CODE,
+  copyResources,
+  MeshStore,
+  type ApplyResult,
+  type Commit,
+  type MeshOptions,
+  type ResourceRef,
+} from "../sources/mesh-store.ts";
 import { memoryStore, type Store } from "../sources/stores/store.ts";
+import { runInSlices } from "../util/steps.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
-import { Allocator, type Recorder } from "./allocator.ts";
-import type { ApplyResult } from "./builder.ts";
-import { CODE, copyResources, MeshStore, type Commit, type MeshOptions, type ResourceRef } from "./mesh-store.ts";
-import { Records } from "./records.ts";
-import { Security } from "./security.ts";
-
-/** What a proxy is sent, in lowerCamelCase proto3 JSON, each list in order of name. */
-export interface RenderedConfig {
-  clusters: Cluster[];
-  endpoints: ClusterLoadAssignment[];
-  listeners: Listener[];
-  routes: RouteConfiguration[];
-}
-
-/** There is no configuration for the proxy that was asked for. */
-export class NoProxyError extends Error {
-  override readonly name = "NoProxyError";
-  readonly code = "no-proxy";
-}
 
 export interface EngineOptions extends MeshOptions {
   /** By default, memory. */
@@ -67,25 +54,20 @@ export class Engine {
     this.security = new Security(this.store, this.records, (error) =>
       logger.error({ err: error }, "cannot record a CA or TLS readiness; trying again"),
     );
-    this.generator = new Generator(
-      this.store.registry,
-      {
-        found: (findings) => {
-          const diagnostics = this.store.traced(findings);
-          for (const listener of this.#listeners) listener.push(...diagnostics);
-          this.log(diagnostics);
-        },
-        withheld: ({ id, feed }, reason) => {
-          if (feed.watchers.size > 0)
-            logger.warn(
-              { proxy: id, reason: this.#advice(id, reason) },
-              "proxy is waiting for its configuration, and is served as soon as there is one",
-            );
-        },
-        failed: (error) => logger.error({ err: error }, "internal error while generating configuration"),
+    this.generator = new Generator(new Environment(this.store.registry, hostAccess), {
+      found: (findings) => {
+        const diagnostics = this.store.traced(findings);
+        for (const listener of this.#listeners) listener.push(...diagnostics);
+        this.log(diagnostics);
       },
-      hostAccess,
-    );
+      withheld: ({ id }, reason) => {
+        logger.warn(
+          { proxy: id, reason: withheldAdvice(this.store, id, reason) },
+          "proxy is waiting for its configuration, and is served as soon as there is one",
+        );
+      },
+      failed: (error) => logger.error({ err: error }, "internal error while generating configuration"),
+    });
   }
 
   /** Whatever writes to a store in answer to a change. */
@@ -142,10 +124,13 @@ export class Engine {
     return commit();
   }
 
-  /** Commits at once, and then checks the resources while the proxies are being served. */
+  /** Commits, and then checks the resources while the proxies are being served. */
   async #publishInSlices(outcomes: readonly Outcome[]): Promise<ApplyResult> {
-    const { step, checks } = this.store.advance(outcomes);
-    const [result, own] = await Promise.all([this.publish({ step, diagnostics: [] }), runInSlices(checks)]);
+    let published: Promise<ApplyResult> | undefined;
+    const checks = await this.store.commitInSlices(outcomes, (step) => {
+      published = this.publish({ step, diagnostics: [] });
+    });
+    const [result, own] = await Promise.all([published!, runInSlices(checks)]);
     return { ...result, diagnostics: sortedDiagnostics([...own, ...result.diagnostics]) };
   }
 
@@ -171,12 +156,14 @@ export class Engine {
       catalog: this.store.catalog,
       failed: (error) => this.logger.error({ err: error }, "cannot follow the files"),
       commit: async (outcomes) => {
-        const { step, checks } = this.store.advance(outcomes);
-        const { revision } = this.store;
-        void this.publish({ step, diagnostics: [] });
+        let revision: number | undefined;
+        const checks = await this.store.commitInSlices(outcomes, (step) => {
+          revision = step && this.store.revision;
+          void this.publish({ step, diagnostics: [] });
+        });
         if (!loaded) return;
         this.log(await runInSlices(checks));
-        if (step) this.logger.info({ revision }, "files reloaded");
+        if (revision !== undefined) this.logger.info({ revision }, "files reloaded");
       },
     });
     this.addSource(source);
@@ -201,36 +188,12 @@ export class Engine {
     ]);
   }
 
-  proxyIds(): string[] {
-    const proxies = this.store
-      .meshes()
-      .flatMap((state) => [...resourcesOf(state, DATAPLANE), ...resourcesOf(state, LOAD_BALANCER)]);
-    return [...new Set(proxies.map(({ mesh, name }) => `${mesh}.${name}`))].toSorted();
+  fullDiagnostics(): Promise<Diagnostic[]> {
+    return fullDiagnostics(this);
   }
 
-  /** Also what would be wrong if every proxy were connected. */
-  async fullDiagnostics(): Promise<Diagnostic[]> {
-    const findings = await Promise.all(
-      this.proxyIds().map((id) => this.generator.inspect(id, { kind: "envoy" }, (proxy) => proxy.findings())),
-    );
-    return sortedDiagnostics([...this.store.diagnostics(), ...this.store.traced(findings.flat())]);
-  }
-
-  /** Decoded from the bytes that would be served. Throws `NoProxyError`. */
-  render(id: string, client: Client): Promise<{ config: RenderedConfig; diagnostics: Diagnostic[] }> {
-    return this.generator.inspect(id, client, (proxy) => {
-      if (proxy.withheld !== undefined) throw new NoProxyError(this.#advice(id, proxy.withheld));
-      const [clusters, endpoints, listeners, routes] = [
-        this.#decoded(proxy, "clusters"),
-        this.#decoded(proxy, "endpoints"),
-        this.#decoded(proxy, "listeners"),
-        this.#decoded(proxy, "routes"),
-      ];
-      return {
-        config: redacted({ clusters, endpoints, listeners, routes }),
-        diagnostics: this.store.traced(proxy.findings()),
-      };
-    });
+  render(id: string, client: Client): ReturnType<typeof render> {
+    return render(this, id, client);
   }
 
   async close(): Promise<void> {
@@ -238,22 +201,5 @@ export class Engine {
     await Promise.all([...this.#sources, ...this.#writers].map((each) => each.close()));
     await this.records.store.close();
     await this.generator.idle();
-  }
-
-  #decoded<Type extends ResourceType>({ feed }: Proxy, type: Type) {
-    const resources = [...feed.resources[type].values()].toSorted((a, b) => compareText(a.name, b.name));
-    return resources.map((resource) => decodedResource(this.generator.workshop.codec, type, resource));
-  }
-
-  #advice(id: string, reason: string): string {
-    if (parsedProxyId(id).name === "")
-      return `${JSON.stringify(id)} is not a proxy id; write <mesh>.<name>, such as ${JSON.stringify(`default.${id}`)}`;
-    const others = this.store.snapshot.reduce(
-      (count, state) => count + (state.get("kinds", DATAPLANE.name)?.size ?? 0),
-      0,
-    );
-    // A crowd of unknown proxies must not each search a large mesh.
-    const candidates = others > 1000 ? [] : this.proxyIds().filter((other) => other !== id);
-    return `${reason}; ${suggestion(id, candidates, "add or correct it")}`;
   }
 }

@@ -1,4 +1,6 @@
 // Brings a live cluster into an engine.
+import { ClusterRecorder } from "../controllers/kubernetes-recorder.ts";
+import { CLUSTER_OWNER, ownResource } from "../controllers/records.ts";
 import { errorText, formatDiagnostic, type Diagnostic } from "../model/diagnostic.ts";
 import { liveDocument } from "../model/documents.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
@@ -11,8 +13,6 @@ import { Mirror, type ObjectChanges } from "../sources/kubernetes/mirror.ts";
 import { recordedAllocation } from "../sources/kubernetes/status.ts";
 import { TIMING, type Timing } from "../sources/kubernetes/timing.ts";
 import type { Engine } from "./engine.ts";
-import { ClusterRecorder } from "./kubernetes-recorder.ts";
-import { CLUSTER_OWNER, ownResource } from "./records.ts";
 
 export interface KubernetesOptions {
   /** A kubeconfig file. Without this: `KUBECONFIG`, else `~/.kube/config`, else the pod's service account. */

@@ -1,7 +1,8 @@
 import type { EncodedResource } from "../envoy/resource.ts";
-import { clientOf } from "../generate/client.ts";
-import { parsedProxyId, type Proxy } from "../generate/proxy.ts";
-import { IDENTITY_SECRET } from "../generate/secrets.ts";
+import { clientOf } from "../generate/plan/client.ts";
+import { parsedProxyId } from "../generate/plan/plan.ts";
+import type { Proxy } from "../generate/proxies/proxy.ts";
+import { IDENTITY_SECRET } from "../generate/resources/secrets.ts";
 import { sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { resourceKey } from "../model/resource.ts";
 import { AdsServer, type AdsAccess } from "../xds/ads.ts";
@@ -9,6 +10,8 @@ import type { XdsLimits } from "../xds/limits.ts";
 import type { Rejection } from "../xds/protocol.ts";
 import { isProxyless, type Lease, type Stream } from "../xds/stream.ts";
 import type { Engine } from "./engine.ts";
+
+const UNWRITABLE_FILES_AT_MOST = 64;
 
 /** Joins the engine to the xDS server, and traces what proxies reject back to the user's resources. */
 export class Serving {
@@ -23,14 +26,14 @@ export class Serving {
       ...access,
       limits,
       logger,
-      codec: generator.workshop.codec,
+      codec: generator.environment.codec,
       revision: () => generator.revision,
-      updating: () => generator.committing,
+      updating: () => generator.publishing,
       changedAt: () => generator.changedAt,
       open: (sent) => {
         const node = sent.slim;
         const proxy = generator.open(node.id ?? "", clientOf(sent, engine.store.registry));
-        const lease: Lease = { feed: proxy.feed, release: () => generator.close(proxy) };
+        const lease: Lease = { set: proxy.set, release: () => generator.close(proxy) };
         if (isProxyless(node))
           lease.wantListeners = (names) => generator.reopen(proxy, { ...proxy.client, listeners: names.toSorted() });
         this.#proxies.set(lease, proxy);
@@ -44,6 +47,7 @@ export class Serving {
           { proxy: stream.id, type, resources: rejection.names, sources, reason: rejection.message },
           "proxy rejected its configuration",
         );
+        this.#omitUnwritableFiles(stream, rejection);
       },
     });
   }
@@ -51,8 +55,7 @@ export class Serving {
   /** One for each resource behind whatever a connected proxy is rejecting now. */
   diagnostics(): Diagnostic[] {
     const findings = [...this.ads.streams].flatMap((stream) => {
-      const rejected = Object.values(stream.session?.subscriptions ?? {}).flatMap((each) => each.rejected.list);
-      return [...new Set(rejected.flatMap(({ rejection }) => rejection ?? []))].flatMap((rejection) =>
+      return (stream.session?.hasRejections ? stream.session.rejections : []).flatMap((rejection) =>
         this.#sources(stream, rejection).map((resource): Finding => {
           const message = `${stream.id} rejected ${rejection.type} made from this: ${rejection.message.trim()}; correct it, or the other resources named`;
           return { severity: "error", code: "nack", resource, message };
@@ -62,15 +65,26 @@ export class Serving {
     return sortedDiagnostics(this.#engine.store.traced(findings));
   }
 
+  /** Envoy rejects a whole listener or cluster over a log file that it cannot open, so it is served again without that log. */
+  #omitUnwritableFiles({ lease }: Stream, { message }: Rejection): void {
+    const proxy = lease && this.#proxies.get(lease);
+    const known = proxy?.client.unwritableFiles ?? [];
+    const named = Array.from(message.matchAll(/unable to open file '(.+?)': /g), ([, path = ""]) => path);
+    const files = [...new Set([...known, ...named])].slice(0, UNWRITABLE_FILES_AT_MOST);
+    if (proxy && files.length > known.length)
+      this.#engine.generator.reopen(proxy, { ...proxy.client, unwritableFiles: files.toSorted() });
+  }
+
   #noteReadiness({ id, lease, session }: Stream): void {
     const identity = lease && this.#proxies.get(lease)?.tlsIdentity;
     const { mesh, name } = parsedProxyId(id);
     if (!lease || !session || identity === undefined || !this.#engine.security.awaits(mesh, name, identity)) return;
-    const { listeners, routes, secrets } = lease.feed.resources;
+    const { listeners, routes, secrets } = lease.set.resources;
     const accepted = (resource: EncodedResource | undefined) =>
-      resource && session.subscriptions[resource.type].held(resource.name)?.accepted?.version === resource.version;
-    // A listener serves only once it has its routes and secrets too.
-    const needed = [...listeners.values()]
+      resource && session.subscriptions[resource.type].accepted(resource.name)?.version === resource.version;
+    // A listener serves only once it has its routes and secrets too. Inbounds are in the top layer.
+    const needed = [...listeners.entries.values()]
+      .filter((listener) => listener !== null)
       .filter((listener) => listener.secrets.includes(IDENTITY_SECRET))
       .flatMap((listener) => [
         listener,

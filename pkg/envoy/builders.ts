@@ -1,16 +1,16 @@
-import { typeUrl } from "./types.ts";
-import type {
-  Address,
-  Any,
-  Cluster,
-  ConfigSource,
-  HttpConnectionManager,
-  HttpFilter,
-  HttpProtocolOptions,
-  Listener,
-  Message,
-  Messages,
-  TcpProxy,
+import {
+  typeUrl,
+  type Address,
+  type Any,
+  type Cluster,
+  type ConfigSource,
+  type HttpConnectionManager,
+  type HttpFilter,
+  type HttpProtocolOptions,
+  type Listener,
+  type Message,
+  type Messages,
+  type TcpProxy,
 } from "./types.ts";
 
 export const HTTP_MANAGER = "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";

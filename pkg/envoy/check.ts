@@ -1,4 +1,5 @@
 import protobuf from "protobufjs";
+import { isObject } from "../util/plain.ts";
 import { regexProblem } from "./regex.ts";
 import { ruleProblem, type Rules } from "./rules.ts";
 
@@ -64,9 +65,6 @@ interface TypePlan {
 }
 
 type JsonObject = Record<string, unknown>;
-
-export const isObject = (value: unknown): value is JsonObject =>
-  typeof value === "object" && value !== null && !Array.isArray(value);
 
 function unsetValue(field: protobuf.Field): unknown {
   if (field.repeated) return [];

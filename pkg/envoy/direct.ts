@@ -1,7 +1,8 @@
 // Checks and writes everyday messages in one pass, several times faster than the checker followed by protojson.
 // It gives up on anything unusual or wrong, and leaves that to them, so they alone say what is refused and why.
 import protobuf from "protobufjs";
-import { isObject, typePlan, type FieldPlan, type References } from "./check.ts";
+import { isObject } from "../util/plain.ts";
+import { typePlan, type FieldPlan, type References } from "./check.ts";
 import { regexProblem } from "./regex.ts";
 import { ruleProblem, type Rules } from "./rules.ts";
 

@@ -1,6 +1,7 @@
 import { hash } from "node:crypto";
+import { kept } from "../util/lists.ts";
+import { adsSource, tcpProxies } from "./builders.ts";
 import type { Codec } from "./codec.ts";
-import { kept } from "./lists.ts";
 import {
   MESSAGE_NAMES,
   perType,
@@ -19,14 +20,19 @@ export interface EncodedResource {
   readonly version: string;
   /** The version's first 48 bits, which add up to the version of a set. */
   readonly digest: number;
-  /** The resource as a field of a delta response. The message itself starts at `valueAt`. */
-  readonly wire: Buffer;
-  /** The end of `wire`, which is the resource as a field of a state-of-the-world response. */
-  readonly sotwWire: Buffer;
+  /** The resource as a field of a delta response, a byte to a character: a Buffer has 400 bytes of overhead. */
+  readonly wire: string;
+  /** From here on, `wire` is the resource as a field of a state-of-the-world response. */
+  readonly sotwAt: number;
+  /** From here on, it is the message itself. */
   readonly valueAt: number;
   readonly clusters: readonly string[];
   readonly routes: readonly string[];
   readonly secrets: readonly string[];
+  /** Equal for resources that fetch their routes, or their secrets, in the same way. Nothing, if it has neither. */
+  readonly configSources?: ConfigSources | undefined;
+  /** For a listener, the clusters that its open connections go on calling while it drains. */
+  readonly drainClusters?: readonly string[] | undefined;
   /** For a cluster, the assignment that it takes its endpoints from. */
   readonly assignment?: string | undefined;
   /** For a listener, its protocol, address and port. */
@@ -36,6 +42,11 @@ export interface EncodedResource {
 }
 
 export const contentHash = (content: Uint8Array | string): string => hash("sha256", content, "hex").slice(0, 16);
+
+export type ConfigSources = Readonly<Record<"routes" | "secrets", string>>;
+
+const USUAL_SOURCE = JSON.stringify(adsSource());
+const USUAL_SOURCES: ConfigSources = { routes: USUAL_SOURCE, secrets: USUAL_SOURCE };
 
 const TYPE_URLS = perType((type) => Buffer.from(typeUrl(MESSAGE_NAMES[type])));
 
@@ -50,7 +61,8 @@ function writeHeader(bytes: Buffer, at: number, field: number, length: number): 
   return at;
 }
 
-export const valueBytes = (resource: EncodedResource): Buffer => resource.wire.subarray(resource.valueAt);
+export const valueBytes = (resource: EncodedResource): Buffer =>
+  Buffer.from(resource.wire.slice(resource.valueAt), "latin1");
 
 export function decodedResource<T extends ResourceType>(
   codec: Codec,
@@ -77,6 +89,30 @@ function assignmentOf({ type, edsClusterConfig, name }: Cluster): string | undef
   return type === "EDS" ? edsClusterConfig?.serviceName || name : undefined;
 }
 
+function collectFields(value: unknown, names: readonly string[], found = new Set<string>()): Set<string> {
+  if (typeof value !== "object" || value === null) return found;
+  for (const [key, item] of Object.entries(value)) {
+    if (names.includes(key)) found.add(JSON.stringify(item));
+    else collectFields(item, names, found);
+  }
+  return found;
+}
+
+function configSourcesOf(json: object): ConfigSources {
+  const listed = (...names: string[]) => [...collectFields(json, names)].toSorted().join() || USUAL_SOURCE;
+  const [routes, secrets] = [listed("configSource", "config_source"), listed("sdsConfig", "sds_config")];
+  return routes === USUAL_SOURCE && secrets === USUAL_SOURCE ? USUAL_SOURCES : { routes, secrets };
+}
+
+/** A TCP proxy picks its upstream as the connection opens, so a draining one has no more use for its cluster. */
+function drainClustersOf(listener: Listener, clusters: readonly string[]): readonly string[] {
+  const proxied = tcpProxies(listener).flatMap(({ cluster, weightedClusters }) => [
+    cluster,
+    ...(weightedClusters?.clusters?.map(({ name }) => name) ?? []),
+  ]);
+  return kept(clusters.filter((name) => !proxied.includes(name)));
+}
+
 export function resourceName(json: ResourceTypes[ResourceType]): string {
   return ("clusterName" in json ? json.clusterName : "name" in json ? json.name : undefined) ?? "";
 }
@@ -98,25 +134,28 @@ export function encodedResource<T extends ResourceType>(
   const anySize = fieldSize(url.length) + fieldSize(bytes.length);
   const nameSize = Buffer.byteLength(name);
   const resourceSize = fieldSize(version.length) + fieldSize(nameSize) + fieldSize(anySize);
-  // Not from the shared pool, where each small resource would pin 8 KB.
-  const wire = Buffer.allocUnsafeSlow(fieldSize(resourceSize));
-  let at = writeHeader(wire, writeHeader(wire, 0, 2, resourceSize), 1, version.length);
-  at = writeHeader(wire, at + wire.write(version, at), 3, nameSize);
+  const wire = Buffer.allocUnsafe(fieldSize(resourceSize));
+  const versionAt = writeHeader(wire, writeHeader(wire, 0, 2, resourceSize), 1, version.length);
+  let at = writeHeader(wire, versionAt + wire.write(version, versionAt), 3, nameSize);
   const anyAt = at + wire.write(name, at);
   at = writeHeader(wire, writeHeader(wire, anyAt, 2, anySize), 1, url.length);
   wire.set(url, at);
   wire.set(bytes, writeHeader(wire, at + url.length, 2, bytes.length));
+  const [text, clusters] = [wire.toString("latin1"), kept(references.clusters)];
   return {
     type,
     name,
-    version,
+    // A slice keeps its whole string alive, so this is cut from one that is kept anyway.
+    version: text.slice(versionAt, versionAt + version.length),
     digest: Number.parseInt(version.slice(0, 12), 16),
-    wire,
-    sotwWire: wire.subarray(anyAt),
+    wire: text,
+    sotwAt: anyAt,
     valueAt: wire.length - bytes.length,
-    clusters: kept(references.clusters),
+    clusters,
     routes: kept(references.routes),
     secrets: kept(references.secrets),
+    configSources: references.routes.length + references.secrets.length > 0 ? configSourcesOf(json) : undefined,
+    drainClusters: type === "listeners" && clusters.length > 0 ? drainClustersOf(json, clusters) : undefined,
     assignment: type === "clusters" ? assignmentOf(json) : undefined,
     socket: type === "listeners" ? socketOf(json) : undefined,
     binding,

@@ -1,6 +1,6 @@
 // Reads any document that we know: Kuma's kinds and ours as they are, and Kubernetes' own by way of the same reader.
 import { z } from "zod";
-import { isObject } from "../envoy/check.ts";
+import { deepFrozen, isObject } from "../util/plain.ts";
 import { annotatedService, ignoredAnnotations } from "./annotations.ts";
 import { errorText, hasErrors, type Finding } from "./diagnostic.ts";
 import { ipAddress } from "./fields.ts";
@@ -11,7 +11,7 @@ import { MESH_SERVICE } from "./kinds/services.ts";
 import { SECRET } from "./kinds/tls.ts";
 import { parsedDocument, type Parsed as ParsedDocument } from "./parse.ts";
 import { plainCopy } from "./plain.ts";
-import { deepFrozen, LABELS, resourceKey, SYSTEM_NAMESPACE, type Kind, type Resource } from "./resource.ts";
+import { LABELS, resourceKey, SYSTEM_NAMESPACE, type Kind, type Resource } from "./resource.ts";
 
 export interface Parsed extends ParsedDocument {
   /** What is served of an invalid resource that has no last good version. */

@@ -1,5 +1,5 @@
 // Other projects' Kubernetes kinds. We read none of them, and warn of those that would steer or guard traffic.
-import { isObject } from "../envoy/check.ts";
+import { isObject } from "../util/plain.ts";
 import { quoted, type Finding } from "./diagnostic.ts";
 
 /** Each pattern is matched against `<group>/<kind>`, and the first that fits gives the advice. */

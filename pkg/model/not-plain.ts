@@ -1,5 +1,5 @@
 // Code can write what JSON cannot. A copy would drop it in silence, and a selector with a part missing selects more.
-import { isObject } from "../envoy/check.ts";
+import { isObject } from "../util/plain.ts";
 import { hasErrors, type Finding, type Path, type Severity } from "./diagnostic.ts";
 import type { Parsed } from "./documents.ts";
 import { TEXT_MAPS } from "./plain.ts";

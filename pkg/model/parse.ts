@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { isObject } from "../envoy/check.ts";
+import { deepFrozen, isObject } from "../util/plain.ts";
 import { errorText, hasErrors, quoted, type Finding, type Path } from "./diagnostic.ts";
 import { labels, text } from "./fields.ts";
 import { foreignFindings } from "./foreign.ts";
@@ -7,7 +7,6 @@ import { KUMA_GUARD_KINDS, KUMA_KINDS } from "./kinds/index.ts";
 import { suggestion } from "./nearest.ts";
 import {
   BROKEN,
-  deepFrozen,
   DEFAULT_MESH,
   LABELS,
   resourceKey,

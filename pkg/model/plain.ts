@@ -1,4 +1,4 @@
-import { isObject } from "../envoy/check.ts";
+import { isObject } from "../util/plain.ts";
 
 export const MAX_DEPTH = 64;
 export const MAX_VALUES = 1_000_000;

@@ -85,9 +85,3 @@ export function kri(shortName: string, meta: Omit<Meta, "kind">, section = ""): 
   const { [LABELS.kumaZone]: zone = "", [LABELS.namespace]: namespace = "" } = meta.labels;
   return ["kri", shortName, meta.mesh, zone, namespace, displayName(meta), section].join("_");
 }
-
-export function deepFrozen<T>(value: T): T {
-  if (typeof value !== "object" || value === null || Object.isFrozen(value) || ArrayBuffer.isView(value)) return value;
-  for (const item of Object.values(Object.freeze(value))) deepFrozen(item);
-  return value;
-}

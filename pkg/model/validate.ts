@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import { isObject } from "../envoy/check.ts";
+import { isObject } from "../util/plain.ts";
 import { quoted, type Finding, type Path } from "./diagnostic.ts";
 import { markOf } from "./fields.ts";
 import { suggestion } from "./nearest.ts";

@@ -13,12 +13,12 @@ import {
   type Event,
   type ScalarTagDefinition,
 } from "js-yaml";
-import { isObject } from "../envoy/check.ts";
+import { isObject } from "../util/plain.ts";
+import { runAtOnce, type Steps } from "../util/steps.ts";
 import { errorText, type Path } from "./diagnostic.ts";
 import type { NotPlain } from "./not-plain.ts";
 import { LimitError, MAX_DEPTH, MAX_VALUES, plainCopy, Spelled } from "./plain.ts";
 import type { Kind } from "./resource.ts";
-import { runAtOnce, type Steps } from "./steps.ts";
 
 export const MAX_FILE_BYTES = 32 * 2 ** 20;
 const PART_LENGTH = 16_384;

@@ -1,6 +1,6 @@
 import type { z } from "zod";
-import { isObject } from "../envoy/check.ts";
 import { suggestion } from "../model/nearest.ts";
+import { isObject } from "../util/plain.ts";
 import type { Entry, InboundHooks, OutboundHooks, ProxyHooks, Workload } from "./hooks.ts";
 
 export interface Requirement {

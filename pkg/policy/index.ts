@@ -6,13 +6,19 @@ export { addHttpFilter, httpManagers, httpOptions, tcpProxies, typed, udpProxies
 
 export type { Cluster, Duration, Listener, Message, Route } from "../envoy/types.ts";
 export { isHttp, type Protocol } from "../model/protocol.ts";
-export { splitRoutes, weightedClusters } from "./backends.ts";
-export { callerFilter, callerPredicate, callerTagsHeader, certifiedCaller, warnOfUnmatchable } from "./callers.ts";
-export { collectorCluster, otlpService, workloadName } from "./collectors.ts";
+export { splitRoutes, weightedClusters } from "./helpers/backends.ts";
+export {
+  callerFilter,
+  callerPredicate,
+  callerTagsHeader,
+  certifiedCaller,
+  warnOfUnmatchable,
+} from "./helpers/callers.ts";
+export { collectorCluster, otlpService, workloadName } from "./helpers/collectors.ts";
 export { definePolicy, type PolicyPlugin } from "./define.ts";
-export * as field from "./field.ts";
-export { admitByRules, admitOnly } from "./handshake.ts";
-export { headerMatcher, headersToAdd } from "./headers.ts";
+export * as field from "./helpers/field.ts";
+export { admitByRules, admitOnly } from "./helpers/handshake.ts";
+export { headerMatcher, headersToAdd } from "./helpers/headers.ts";
 export type {
   CallerMatch,
   Entry,
@@ -24,5 +30,5 @@ export type {
   OutboundContext,
   Workload,
 } from "./hooks.ts";
-export { mergeConfs } from "./merge.ts";
-export { checkedMessage, mergeMessage } from "./messages.ts";
+export { mergeConfs } from "./match/merge.ts";
+export { checkedMessage, mergeMessage } from "./helpers/messages.ts";

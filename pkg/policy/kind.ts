@@ -1,11 +1,11 @@
 // The schema of a policy resource: the host's part, around the plugin's.
 import { z } from "zod";
-import { isObject } from "../envoy/check.ts";
 import type { Finding } from "../model/diagnostic.ts";
 import { nonEmptyText, unsupported } from "../model/fields.ts";
 import { targetRef, type TargetKind, type TargetRef } from "../model/references.ts";
 import { LABELS, SYSTEM_NAMESPACE, type Kind, type Meta, type Resource } from "../model/resource.ts";
 import type { Use } from "../model/validate.ts";
+import { isObject } from "../util/plain.ts";
 import type { Definition } from "./define.ts";
 import type { CallerMatch } from "./hooks.ts";
 

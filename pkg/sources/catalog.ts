@@ -4,8 +4,8 @@ import { compareText, fieldName, type Diagnostic, type Finding } from "../model/
 import { parsedResource, type Parsed } from "../model/documents.ts";
 import { withNotPlainRefused } from "../model/not-plain.ts";
 import { BROKEN, resourceKey, type Kind, type Resource, type ResourceChange } from "../model/resource.ts";
-import { flatMapInSteps, runInSlices } from "../model/steps.ts";
 import type { Document } from "../model/yaml.ts";
+import { flatMapInSteps, runInSlices } from "../util/steps.ts";
 
 /** One definition of a resource. */
 export interface Definition {
@@ -54,6 +54,8 @@ export class Catalog {
   readonly #keysByOwner = new Map<string, Set<string>>();
   readonly #strays = new Map<string, Diagnostic[]>();
   readonly #skipped = new Map<string, number>();
+  /** By mesh, how many of the served resources guard traffic. */
+  readonly #guards = new Map<string, number>();
   readonly #parsed = new WeakMap<Document, Parsed>();
 
   constructor(kinds: ReadonlyMap<string, Kind>) {
@@ -63,6 +65,14 @@ export class Catalog {
   /** How many documents are of Kubernetes kinds that are none of our business. */
   get skipped(): number {
     return [...this.#skipped.values()].reduce((sum, count) => sum + count, 0);
+  }
+
+  isGuard({ kind }: Resource): boolean {
+    return kind === BROKEN || this.kinds.get(kind)?.guardsTraffic === true;
+  }
+
+  hasGuards(mesh: string): boolean {
+    return this.#guards.has(mesh);
   }
 
   /** Adds or updates some of an owner's resources. */
@@ -193,6 +203,8 @@ export class Catalog {
     if (definitions.length > 0) this.#entries.set(key, { definitions, served: after });
     else this.#entries.delete(key);
     if (after === before) return [];
+    this.#countGuard(before, -1);
+    this.#countGuard(after, 1);
     // A stand-in is stored under another kind than what it stands for.
     return before && after && before.kind !== after.kind
       ? [
@@ -200,6 +212,13 @@ export class Catalog {
           { before: undefined, after },
         ]
       : [{ before, after }];
+  }
+
+  #countGuard(resource: Resource | undefined, by: number): void {
+    if (!resource || !this.isGuard(resource)) return;
+    const count = (this.#guards.get(resource.mesh) ?? 0) + by;
+    if (count > 0) this.#guards.set(resource.mesh, count);
+    else this.#guards.delete(resource.mesh);
   }
 
   diagnosticsOf(key: string): Diagnostic[] {

@@ -2,8 +2,8 @@ import { createReadStream, type BigIntStats } from "node:fs";
 import { readdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { compareText, errorText, type Diagnostic } from "../model/diagnostic.ts";
-import { runInSlices } from "../model/steps.ts";
 import { FileError, MAX_FILE_BYTES, oversized, parseFile, type Document } from "../model/yaml.ts";
+import { runInSlices } from "../util/steps.ts";
 
 const MAX_FOLDER_DEPTH = 16;
 

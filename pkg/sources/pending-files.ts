@@ -123,7 +123,7 @@ export class PendingFiles {
     }
     const risky = [...resources].flatMap(([key, resource]) => {
       const change = this.#catalog.preview(key, resource.definitions);
-      const risk = riskOf(change, this.#catalog.kinds);
+      const risk = riskOf(change, this.#catalog);
       if (risk) this.#stirredAt = Math.max(this.#stirredAt, resource.changedAt);
       return risk ? { ...resource, key, risk, after: change.after } : [];
     });

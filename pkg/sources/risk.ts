@@ -5,7 +5,8 @@ import { DATAPLANE, type Dataplane } from "../model/kinds/dataplane.ts";
 import { isKind } from "../model/kinds/index.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
 import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE } from "../model/kinds/services.ts";
-import { BROKEN, hasLabels, LABELS, type Kind, type Resource, type ResourceChange } from "../model/resource.ts";
+import { BROKEN, hasLabels, LABELS, type Resource, type ResourceChange } from "../model/resource.ts";
+import type { Catalog } from "./catalog.ts";
 
 /** A change may let traffic in or leave it unencrypted, take a resource away, or close what an invalid guard selects. */
 export type Risk = "opens" | "removes" | "closes";
@@ -37,15 +38,15 @@ function protectionOf(resource: Resource): unknown {
   return isKind(EXTERNAL_SERVICE, resource) ? resource.spec.networking.tls : undefined;
 }
 
-export function riskOf({ before, after }: ResourceChange, kinds: ReadonlyMap<string, Kind>): Risk | undefined {
-  const isGuard = ({ kind }: Resource) => kind === BROKEN || kinds.get(kind)?.guardsTraffic;
+export function riskOf({ before, after }: ResourceChange, catalog: Catalog): Risk | undefined {
   if (before === after) return undefined;
   if (!before) {
     if (after?.kind === BROKEN) return "closes";
-    return after && isGuard(after) && !onlyDenies(after) ? "opens" : undefined;
+    return after && catalog.isGuard(after) && !onlyDenies(after) ? "opens" : undefined;
   }
-  if (isGuard(before)) return "opens";
+  if (catalog.isGuard(before)) return "opens";
   if (!after) return "removes";
-  if (isKind(DATAPLANE, before) && isKind(DATAPLANE, after)) return keepsLabels(before, after) ? undefined : "opens";
+  if (isKind(DATAPLANE, before) && isKind(DATAPLANE, after))
+    return catalog.hasGuards(before.mesh) && !keepsLabels(before, after) ? "opens" : undefined;
   return isDeepStrictEqual(protectionOf(before), protectionOf(after)) ? undefined : "opens";
 }

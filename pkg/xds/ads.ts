@@ -3,21 +3,21 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { status, type Server } from "@grpc/grpc-js";
 import { requiredHostAndPort } from "../envoy/bootstrap.ts";
 import type { Codec } from "../envoy/codec.ts";
-import { encodedResource } from "../envoy/resource.ts";
 import type { SentNode } from "../envoy/node.ts";
+import { encodedResource } from "../envoy/resource.ts";
 import type { ResourceType } from "../envoy/types.ts";
+import { allowsNode, Gate, type Authenticator, type Call, type GateHost, type Grant } from "./access/gate.ts";
+import { checkExposure } from "./access/loopback.ts";
+import { watchedTls, type TlsFiles } from "./access/tls-files.ts";
 import { Activity } from "./activity.ts";
 import { csdsMethods } from "./csds.ts";
-import { allowsNode, Gate, type Authenticator, type GateHost, type Grant } from "./gate.ts";
 import { listening, rawMethod, type Listening } from "./grpc.ts";
 import type { XdsLimits } from "./limits.ts";
 import type { Logger } from "./logger.ts";
-import { checkExposure } from "./loopback.ts";
-import { Outbox } from "./outbox.ts";
 import type { Mode, Rejection } from "./protocol.ts";
-import { Session } from "./session.ts";
-import { Stream, type Call, type Lease, type StreamHost } from "./stream.ts";
-import { watchedTls, type TlsFiles } from "./tls-files.ts";
+import { PushQueue } from "./push-queue.ts";
+import { Session } from "./session/session.ts";
+import { Stream, type Lease, type StreamHost } from "./stream.ts";
 import { Waiters } from "./waiters.ts";
 
 export interface AdsAccess {
@@ -35,11 +35,11 @@ export interface AdsOptions extends AdsAccess {
   logger: Logger;
   /** Gives a new stream its configuration. */
   open(node: SentNode): Lease;
-  /** The newest revision that the feeds reflect. */
+  /** The newest revision that the resource sets reflect. */
   revision(): number;
-  /** When the change that feeds are being given was made, by `performance.now()`. By default, now. */
+  /** When the change that is being published was made, by `performance.now()`. By default, now. */
   changedAt?(): number;
-  /** Feeds are being given a change, a slice at a time. Sending starts after the last. */
+  /** A change is being published to one set after another. Sending starts after the last. */
   updating?(): boolean;
   onConnect?(stream: Stream): void;
   onDisconnect?(stream: Stream): void;
@@ -53,7 +53,7 @@ const REMEMBER_AT_MOST = 5000;
 
 const clientKey = ({ node, mode }: Stream) => JSON.stringify([mode, node.id, node.cluster, node.locality?.zone]);
 
-/** The aggregated discovery service. It knows feeds and streams, and nothing of where resources come from. */
+/** The aggregated discovery service. It knows resource sets and streams, and nothing of where resources come from. */
 export class AdsServer implements StreamHost, GateHost {
   readonly codec: Codec;
   readonly limits: XdsLimits;
@@ -63,7 +63,7 @@ export class AdsServer implements StreamHost, GateHost {
   readonly #options: AdsOptions;
   readonly #gate: Gate;
   readonly #waiters = new Waiters();
-  readonly #outbox = new Outbox(() => this.#options.updating?.() ?? false);
+  readonly #queue = new PushQueue(() => this.#options.updating?.() ?? false);
   /** Streams that may be behind. The others are taken out when someone waits, not at every ACK. */
   readonly #unsettled = new Set<Stream>();
   readonly #loading = new Set<Stream>();
@@ -155,20 +155,21 @@ export class AdsServer implements StreamHost, GateHost {
     const session = new Session(
       {
         mode: stream.mode,
-        desired: lease.feed.resources,
         noncePrefix: `${randomUUID().slice(0, 8)}-`,
         ackTimeoutMs: this.limits.ackTimeoutMs,
+        drainMs: this.limits.drainMs,
         maxResponseBytes: this.limits.maxResponseBytes,
         now: () => performance.now(),
         revision: () => this.#options.revision(),
         emptyAssignment: (clusterName) =>
           encodedResource(this.codec, "endpoints", { clusterName: clusterName || "unnamed" }),
       },
+      lease.set.resources,
       previous?.session,
     );
     this.#latest.set(key, { session });
     this.activity.streamsOpened++;
-    if (lease.feed.state === "loading") this.#loading.add(stream);
+    if (lease.set.state === "loading") this.#loading.add(stream);
     this.logger.info({ proxy: stream.id, mode: stream.mode }, "proxy connected");
     this.#options.onConnect?.(stream);
     return { lease, session };
@@ -182,7 +183,7 @@ export class AdsServer implements StreamHost, GateHost {
     if (stream.closed) return;
     if (!stream.unsettled) this.#unsettled.add(stream);
     stream.unsettled = true;
-    this.#outbox.add(stream);
+    this.#queue.add(stream);
   }
 
   answered(stream: Stream, type: ResourceType, rejection: Rejection | undefined): void {
@@ -191,9 +192,7 @@ export class AdsServer implements StreamHost, GateHost {
   }
 
   stalled(stream: Stream, type: ResourceType): void {
-    const names = (stream.session?.subscriptions[type].unanswered.list ?? [])
-      .slice(0, 10)
-      .map((holding) => holding.name);
+    const names = (stream.session?.subscriptions[type].unanswered.list ?? []).slice(0, 10).map((state) => state.name);
     this.logger.warn(
       { proxy: stream.id, type, names, waitedMs: this.limits.ackTimeoutMs },
       "proxy has not acknowledged; carrying on without it",
@@ -201,7 +200,7 @@ export class AdsServer implements StreamHost, GateHost {
   }
 
   progressed(stream: Stream): void {
-    if (this.#loading.size > 0 && stream.lease?.feed.state !== "loading") this.#loading.delete(stream);
+    if (this.#loading.size > 0 && stream.lease?.set.state !== "loading") this.#loading.delete(stream);
     this.#waiters.progressed(stream);
     if (!stream.writing && stream.progress(Infinity) === true && !stream.session?.hasRejections)
       stream.unsettled = false;

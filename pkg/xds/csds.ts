@@ -4,20 +4,22 @@ import type { Codec } from "../envoy/codec.ts";
 import { redacted } from "../envoy/redact.ts";
 import { decodedResource } from "../envoy/resource.ts";
 import { MESSAGE_NAMES, typeUrl, type Message } from "../envoy/types.ts";
-import { endCall, type Gate } from "./gate.ts";
+import { endCall, type Gate } from "./access/gate.ts";
 import { rawMethod } from "./grpc.ts";
 import { matchesNode } from "./matchers.ts";
-import { resourceStatuses } from "./status.ts";
+import type { Session } from "./session/session.ts";
+import { resourceStatuses } from "./session/status.ts";
 import type { Stream } from "./stream.ts";
 
 const SERVICE = "/envoy.service.status.v3.ClientStatusDiscoveryService";
 
 function clientConfig(
   codec: Codec,
-  stream: Stream,
+  { node }: Stream,
+  session: Session,
   withContents: boolean,
 ): Message<"envoy.service.status.v3.ClientConfig"> {
-  const genericXdsConfigs = [...resourceStatuses(stream)].map(
+  const genericXdsConfigs = [...resourceStatuses(session)].map(
     ({ type, name, status: configStatus, resource, rejection }) => {
       const url = typeUrl(MESSAGE_NAMES[type]);
       return {
@@ -31,7 +33,7 @@ function clientConfig(
       };
     },
   );
-  return { node: stream.node, genericXdsConfigs };
+  return { node, genericXdsConfigs };
 }
 
 async function report(codec: Codec, streams: Iterable<Stream>, bytes: Buffer): Promise<Buffer> {
@@ -50,7 +52,11 @@ async function report(codec: Codec, streams: Iterable<Stream>, bytes: Buffer): P
       continue;
     parts.push(
       response
-        .encode(protojson.fromJson(response, { config: [clientConfig(codec, stream, !excludeResourceContents)] }))
+        .encode(
+          protojson.fromJson(response, {
+            config: [clientConfig(codec, stream, stream.session, !excludeResourceContents)],
+          }),
+        )
         .finish(),
     );
     await new Promise(setImmediate);

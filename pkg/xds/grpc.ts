@@ -3,9 +3,9 @@ import { createServer } from "node:net";
 import { createServer as createTlsServer } from "node:tls";
 import { Server, ServerCredentials, type MethodDefinition } from "@grpc/grpc-js";
 import { joinedAddress, requiredHostAndPort } from "../envoy/bootstrap.ts";
-import { Connections } from "./connections.ts";
+import { Connections } from "./access/connections.ts";
+import type { TlsPair, WatchedTls } from "./access/tls-files.ts";
 import type { XdsLimits } from "./limits.ts";
-import type { TlsPair, WatchedTls } from "./tls-files.ts";
 
 const STREAMS_ON_A_GUARDED_CONNECTION = 100;
 

@@ -11,7 +11,7 @@ export type {
   RouteConfiguration,
   Secret,
 } from "../envoy/types.ts";
-export type { Authenticator, Caller, Grant } from "./gate.ts";
+export type { Authenticator, Caller, Grant } from "./access/gate.ts";
 export type { XdsLimits } from "./limits.ts";
 export type { Logger } from "./logger.ts";
 export { createXdsServer, type XdsEvents, type XdsResources, type XdsServer, type XdsServerOptions } from "./server.ts";

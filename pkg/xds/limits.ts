@@ -3,6 +3,8 @@ export interface XdsLimits {
   ackTimeoutMs: number;
   /** How long a client may read or answer nothing before it is disconnected. Default 60 s. */
   stallTimeoutMs: number;
+  /** How long a replaced listener may drain, and so keep what it uses: Envoy's `--drain-time-s`. Default 10 min. */
+  drainMs: number;
   /** How often a connection is pinged, and how long the answer may take. Default 2 min; TCP probes start after 15 s. */
   keepaliveMs: number;
   /** How long `close` may take. Streams are ended at times spread over the first half. Default 2 s. */
@@ -24,6 +26,7 @@ export interface XdsLimits {
 const DEFAULT_LIMITS: XdsLimits = {
   ackTimeoutMs: 10_000,
   stallTimeoutMs: 60_000,
+  drainMs: 600_000,
   keepaliveMs: 120_000,
   shutdownMs: 2000,
   maxRequestBytes: 64 * 2 ** 20,

@@ -1,6 +1,6 @@
 import { RE2JS } from "re2js";
-import { isObject } from "../envoy/check.ts";
 import type { Message, Node } from "../envoy/types.ts";
+import { isObject } from "../util/plain.ts";
 
 function matchesString(matcher: Message<"envoy.type.matcher.v3.StringMatcher">, text: string): boolean {
   if (matcher.safeRegex) return RE2JS.matches(matcher.safeRegex.regex ?? "", text);

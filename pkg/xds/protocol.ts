@@ -41,6 +41,3 @@ export interface Rejection {
 }
 
 export type SyncStatus = "NOT_SENT" | "STALE" | "SYNCED" | "ERROR";
-
-/** What a client should have, by type and name. */
-export type Desired = Readonly<Record<ResourceType, ReadonlyMap<string, EncodedResource>>>;

@@ -1,13 +1,16 @@
 import { EventEmitter } from "node:events";
 import type { Server } from "@grpc/grpc-js";
-import { EnvoyConfigError, isObject } from "../envoy/check.ts";
+import { EnvoyConfigError } from "../envoy/check.ts";
 import { codecFor, type Codec } from "../envoy/codec.ts";
 import { encodedResource, resourceName, type EncodedResource } from "../envoy/resource.ts";
 import { perType, RESOURCE_TYPES, type Node, type ResourceType, type ResourceTypes } from "../envoy/types.ts";
+import { isObject } from "../util/plain.ts";
+import { WeakCache } from "../util/weak-cache.ts";
 import { AdsServer, type AdsAccess } from "./ads.ts";
-import { Feed, type Change } from "./feed.ts";
+import { Layer } from "./layer.ts";
 import { limitsWith, type XdsLimits } from "./limits.ts";
 import { silentLogger, type Logger } from "./logger.ts";
+import { ResourceSet, sameResources } from "./resource-set.ts";
 
 /** Envoy resources as proto3 JSON, by type. */
 export type XdsResources = { readonly [Type in ResourceType]?: readonly ResourceTypes[Type][] };
@@ -49,17 +52,22 @@ export interface XdsServer {
 
 /** Encodes each distinct resource once, for as long as some group holds it. */
 function sharingEncoder(codec: Codec): (type: ResourceType, json: ResourceTypes[ResourceType]) => EncodedResource {
-  const known = new Map<string, WeakRef<EncodedResource>>();
-  const collected = new FinalizationRegistry<string>((key) => known.get(key)?.deref() ?? known.delete(key));
-  return (type, json) => {
-    const key = type + JSON.stringify(json);
-    let resource = known.get(key)?.deref();
-    if (!resource) {
-      resource = encodedResource(codec, type, json);
-      known.set(key, new WeakRef(resource));
-      collected.register(resource, key);
-    }
-    return resource;
+  const known = new WeakCache<EncodedResource>();
+  return (type, json) => known.get(type + JSON.stringify(json), () => encodedResource(codec, type, json));
+}
+
+/** Lays a group's resources over those of an earlier group that has mostly the same, so that the two share their table. */
+function sharingLayers(): (type: ResourceType, resources: Map<string, EncodedResource>) => Layer {
+  const bases = new Map<ResourceType, WeakRef<Layer>>();
+  return (type, resources) => {
+    const base = bases.get(type)?.deref() ?? Layer.EMPTY;
+    const own = new Map<string, EncodedResource | null>();
+    for (const [name, resource] of resources) if (base.get(name) !== resource) own.set(name, resource);
+    for (const name of base.entries.keys()) if (!resources.has(name)) own.set(name, null);
+    if (own.size * 4 <= resources.size) return Layer.of(own, base);
+    const layer = Layer.of(resources);
+    bases.set(type, new WeakRef(layer));
+    return layer;
   };
 }
 
@@ -117,20 +125,21 @@ export function createXdsServer({
 }: XdsServerOptions = {}): XdsServer {
   const codec = codecFor(protos);
   const encode = sharingEncoder(codec);
+  const layerOf = sharingLayers();
   const events = new EventEmitter();
-  const feeds = new Map<string, Feed>();
-  const lastChanged = new WeakMap<Feed, number>();
+  const sets = new Map<string, ResourceSet>();
+  const lastChanged = new WeakMap<ResourceSet, number>();
   let revision = 0;
 
-  function feedOf(name: string): Feed {
-    let feed = feeds.get(name);
-    if (!feed) feeds.set(name, (feed = Object.assign(new Feed(), { state: "withheld" })));
-    return feed;
+  function setOf(name: string): ResourceSet {
+    let set = sets.get(name);
+    if (!set) sets.set(name, (set = Object.assign(new ResourceSet(), { state: "withheld" })));
+    return set;
   }
 
   function dropIfUnused(name: string): void {
-    const feed = feeds.get(name);
-    if (feed?.state === "withheld" && feed.watchers.size === 0) feeds.delete(name);
+    const set = sets.get(name);
+    if (set?.state === "withheld" && set.watchers.length === 0) sets.delete(name);
   }
 
   const emit = <Event extends keyof XdsEvents>(event: Event, details: XdsEvents[Event]) =>
@@ -146,13 +155,13 @@ export function createXdsServer({
     revision: () => revision,
     open({ whole: node }) {
       const name = group(node);
-      const feed = feedOf(name);
-      if (feed.state !== "ready")
+      const set = setOf(name);
+      if (set.state !== "ready")
         logger.warn(
           { proxy: node.id, group: name },
           "nothing is published for this proxy; it is served as soon as something is",
         );
-      return { feed, release: () => dropIfUnused(name) };
+      return { set, release: () => dropIfUnused(name) };
     },
     onConnect: ({ node }) => emit("connect", { node }),
     onDisconnect: ({ node }) => emit("disconnect", { node }),
@@ -166,26 +175,17 @@ export function createXdsServer({
 
   return {
     publish(name, resources) {
-      const next = encodedSet(encode, resources);
-      const feed = feedOf(name);
-      const changes: Change[] = RESOURCE_TYPES.flatMap((type) =>
-        [...new Set([...next[type].keys(), ...feed.resources[type].keys()])].map((key) => ({
-          type,
-          name: key,
-          resource: next[type].get(key),
-        })),
-      );
-      const same = changes.every(
-        ({ type, name: key, resource }) => feed.resources[type].get(key)?.version === resource?.version,
-      );
+      const encoded = encodedSet(encode, resources);
+      const [set, next] = [setOf(name), perType((type) => layerOf(type, encoded[type]))];
       // The same content keeps its revision, so that publishing what was rejected cannot pass as accepted.
-      if (same && feed.state === "ready") return lastChanged.get(feed) ?? revision;
-      lastChanged.set(feed, ++revision);
-      feed.update(changes, revision);
+      if (set.state === "ready" && sameResources(next, set.resources)) return lastChanged.get(set) ?? revision;
+      lastChanged.set(set, ++revision);
+      set.update(next, revision);
       return revision;
     },
     unpublish(name) {
-      feeds.get(name)?.update([], revision, "withheld");
+      const set = sets.get(name);
+      set?.update(set.resources, revision, "withheld");
       dropIfUnused(name);
     },
     async acknowledged(wanted, { signal } = {}) {

@@ -1,21 +1,19 @@
-import { status, type ServerDuplexStream } from "@grpc/grpc-js";
+import { status } from "@grpc/grpc-js";
 import type { Codec } from "../envoy/codec.ts";
 import { SentNode } from "../envoy/node.ts";
 import type { Node, ResourceType } from "../envoy/types.ts";
+import { endCall, type Call, type Grant } from "./access/gate.ts";
 import type { Activity } from "./activity.ts";
-import type { Change, Feed, FeedWatcher } from "./feed.ts";
-import { endCall, type Grant } from "./gate.ts";
 import type { XdsLimits } from "./limits.ts";
 import type { Logger } from "./logger.ts";
 import type { Mode, Rejection, Response } from "./protocol.ts";
-import type { Session } from "./session.ts";
+import type { Resources, ResourceSet, Watcher } from "./resource-set.ts";
+import type { Session } from "./session/session.ts";
 import { deltaRequest, responseBytes, sotwReader, stringField, TYPES_BY_URL, type WireRequest } from "./wire.ts";
-
-export type Call = ServerDuplexStream<Buffer, Buffer>;
 
 /** A stream's hold on its configuration. */
 export interface Lease {
-  readonly feed: Feed;
+  readonly set: ResourceSet;
   /** The client asks for these listeners by name, as gRPC clients do. */
   wantListeners?(names: readonly string[]): void;
   release(): void;
@@ -27,7 +25,7 @@ export interface StreamHost {
   readonly limits: XdsLimits;
   readonly logger: Logger;
   readonly activity: Activity;
-  /** When the change that feeds are being given was made, by `performance.now()`. */
+  /** When the change that is being published was made, by `performance.now()`. */
   changedAt(): number;
   admit(stream: Stream, node: SentNode): { lease: Lease; session: Session } | undefined;
   schedule(stream: Stream): void;
@@ -46,7 +44,7 @@ const PROXYLESS_PATIENCE_MS = 10_000;
 export const isProxyless = (node: Node): boolean => /grpc/i.test(node.userAgentName ?? "");
 
 /** Joins one gRPC call to its session: all the I/O and timers, and none of the decisions. */
-export class Stream implements FeedWatcher {
+export class Stream implements Watcher {
   readonly mode: Mode;
   readonly call: Call;
   readonly grant: Grant;
@@ -55,7 +53,7 @@ export class Stream implements FeedWatcher {
   session: Session | undefined;
   lease: Lease | undefined;
   closed = false;
-  /** It waits in the outbox. */
+  /** It waits in the push queue. */
   due = false;
   /** It may be behind. */
   unsettled = false;
@@ -64,10 +62,13 @@ export class Stream implements FeedWatcher {
   readonly #openedAt = performance.now();
   #heardAt = this.#openedAt;
   #writingSince = Infinity;
-  #unwritten: Buffer[] | undefined;
+  #onWritten: (() => void) | undefined;
+  #unwatch: (() => void) | undefined;
   /** There was work left at the last flush. */
   #more = false;
   #notBefore = 0;
+  /** The first revision that the session has not been told of. */
+  #unseenSince = Infinity;
   #served = false;
   /** The change that is being timed. Those that arrive meanwhile fold into it. */
   #timed: { revision: number; since: number } | undefined;
@@ -96,56 +97,55 @@ export class Stream implements FeedWatcher {
     return this.#writingSince !== Infinity;
   }
 
-  feedChanged(changes: readonly Change[], revision: number): void {
-    for (const { type, name } of changes) {
-      if (this.session?.changed(type, name, revision) && this.#served && this.#host.activity.onAccepted)
+  resourcesChanged(resources: Resources, revision: number): void {
+    // The session sees only what is fit to send, so a set that is emptied and comes back costs it nothing.
+    this.#unseenSince = Math.min(this.#unseenSince, revision);
+    if (this.lease?.set.state === "ready") {
+      if (this.session?.update(resources, this.#unseenSince) && this.#served && this.#host.activity.onAccepted)
         this.#timed ??= { revision, since: this.#host.changedAt() };
+      this.#unseenSince = Infinity;
     }
     this.#host.schedule(this);
   }
 
   /** Whether the client has accepted everything up to the revision, or else the rejection that stops it. */
   progress(revision: number): boolean | Rejection {
-    if (this.closed || !this.session || this.lease?.feed.state === "withheld") return true;
-    if (this.lease?.feed.state === "loading") return false;
+    if (this.closed || !this.session || this.lease?.set.state === "withheld") return true;
+    if (this.lease?.set.state === "loading") return false;
     const progress = this.session.progress(revision);
     if (progress !== true) return progress;
     const deadline = this.#startupDeadline;
     return deadline === 0 || performance.now() >= deadline;
   }
 
-  /** Sends what is due, unless an earlier write is still on its way: then this runs again when that is done. */
-  flush(): void {
-    this.prepare();
-    this.write();
-  }
-
-  /** The first half of `flush`. Returns whether there is something for `write`. */
-  prepare(): boolean {
+  /**
+   * Sends what is due, unless an earlier write is still on its way: then this runs again when that is done.
+   * Returns how many bytes it wrote.
+   */
+  flush(): number {
+    let written = 0;
     this.#guarded(() => {
       const now = performance.now();
-      if (this.session && this.lease?.feed.state === "ready" && !this.writing && now >= this.#notBefore) {
+      if (this.session && this.lease?.set.state === "ready" && !this.writing && now >= this.#notBefore) {
         this.#served = true;
         const responses = this.session.flush();
-        if (responses.length > 0) {
-          this.#unwritten = responses.map((response) => this.#encoded(response));
-          this.#writingSince = now;
+        if (responses.length > 0) this.#writingSince = now;
+        for (const response of responses) {
+          const bytes = this.#encoded(response);
+          written += bytes.length;
+          this.call.write(bytes, response === responses.at(-1) ? this.#written : undefined);
         }
       }
       this.#more = this.session?.hasWork === true;
       this.#settle(now);
     });
-    return this.#unwritten !== undefined;
+    return written;
   }
 
-  /** Returns how many bytes it wrote. */
-  write(): number {
-    const messages = this.#unwritten ?? [];
-    this.#unwritten = undefined;
-    this.#guarded(() => {
-      for (const bytes of messages) this.call.write(bytes, bytes === messages.at(-1) ? this.#written : undefined);
-    });
-    return messages.reduce((sum, { length }) => sum + length, 0);
+  /** Calls back once the last flush has left the process, or the stream has closed. */
+  whenWritten(callback: () => void): void {
+    if (this.writing) this.#onWritten = callback;
+    else callback();
   }
 
   end(code: status, details: string): void {
@@ -163,6 +163,8 @@ export class Stream implements FeedWatcher {
 
   readonly #written = () => {
     this.#writingSince = Infinity;
+    this.#onWritten?.();
+    this.#onWritten = undefined;
     if (this.#more) this.#host.schedule(this);
   };
 
@@ -215,7 +217,7 @@ export class Stream implements FeedWatcher {
     if (this.#patienceDeadline <= now)
       return this.end(status.UNAVAILABLE, "there is no configuration for this node yet");
     for (const type of this.session?.tick() ?? []) this.#host.stalled(this, type);
-    this.flush();
+    this.#host.schedule(this);
   }
 
   #receive(bytes: Buffer): void {
@@ -256,7 +258,7 @@ export class Stream implements FeedWatcher {
     const admitted = this.#host.admit(this, node);
     this.session = admitted?.session;
     this.lease = admitted?.lease;
-    this.lease?.feed.watchers.add(this);
+    this.#unwatch = this.lease?.set.watch(this);
     return this.session;
   }
 
@@ -275,7 +277,8 @@ export class Stream implements FeedWatcher {
     if (this.closed) return;
     this.closed = true;
     clearTimeout(this.#timer);
-    this.lease?.feed.watchers.delete(this);
+    this.#unwatch?.();
+    this.#written();
     this.lease?.release();
     this.#host.closed(this);
   }

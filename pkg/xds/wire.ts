@@ -1,8 +1,11 @@
 // Discovery messages are read and written by hand: responses are joined from shared bytes,
 // and a request is mostly a list of names that has not changed since the last one.
+import { hash } from "node:crypto";
 import protobuf from "protobufjs";
 import type { EncodedResource } from "../envoy/resource.ts";
 import { MESSAGE_NAMES, perType, RESOURCE_TYPES, typeUrl, type ResourceType } from "../envoy/types.ts";
+import { NONE } from "../util/lists.ts";
+import { WeakCache } from "../util/weak-cache.ts";
 import type { Mode, Request, Response } from "./protocol.ts";
 
 export interface WireRequest extends Request {
@@ -49,15 +52,38 @@ export function deltaRequest(bytes: Buffer): WireRequest {
   return request;
 }
 
+/** The names of a state-of-the-world request, with the bytes that they were read from. */
+interface NameList {
+  readonly raw: Buffer;
+  readonly names: readonly string[];
+}
+
+/** By a hash of their bytes, so that streams that ask for the same names share one list. */
+const nameLists = new WeakCache<NameList>();
+
+function readNames(reader: protobuf.Reader, bytes: Buffer, start: number): NameList {
+  reader.skipType(2);
+  while (bytes[reader.pos] === tag(3)) reader.skip(1).skipType(2);
+  const field = bytes.subarray(start, reader.pos);
+  return nameLists.get(hash("sha256", field, "base64"), () => {
+    const names: string[] = [];
+    const items = protobuf.Reader.create(field);
+    while (items.pos < items.len && items.uint32() === tag(3)) names.push(items.string());
+    // A copy of its own, since a slice would keep the whole request alive.
+    const raw = Buffer.allocUnsafeSlow(field.length);
+    field.copy(raw);
+    return { raw, names };
+  });
+}
+
 /** Reads one stream's state-of-the-world requests. A repeated list of names comes back as the same array, undecoded. */
 export function sotwReader(): (bytes: Buffer) => WireRequest {
-  const lastLists = new Map<string, { raw: Buffer; names: string[] }>();
+  const lastLists = new Map<string, NameList>();
 
   return (bytes) => {
-    const request: WireRequest = { typeUrl: "", nonce: "", names: [] };
+    const request: WireRequest = { typeUrl: "", nonce: "", names: NONE };
     const reader = protobuf.Reader.create(bytes);
-    let list: { raw: Buffer; names: string[] } | undefined;
-    let known = false;
+    const lists: NameList[] = [];
     while (reader.pos < reader.len) {
       const start = reader.pos;
       const key = reader.uint32();
@@ -67,26 +93,21 @@ export function sotwReader(): (bytes: Buffer) => WireRequest {
       else if (key === tag(5)) request.nonce = reader.string();
       else if (key === tag(6)) request.error = stringField(reader.bytes(), 2);
       else if (key !== tag(3)) reader.skipType(key & 7);
-      else if (list) list = { raw: Buffer.alloc(0), names: [...list.names, reader.string()] };
       else {
+        let known: NameList | undefined;
         for (const last of lastLists.values()) {
           const end = start + last.raw.length;
-          if (end <= bytes.length && bytes[end] !== tag(3) && last.raw.compare(bytes, start, end) === 0) list = last;
+          if (end <= bytes.length && bytes[end] !== tag(3) && last.raw.compare(bytes, start, end) === 0) known = last;
         }
-        known = list !== undefined;
-        if (list) reader.pos = start + list.raw.length;
-        else {
-          const names = [reader.string()];
-          while (bytes[reader.pos] === tag(3)) names.push(reader.skip(1).string());
-          const raw = Buffer.allocUnsafeSlow(reader.pos - start);
-          bytes.copy(raw, 0, start);
-          list = { raw, names };
-        }
+        if (known) reader.pos = start + known.raw.length;
+        lists.push(known ?? readNames(reader, bytes, start));
       }
     }
+    const [list] = lists;
     if (!list) return request;
-    if (!known && list.raw.length > 0 && TYPES_BY_URL.has(request.typeUrl)) lastLists.set(request.typeUrl, list);
-    request.names = list.names;
+    if (TYPES_BY_URL.has(request.typeUrl)) lastLists.set(request.typeUrl, list);
+    // Protobuf allows other fields between the items of a list.
+    request.names = lists.length === 1 ? list.names : lists.flatMap(({ names }) => names);
     return request;
   };
 }
@@ -113,21 +134,28 @@ function carved(size: number): Buffer {
   return slab.subarray(slabUsed, (slabUsed += size));
 }
 
-const deltaWire = (resource: EncodedResource) => resource.wire;
-const sotwWire = (resource: EncodedResource) => resource.sotwWire;
 const removal = (name: string) => protobuf.Writer.create().uint32(tag(6)).string(name).finish();
 
+/** A long list of resources, as it was last joined for each type and mode. */
+const lastJoined = new Map<string, WeakRef<{ resources: readonly EncodedResource[]; bytes: Buffer }>>();
+const WORTH_SHARING = 32;
+
+/** Proxies that share a layer are sent lists that begin alike, so most of a response is copied from the last in one step. */
 export function responseBytes(mode: Mode, { type, version, nonce, resources, removed }: Response): Buffer {
-  const wireOf = mode === "delta" ? deltaWire : sotwWire;
+  const startOf = ({ sotwAt }: EncodedResource) => (mode === "delta" ? 0 : sotwAt);
   const tail = removed.length === 0 ? TYPE_FIELDS[type] : Buffer.concat([TYPE_FIELDS[type], ...removed.map(removal)]);
-  let size = version.length + nonce.length + 4 + tail.length;
-  for (const resource of resources) size += wireOf(resource).length;
-  const bytes = carved(size);
-  let at = writeShort(bytes, writeShort(bytes, 0, 1, version), 5, nonce);
-  for (const resource of resources) {
-    bytes.set(wireOf(resource), at);
-    at += wireOf(resource).length;
+  const last = resources.length < WORTH_SHARING ? undefined : lastJoined.get(mode + type)?.deref();
+  let [size, shared, sharedSize] = [0, 0, 0];
+  for (let index = 0; index < resources.length; index++) {
+    const resource = resources[index]!;
+    size += resource.wire.length - startOf(resource);
+    if (index === shared && last?.resources[index] === resource) [shared, sharedSize] = [index + 1, size];
   }
-  bytes.set(tail, at);
+  const bytes = carved(size + version.length + nonce.length + 4 + tail.length);
+  let at = last?.bytes.copy(bytes, 0, 0, sharedSize) ?? 0;
+  for (let index = shared; index < resources.length; index++)
+    at += bytes.write(resources[index]!.wire.slice(startOf(resources[index]!)), at, "latin1");
+  bytes.set(tail, writeShort(bytes, writeShort(bytes, at, 1, version), 5, nonce));
+  if (resources.length >= WORTH_SHARING) lastJoined.set(mode + type, new WeakRef({ resources, bytes }));
   return bytes;
 }

@@ -1,6 +1,6 @@
 import { expect, test, vi } from "vitest";
-import { configDiff } from "../../pkg/control-plane/diff.ts";
 import { Engine } from "../../pkg/control-plane/engine.ts";
+import { configDiff } from "../../pkg/inspect/diff.ts";
 import { definePolicy, typed, z } from "../../pkg/policy/index.ts";
 import { describeWithEnvoy } from "../support/envoy.ts";
 import { HOST, nextPort, tcpBackend, tcpConnection } from "../support/network.ts";
@@ -112,12 +112,14 @@ test("a private key is never shown, but a change to it is", async () => {
 test("a shared resource is built once, and only what differs is decoded", async () => {
   const mesh = [...MESH, ...Array.from({ length: 120 }, (_, index) => caller(`p${index}`, { 7001: "a", 7002: "db" }))];
   const [from, to] = [await engineOf(mesh), await engineOf([...mesh, IDLE])];
-  const codecs = new Set([from, to].map(({ generator }) => generator.workshop.codec));
+  const codecs = new Set([from, to].map(({ generator }) => generator.environment.codec));
   const decodes = [...codecs].map((codec) => vi.spyOn(codec, "decode"));
+  const previews = vi.spyOn(to.generator, "preview");
   const { diff } = await configDiff(from, to);
   expect(diff.differences.map(({ proxies }) => proxies.length)).toEqual([121]);
   expect(decodes.flatMap(({ mock }) => mock.calls)).toHaveLength(2);
-  expect(to.generator.workshop.builds.clusters).toBe(3);
+  // Three for the first side, and for the second only the one that the policy is aimed at.
+  expect(previews.mock.results[0].value.environment.builds.clusters).toBe(4);
   vi.restoreAllMocks();
 });
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { Engine } from "../../pkg/control-plane/engine.ts";
-import { explanation } from "../../pkg/control-plane/explain.ts";
+import { explanation } from "../../pkg/inspect/explain.ts";
 import { definePolicy, z } from "../../pkg/policy/index.ts";
 import { project } from "../support/project.ts";
 import { caller, endpoint, httpRoute, policy, prefixRule, service, toPolicy } from "../support/resources.ts";

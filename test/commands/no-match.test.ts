@@ -1,6 +1,6 @@
 import { Session } from "node:inspector/promises";
 import { expect, test } from "vitest";
-import { MeshStore } from "../../pkg/control-plane/mesh-store.ts";
+import { MeshStore } from "../../pkg/sources/mesh-store.ts";
 import { caller, endpoint, httpRoute, policy, prefixRule, service, toPolicy } from "../support/resources.ts";
 
 const MTLS = {

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { MeshStore } from "../../pkg/control-plane/mesh-store.ts";
-import { resourceFindings } from "../../pkg/policy/checks.ts";
+import { resourceFindings } from "../../pkg/policy/match/checks.ts";
+import { MeshStore } from "../../pkg/sources/mesh-store.ts";
 import { caller, endpoint, httpRoute, policy, prefixRule, service, toPolicy } from "../support/resources.ts";
 
 const ORDERS = endpoint("orders-1", "orders", "http", 80, { name: "api", tags: { version: "v1" } });

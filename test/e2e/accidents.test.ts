@@ -8,12 +8,12 @@ import { createControlPlane } from "../../pkg/control-plane/index.ts";
 import { folderRecords } from "../../pkg/sources/stores/folder.ts";
 import { describeWithEnvoy } from "../support/envoy.ts";
 import { folderWith } from "../support/folder.ts";
-import { mtlsMesh } from "../support/tls.ts";
 import { get, HOST, httpBackend, nextPort } from "../support/network.ts";
 import { startMesh, startPlane } from "../support/plane.ts";
 import { project } from "../support/project.ts";
 import { caller, endpoint, policy } from "../support/resources.ts";
 import { running } from "../support/running.ts";
+import { mtlsMesh } from "../support/tls.ts";
 import { until } from "../support/wait.ts";
 
 const permission = (name: string, action: string, targetRef: object) =>

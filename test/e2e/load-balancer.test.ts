@@ -148,6 +148,25 @@ describeWithEnvoy.for(MODES)("a load balancer (%s)", (mode) => {
     await until(async () => expect(await answers()).toEqual({ old: 6 }));
   });
 
+  test("Services on one port pass their addresses round, and a sidecar falls back to a pod that drains", async () => {
+    const [port, target, out] = [nextPort(), nextPort(), nextPort()];
+    const [ports, backends] = [[`${port}/TCP:${target}`], await pods(3, target)];
+    const vips = backends.map((_, index) => loopback(200 + index));
+    const shifted = (by: number) =>
+      backends.map(({ name }, index) => balancedService(name, ports, { loadBalancerIP: vips[(index + by) % 3] }));
+    const { proxy, apply } = await startMesh(mode, [
+      POOL,
+      ...shifted(0),
+      ...backends.map((each) => endpointSlice(each.name, ports, [{ ...each, ready: false, terminating: true }])),
+      caller("web", { [out]: { backendRef: service("pod0.apps", { port }) } }),
+    ]);
+    await Promise.all([proxy("internal"), proxy("web")]);
+    const reached = () => Promise.all(vips.map(async (vip) => who(await tcpSay(port, "hi", vip))));
+    expect([await reached(), who(await tcpSay(out))]).toEqual([["pod0", "pod1", "pod2"], "pod0"]);
+    expect(await apply(...shifted(1))).toEqual([]);
+    await until(async () => expect(await reached()).toEqual(["pod2", "pod0", "pod1"]));
+  });
+
   test("serves IPv6, and both families at once", async ({ skip }) => {
     skip(!readFileSync("/proc/net/if_inet6", "utf8").includes(" lo"), "this machine has no IPv6 loopback");
     const [port, target] = [nextPort(), nextPort()];

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { socketAddress, HTTP_MANAGER, typed } from "../../pkg/envoy/builders.ts";
+import { HTTP_MANAGER, socketAddress, typed } from "../../pkg/envoy/builders.ts";
 import { field } from "../../pkg/policy/index.ts";
 import { describeWithEnvoy, startEnvoy } from "../support/envoy.ts";
 import { folderWith } from "../support/folder.ts";

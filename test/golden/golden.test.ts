@@ -5,8 +5,8 @@ import { join } from "node:path";
 import { load, loadAll } from "js-yaml";
 import { expect, onTestFinished, test } from "vitest";
 import { createControlPlane } from "../../pkg/control-plane/index.ts";
-import { testMesh } from "../../pkg/control-plane/testing.ts";
 import { BUILT_IN_PLUGINS } from "../../pkg/plugins/index.ts";
+import { testMesh } from "../../pkg/testing/index.ts";
 
 const cases = readdirSync(import.meta.dirname, { withFileTypes: true })
   .filter((entry) => entry.isDirectory())

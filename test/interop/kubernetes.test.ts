@@ -7,10 +7,10 @@ import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test 
 import { startedPlane } from "../../pkg/control-plane/control-plane.ts";
 import { Engine, type EngineOptions } from "../../pkg/control-plane/engine.ts";
 import { attachCluster } from "../../pkg/control-plane/kubernetes.ts";
-import { MeshStore } from "../../pkg/control-plane/mesh-store.ts";
 import { definePolicy, z } from "../../pkg/policy/index.ts";
 import { clusterManifests } from "../../pkg/sources/kubernetes/manifests.ts";
 import { TIMING } from "../../pkg/sources/kubernetes/timing.ts";
+import { MeshStore } from "../../pkg/sources/mesh-store.ts";
 import { adsClient, type AdsClient } from "../support/ads-client.ts";
 import { balancedService, endpointSlice, spillover } from "../support/kubernetes.ts";
 import { recordingLogger } from "../support/plane.ts";

@@ -63,7 +63,7 @@ test("calls are outbounds and the backends of the routes that take effect for th
     "client/web service/gone unknown",
   ]);
   expect((await data()).services.find(({ name }) => name === "gone").role).toBe("missing");
-  expect([...engine.generator.workshop.pluginCounts.values()].filter(({ wanted }) => wanted > 0)).toEqual([]);
+  expect([...engine.generator.environment.pluginCounts.values()].filter(({ wanted }) => wanted > 0)).toEqual([]);
 
   await apply(forWeb(canary("api-v3")));
   later();

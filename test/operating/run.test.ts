@@ -69,7 +69,7 @@ test("the metrics count what proxies are sent and what they answer", async () =>
     'change_to_ack_seconds_bucket{le="30"}': 2,
   });
 
-  // Another zone is another profile, for which the same three resources are found already built.
+  // Another zone is another class of proxies, for which the same three resources are found already built.
   const picky = adsClient({ xds: run.xds, mode: "delta", node: { id: "default.web", locality: { zone: "z" } } });
   picky.subscribe("clusters");
   picky.nack(await picky.next(), FORGED);
@@ -81,7 +81,7 @@ test("the metrics count what proxies are sent and what they answer", async () =>
     xds_streams_waiting: 1,
     'xds_streams{mode="delta"}': 3,
     'plugin_builds_total{plugin="MeshTimeout"}': 3,
-    'plugin_cache_hits_total{plugin="MeshTimeout"}': 3,
+    'plugin_cache_hits_total{plugin="MeshTimeout"}': before['plugin_cache_hits_total{plugin="MeshTimeout"}'] + 3,
   });
   expect(Object.keys(await scraped(run)), "no proxy or user's text adds a series").toEqual(Object.keys(before));
 

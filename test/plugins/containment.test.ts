@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
-import { testMesh } from "../../pkg/control-plane/testing.ts";
 import { definePolicy, httpManagers, z } from "../../pkg/policy/index.ts";
+import { testMesh } from "../../pkg/testing/index.ts";
 import { describeWithEnvoy, MODES } from "../support/envoy.ts";
 import { get, httpBackend, nextPort, tcpBackend, tcpSay } from "../support/network.ts";
 import { rendered, startMesh } from "../support/plane.ts";

@@ -1,7 +1,7 @@
 // A guard that cannot work on a port closes it, with no check of its author's.
 import { expect, test } from "vitest";
-import { testMesh } from "../../pkg/control-plane/testing.ts";
 import { addHttpFilter, definePolicy, httpManagers, tcpProxies, typed, z } from "../../pkg/policy/index.ts";
+import { testMesh } from "../../pkg/testing/index.ts";
 import { describeWithEnvoy } from "../support/envoy.ts";
 import { get, HOST, httpBackend, nextPort } from "../support/network.ts";
 import { startMesh } from "../support/plane.ts";

@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { describe, expect, test } from "vitest";
 import { Engine } from "../../pkg/control-plane/engine.ts";
-import { assertPure, sampleResources, testMesh } from "../../pkg/control-plane/testing.ts";
 import { definePolicy, field, z } from "../../pkg/policy/index.ts";
+import { assertPure, sampleResources, testMesh } from "../../pkg/testing/index.ts";
 import { caller, toPolicy } from "../support/resources.ts";
 
 const conf = z.object({ names: field.labels.optional() });
@@ -22,7 +22,7 @@ test("caller data joins the cache key, and proxies with equal data share their b
   const member = (name: string, team: string) => caller(name, { 7001: "a" }, { team, app: name });
   await engine.publish(engine.store.apply([...RESOURCES, member("p", "red"), member("q", "red"), member("r", "blue")]));
   const proxies = ["p", "q", "r"].map((name) => engine.generator.open(`default.${name}`, { kind: "envoy" }));
-  const held = (type: string) => proxies.map(({ feed }) => feed.resources[type].get("a"));
+  const held = (type: string) => proxies.map(({ set }) => set.resources[type].get("a"));
   await engine.generator.idle();
   const [p, q, r] = held("clusters");
   expect([p === q, p.version === r.version, runs]).toEqual([true, false, 2]);

@@ -2,7 +2,7 @@ import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { createJiti } from "jiti";
 import { expect, test } from "vitest";
-import { sampleResources, testMesh } from "../../pkg/control-plane/testing.ts";
+import { sampleResources, testMesh } from "../../pkg/testing/index.ts";
 import * as api from "../../pkg/policy/index.ts";
 import { describeWithEnvoy } from "../support/envoy.ts";
 import { get, HOST, httpBackend, nextPort } from "../support/network.ts";

@@ -1,7 +1,7 @@
 // A name that a plugin or a patch gives, and that nothing answers to, is reported.
 import { expect, test } from "vitest";
-import { testMesh } from "../../pkg/control-plane/testing.ts";
 import { definePolicy, httpManagers, typed, z } from "../../pkg/policy/index.ts";
+import { testMesh } from "../../pkg/testing/index.ts";
 import { caller, endpoint, httpRoute, policy, prefixRule, toPolicy } from "../support/resources.ts";
 
 const MESH = [
@@ -28,7 +28,7 @@ const certificate = (name: string, sdsConfig?: object) => ({
 
 const adding = (cluster: object) => ({ listener: (_, { addCluster }) => void addCluster(cluster) });
 
-test.fails.for<[string, object, RegExp]>([
+test.for<[string, object, RegExp]>([
   ["a cluster", routeTo("silo"), /^Sloppy names the cluster "silo", .*useCluster or addCluster/],
   ["a secret", certificate("mill", ADS), /^Sloppy names the secret "mill"/],
   ["a certificate that this proxy lacks", certificate("identity", ADS), /^Sloppy names the secret "identity"/],
@@ -50,7 +50,7 @@ test.fails.for<[string, object, RegExp]>([
   expect((await render("default.baker")).listeners).toHaveLength(2);
 });
 
-test.fails("a patch's route to a cluster that nothing serves is laid at the patch", async () => {
+test("a patch's route to a cluster that nothing serves is laid at the patch", async () => {
   const value = JSON.stringify({ routes: [{ match: { prefix: "/grain" }, route: { cluster: "silo" } }] });
   const virtualHost = { operation: "Patch", match: { name: "mill" }, value };
   const patch = policy("MeshProxyPatch", "grain", { default: { appendModifications: [{ virtualHost }] } });

@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { status } from "@grpc/grpc-js";
 import { onTestFailed, onTestFinished } from "vitest";
-import { grpcBootstrap } from "../../pkg/generate/proxyless-bootstrap.ts";
+import { grpcBootstrap } from "../../pkg/generate/grpc/bootstrap.ts";
 
 export interface ClientOptions {
   zone?: string;

@@ -1,32 +1,49 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { Engine } from "../../pkg/control-plane/engine.ts";
 import { startedPlane } from "../../pkg/control-plane/control-plane.ts";
+import { Engine } from "../../pkg/control-plane/engine.ts";
 import { RESOURCE_TYPES } from "../../pkg/envoy/types.ts";
 import { definePolicy, isHttp, z } from "../../pkg/policy/index.ts";
 import { adsClient } from "../support/ads-client.ts";
 import { anyResource, PROXIES } from "../support/arbitrary.ts";
 import { MODES } from "../support/envoy.ts";
+import { whileOpen } from "../support/generator.ts";
 import { HOST } from "../support/network.ts";
 import { caller, endpoint, httpRoute, prefixRule, service, toPolicy } from "../support/resources.ts";
 
 const range = (count: number) => Array.from({ length: count }, (_, index) => index);
 const put = (engine: Engine, ...resources: unknown[]) => engine.publish(engine.store.apply(resources));
 
-function bytesOf({ feed }) {
-  if (feed.state !== "ready") return feed.state;
+function bytesOf({ set }) {
+  if (set.state !== "ready") return set.state;
   // A certificate has a new key each time.
   return RESOURCE_TYPES.flatMap((type) =>
     Array.from(
-      feed.resources[type].values(),
-      ({ name, wire }: any) => `${type} ${name} ${name === "identity" || wire.toString("base64")}`,
+      set.resources[type].values(),
+      ({ name, wire }: any) => `${type} ${name} ${name === "identity" || btoa(wire)}`,
     ),
   ).toSorted();
 }
 
+/** Reports each update of a resource set, as a list such as `["+clusters api", "-routes old"]`. */
+function onChanges(set, report: (changes: string[]) => void) {
+  let before = set.resources;
+  set.watch({
+    resourcesChanged(after) {
+      const named = (type) => after[type].changedSince(before[type]);
+      report(
+        RESOURCE_TYPES.flatMap((type) =>
+          named(type).map((name) => `${after[type].has(name) ? "+" : "-"}${type} ${name}`),
+        ),
+      );
+      before = after;
+    },
+  });
+}
+
 /** What the action adds to the counts of protocols computed and resources built. */
 async function workOf(engine: Engine, action: () => Promise<unknown>) {
-  const counts = () => ({ protocols: engine.store.protocolsComputed, ...engine.generator.workshop.builds });
+  const counts = () => ({ protocols: engine.store.builder.protocolsComputed, ...engine.generator.environment.builds });
   const before = counts();
   await action();
   return Object.fromEntries(
@@ -124,18 +141,18 @@ test("proxies with different policies still share the resources that those leave
     caller("b", { 1: "x", 2: "y" }),
   ];
   await put(engine, ...resources, { ...own, spec: { ...own.spec, targetRef: { kind: "Dataplane", name: "a" } } });
-  expect(a.feed.resources.clusters.get("y")).toBe(b.feed.resources.clusters.get("y"));
-  expect(a.feed.resources.endpoints.get("x")).toBe(b.feed.resources.endpoints.get("x"));
-  expect(a.feed.resources.clusters.get("x")?.version).not.toBe(b.feed.resources.clusters.get("x")?.version);
+  expect(a.set.resources.clusters.get("y")).toBe(b.set.resources.clusters.get("y"));
+  expect(a.set.resources.endpoints.get("x")).toBe(b.set.resources.endpoints.get("x"));
+  expect(a.set.resources.clusters.get("x")?.version).not.toBe(b.set.resources.clusters.get("x")?.version);
 });
 
 test("an edit that only routes can see builds nothing else", async () => {
   const engine = new Engine();
-  const { feed } = engine.generator.open("default.web", { kind: "envoy" });
+  const { set } = engine.generator.open("default.web", { kind: "envoy" });
   const timeout = (requestTimeout: string, connectionTimeout = "1s") =>
     toPolicy("MeshTimeout", "all", { connectionTimeout, http: { requestTimeout } });
   await put(engine, endpoint("api-1", "api", "http", 1), caller("web", { 1: "api" }), timeout("1s"));
-  const versions = () => RESOURCE_TYPES.map((type) => feed.resources[type].get("api")?.version);
+  const versions = () => RESOURCE_TYPES.map((type) => set.resources[type].get("api")?.version);
   const edited = async (policy: object) => {
     const before = versions();
     const built = Object.keys(await workOf(engine, () => put(engine, policy)));
@@ -150,21 +167,18 @@ test("an edit that only routes can see builds nothing else", async () => {
 test("a beyondRoutes that throws is the plugin's fault, and is laid at its policy", async () => {
   const outbound = { beyondRoutes: () => JSON.parse("{"), cluster() {} };
   const engine = new Engine({ plugins: [definePolicy({ kind: "Narrow", conf: z.object({}), outbound })] });
-  const { feed } = engine.generator.open("default.web", { kind: "envoy" });
+  const { set } = engine.generator.open("default.web", { kind: "envoy" });
   const resources = [endpoint("api-1", "api", "http", 1), caller("web", { 1: "api" }), toPolicy("Narrow", "all", {})];
   const { diagnostics } = await put(engine, ...resources);
   expect(diagnostics).toMatchObject([{ code: "plugin-failed", resource: "Narrow/default/all" }]);
-  expect(feed.resources.clusters.has("api")).toBe(true);
+  expect(set.resources.clusters.has("api")).toBe(true);
 });
 
 test("a cluster that several listeners share follows its endpoints, and goes with the last of them", async () => {
   const engine = new Engine();
-  const { feed } = engine.generator.open("default.web", { kind: "envoy" });
+  const { set } = engine.generator.open("default.web", { kind: "envoy" });
   const sent: string[] = [];
-  feed.watchers.add({
-    feedChanged: (changes) =>
-      void sent.push(...changes.map(({ type, name, resource }) => `${resource ? "+" : "-"}${type} ${name}`)),
-  });
+  onChanges(set, (changes) => sent.push(...changes));
   const after = async (...resources: unknown[]) => {
     sent.length = 0;
     await put(engine, ...resources);
@@ -173,7 +187,7 @@ test("a cluster that several listeners share follows its endpoints, and goes wit
   await put(engine, endpoint("api-1", "api", "http", 1), caller("web", { 1: "api", 2: "api", 3: "api" }));
   for (const port of [2, 3]) {
     expect(await after(endpoint("api-1", "api", "http", port))).toEqual(["+endpoints api"]);
-    expect(bytesOf({ feed })).toEqual(await engine.generator.inspect("default.web", { kind: "envoy" }, bytesOf));
+    expect(bytesOf({ set })).toEqual(await whileOpen(engine.generator, "default.web", { kind: "envoy" }, bytesOf));
   }
   expect(await after(caller("web", { 2: "api" }))).toEqual([]);
   expect(await after(endpoint("api-1", "api", "http", 4))).toEqual(["+endpoints api"]);
@@ -195,11 +209,9 @@ test("generation yields to the event loop, and a proxy still gets one revision a
     },
   });
   const engine = new Engine({ plugins: [slow] });
-  const { feed } = engine.generator.open("default.web", { kind: "envoy" });
+  const { set } = engine.generator.open("default.web", { kind: "envoy" });
   const updates: number[] = [];
-  feed.watchers.add({
-    feedChanged: (changes) => void updates.push(changes.filter(({ type }) => type === "clusters").length),
-  });
+  onChanges(set, (changes) => updates.push(changes.filter((change) => change.startsWith("+clusters")).length));
   const first = put(
     engine,
     caller("web", Object.fromEntries(range(20).map((index) => [index + 1, `svc-${index}`]))),
@@ -245,8 +257,8 @@ test("after any adds, edits and deletes, the output equals a fresh build of the 
       await put(fresh, ...shuffled.map(([, document]) => document));
       for (const [index, [id, zone]] of PROXIES.entries()) {
         await fresh.generator.idle();
-        expect(fresh.generator.workshop.memo.size, "nothing is cached from the proxy before").toBe(0);
-        const expected = await fresh.generator.inspect(id, { kind: "envoy", zone }, bytesOf);
+        expect(fresh.generator.environment.graph.size, "nothing is cached from the proxy before").toBe(0);
+        const expected = await whileOpen(fresh.generator, id, { kind: "envoy", zone }, bytesOf);
         expect(bytesOf(proxies[index])).toEqual(expected);
         expect(engine.store.mesh("default").services()).toEqual(fresh.store.mesh("default").services());
         compared += Array.isArray(expected) ? expected.length : 0;
@@ -255,13 +267,13 @@ test("after any adds, edits and deletes, the output equals a fresh build of the 
 
     await engine.publish(engine.store.delete(Array.from(live.values(), ({ ref }) => ref)));
     expect([engine.store.snapshot.size, engine.store.diagnostics(), engine.generator.findings()]).toEqual([0, [], []]);
-    for (const { feed } of proxies)
-      expect(RESOURCE_TYPES.flatMap((type) => [...feed.resources[type].keys()])).toEqual([]);
+    for (const { set } of proxies)
+      expect(RESOURCE_TYPES.flatMap((type) => [...set.resources[type].keys()])).toEqual([]);
     // What is left is each proxy's wait for its own resource to return: one value, and the few facts that it read.
-    expect(engine.generator.workshop.memo.size).toBeLessThanOrEqual(PROXIES.length * 5);
+    expect(engine.generator.environment.graph.size).toBeLessThanOrEqual(PROXIES.length * 5);
     for (const proxy of proxies) engine.generator.close(proxy);
     await engine.generator.idle();
-    expect(engine.generator.workshop.memo.size).toBe(0);
+    expect(engine.generator.environment.graph.size).toBe(0);
   });
   await fc.assert(property, { seed: 20_261_225, numRuns: Number(process.env.PROPERTY_RUNS ?? 60) });
   expect(compared).toBeGreaterThan(2000);

@@ -1,9 +1,9 @@
 import { runInNewContext } from "node:vm";
 import { expect, test } from "vitest";
 import { createMeshContextBuilder } from "../../pkg/control-plane/index.ts";
-import { mtlsMesh } from "../support/tls.ts";
 import { rendered } from "../support/plane.ts";
 import { caller, endpoint, policy, service, toPolicy } from "../support/resources.ts";
+import { mtlsMesh } from "../support/tls.ts";
 
 class Team {
   get team() {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { testMesh } from "../../pkg/control-plane/testing.ts";
+import { testMesh } from "../../pkg/testing/index.ts";
 import { rendered } from "../support/plane.ts";
 import { caller, endpoint, httpRoute, policy, prefixRule, service, tcpRoute, toPolicy } from "../support/resources.ts";
 

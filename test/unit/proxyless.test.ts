@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import { Engine } from "../../pkg/control-plane/engine.ts";
-import type { Proxy } from "../../pkg/generate/proxy.ts";
+import type { Proxy } from "../../pkg/generate/proxies/proxy.ts";
 import { definePolicy, httpManagers, typed, z, type PolicyPlugin } from "../../pkg/policy/index.ts";
 import {
   caller,
@@ -317,15 +317,15 @@ test("several host names of one priority are tried in order, with a warning", as
   expect(reported).toEqual(["out null"]);
 });
 
-test("a feed is ready only with the targets that its client last asked for", async () => {
+test("a resource set is ready only with the targets that its client last asked for", async () => {
   let duringRound = () => {};
   const { engine } = await engineWith([own()], [plugin({ outbound: { listener: () => duringRound() } })]);
   const { generator } = engine;
   const proxy: Proxy = generator.open("default.client", { kind: "grpc" });
   const whenReady: string[][] = [];
-  proxy.feed.watchers.add({
-    feedChanged() {
-      if (proxy.feed.state === "ready") whenReady.push([...proxy.feed.resources.listeners.keys()]);
+  proxy.set.watch({
+    resourcesChanged() {
+      if (proxy.set.state === "ready") whenReady.push([...proxy.set.resources.listeners.keys()]);
     },
   });
   await generator.idle();

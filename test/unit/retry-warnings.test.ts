@@ -6,9 +6,9 @@ import { caller, endpoint, httpRoute, policy, prefixRule, toPolicy } from "../su
 
 const MESH = [
   endpoint("shop-1", "shop", "http", 8080, { servicePort: 9080 }),
-  endpoint("feed-1", "feed", "grpc", 8081, { servicePort: 9081 }),
+  endpoint("set-1", "set", "grpc", 8081, { servicePort: 9081 }),
   endpoint("db-1", "db", "tcp", 8082),
-  caller("web", { 10001: "shop", 10002: "feed", 10003: "db" }),
+  caller("web", { 10001: "shop", 10002: "set", 10003: "db" }),
 ];
 const ROUTE = { kind: "MeshHTTPRoute", name: "reports" };
 
@@ -50,7 +50,7 @@ test.for<[string, object[], RegExp?]>([
   ["a try within the default timeout", [perTry("2s")]],
   ["a try as long as the timeout", [perTry("2m"), timeout("2m")]],
 ])("the warning, if any, for a MeshRetry with %s", async ([, resources, message]) => {
-  const warning = { severity: "warning", resource: "MeshRetry/default/retry" };
+  const warning = { code: "risky", severity: "warning", resource: "MeshRetry/default/retry" };
   expect(await validated(resources)).toMatchObject(
     message ? [{ ...warning, message: expect.stringMatching(message) }] : [],
   );
@@ -84,14 +84,14 @@ test("a Mesh that skips the default policies keeps timeouts, and loses retries a
   const { plane, routes, clusters, listeners } = await rendered([...MESH, skipping]);
   const actions = (all: typeof routes) => all.map(({ virtualHosts }) => virtualHosts![0]!.routes![0]!.route);
   expect(actions(routes)).toEqual([
-    { cluster: "feed", timeout: "0s", idleTimeout: "1800s" },
+    { cluster: "set", timeout: "0s", idleTimeout: "1800s" },
     { cluster: "shop", timeout: "15s", idleTimeout: "1800s" },
   ]);
   expect(listeners.flatMap(tcpProxies)).toMatchObject([{ idleTimeout: "3600s" }]);
   expect(clusters.filter(({ circuitBreakers }) => circuitBreakers)).toEqual([]);
 
-  const [shop, feed] = [await plane.render("default.shop-1"), await plane.render("default.feed-1")];
-  expect(actions([...shop.routes, ...feed.routes])).toMatchObject([{ timeout: "15s" }, { timeout: "0s" }]);
+  const [shop, set] = [await plane.render("default.shop-1"), await plane.render("default.set-1")];
+  expect(actions([...shop.routes, ...set.routes])).toMatchObject([{ timeout: "15s" }, { timeout: "0s" }]);
   expect(shop.clusters).toMatchObject([{ connectTimeout: "5s" }]);
   expect(httpManagers(shop.listeners[0]!)).toMatchObject([
     { streamIdleTimeout: "1800s", commonHttpProtocolOptions: { idleTimeout: "3600s" } },

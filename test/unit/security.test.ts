@@ -1,14 +1,15 @@
 import { X509Certificate } from "node:crypto";
 import { readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { configDiff } from "../../pkg/control-plane/diff.ts";
 import { Engine } from "../../pkg/control-plane/engine.ts";
-import { explanation } from "../../pkg/control-plane/explain.ts";
 import { createControlPlane } from "../../pkg/control-plane/index.ts";
 import { issuedCertificate, loadedAuthority } from "../../pkg/identity/certificates.ts";
+import { configDiff } from "../../pkg/inspect/diff.ts";
+import { explanation } from "../../pkg/inspect/explain.ts";
 import { definePolicy, z } from "../../pkg/policy/index.ts";
 import { memoryStore } from "../../pkg/sources/stores/store.ts";
 import { folderWith } from "../support/folder.ts";
+import { whileOpen } from "../support/generator.ts";
 import { recordingLogger } from "../support/plane.ts";
 import { caller, endpoint, policy, toPolicy } from "../support/resources.ts";
 import {
@@ -76,13 +77,13 @@ test("issuing 2,000 certificates does not hold up an endpoint change", async () 
   await put(engine, API, ...callers);
   const proxies = callers.map(({ name }) => engine.generator.open(`default.${name}`, { kind: "envoy" }));
   await engine.generator.idle();
-  const before = proxies[0].feed.resources.endpoints.get("api")?.version;
-  const certified = () => proxies.filter(({ feed }) => feed.resources.secrets.has("identity")).length;
-  const routesOf = ({ feed }) => feed.resources.routes.get("api").version;
+  const before = proxies[0].set.resources.endpoints.get("api")?.version;
+  const certified = () => proxies.filter(({ set }) => set.resources.secrets.has("identity")).length;
+  const routesOf = ({ set }) => set.resources.routes.get("api").version;
 
   await put(engine, mtlsMesh({ mode: "PERMISSIVE" }));
   await put(engine, endpoint("api-2", "api", "http", 81, { servicePort: 8080 }));
-  expect(proxies.filter(({ feed }) => feed.resources.endpoints.get("api")?.version === before)).toHaveLength(0);
+  expect(proxies.filter(({ set }) => set.resources.endpoints.get("api")?.version === before)).toHaveLength(0);
   const untimed = proxies.map(routesOf);
   await put(engine, toPolicy("MeshTimeout", "all", { http: { requestTimeout: "7s" } }));
   expect(certified()).toBeLessThan(2000);
@@ -90,11 +91,11 @@ test("issuing 2,000 certificates does not hold up an endpoint change", async () 
   await engine.generator.idle();
   expect(certified()).toBe(2000);
   // What waited for a certificate has followed it.
-  const latest = await engine.generator.inspect("default.web-0", { kind: "envoy" }, routesOf);
+  const latest = await whileOpen(engine.generator, "default.web-0", { kind: "envoy" }, routesOf);
   expect(new Set(proxies.map(routesOf))).toEqual(new Set([latest]));
   for (const proxy of proxies) engine.generator.close(proxy);
   await engine.generator.idle();
-  expect(engine.generator.workshop.memo.size).toBe(0);
+  expect(engine.generator.environment.graph.size).toBe(0);
 });
 
 test("no private key shows in a log, a diagnostic, render, explain or diff", async () => {

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { inspect } from "node:util";
 import { decodeJwt, SignJWT, UnsecuredJWT } from "jose";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { Tokens } from "../../pkg/control-plane/tokens.ts";
+import { Tokens } from "../../pkg/identity/tokens.ts";
 import { folderRecords, folderStore } from "../../pkg/sources/stores/folder.ts";
 import { memoryStore } from "../../pkg/sources/stores/store.ts";
 import { folderWith } from "../support/folder.ts";

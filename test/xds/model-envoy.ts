@@ -72,9 +72,10 @@ export class ModelEnvoy {
     this.#settle();
   }
 
-  /** What a request through a serving listener could not reach. */
+  /** What a request through a serving or draining listener could not reach. */
   blackHoles(): string[] {
-    const listeners = [...this.active.listeners.values()];
+    const draining = this.#draining.map((each) => ({ ...each, clusters: each.drainClusters ?? [] }));
+    const listeners = [...this.active.listeners.values(), ...draining];
     const routes = listeners.flatMap(({ routes: names }) =>
       names.flatMap((name) => this.active.routes.get(name) ?? []),
     );

@@ -1,7 +1,5 @@
-import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { Holding, Roster } from "../../pkg/xds/holding.ts";
-import { Outbox } from "../../pkg/xds/outbox.ts";
+import { PushQueue } from "../../pkg/xds/push-queue.ts";
 import { NackError, Waiters } from "../../pkg/xds/waiters.ts";
 
 const range = (count: number) => Array.from({ length: count }, (_, index) => index);
@@ -47,20 +45,21 @@ test("a waiter that gives up, or meets a rejection, is forgotten by every stream
   expect(stuck.asked).toBe(2);
 });
 
-/** An outbox on a clock that only its streams move. Each turn of the loop gives how many were written to in it. */
-function outboxOf(count: number, { bytes = 1, ms = 0, updating = () => false }) {
-  let [now, written, prepared] = [0, 0, 0];
+/** A queue on a clock that only its streams move. Each turn of the loop gives how many were written to in it. */
+function queueOf(count: number, { bytes = 1, ms = 0, updating = () => false, reading = true }) {
+  let [now, written] = [0, 0];
   const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
   onTestFinished(() => clock.mockRestore());
-  const outbox = new Outbox(updating);
-  const prepare = () => ++prepared > 0;
-  const write = () => {
+  const queue = new PushQueue(updating);
+  const unread: (() => void)[] = [];
+  const flush = () => {
     [now, written] = [now + ms, written + 1];
     return bytes;
   };
-  for (const stream of range(count).map(() => ({ prepare, write }))) for (const _ of range(2)) outbox.add(stream);
+  const whenWritten = (callback) => (reading ? callback() : unread.push(callback));
+  for (const stream of range(count).map(() => ({ flush, whenWritten }))) for (const _ of range(2)) queue.add(stream);
   return {
-    prepared: () => prepared,
+    unread,
     async turn(othersMs = 0) {
       [now, written] = [now + othersMs, 0];
       await turn();
@@ -69,40 +68,36 @@ function outboxOf(count: number, { bytes = 1, ms = 0, updating = () => false }) 
   };
 }
 
-test("responses are made while a change is committed, and written together after it", async () => {
+test("nothing is written while a change is being published, and all of it after", async () => {
   let updating = true;
-  const outbox = outboxOf(100, { updating: () => updating });
-  expect([await outbox.turn(), await outbox.turn(), outbox.prepared()]).toEqual([0, 0, 100]);
+  const queue = queueOf(100, { updating: () => updating });
+  expect([await queue.turn(), await queue.turn()]).toEqual([0, 0]);
   updating = false;
-  expect([await outbox.turn(), await outbox.turn(), outbox.prepared()]).toEqual([100, 0, 100]);
+  expect([await queue.turn(), await queue.turn()]).toEqual([100, 0]);
 });
 
 test("a turn of the loop writes at most 6 MiB", async () => {
-  const outbox = outboxOf(15, { bytes: 2 ** 20 });
-  expect([await outbox.turn(), await outbox.turn(), await outbox.turn()]).toEqual([6, 6, 3]);
+  const queue = queueOf(15, { bytes: 2 ** 20 });
+  expect([await queue.turn(), await queue.turn(), await queue.turn()]).toEqual([6, 6, 3]);
+});
+
+test("large responses are written only so far ahead of their readers, and readers that stop do not hold up the rest", async () => {
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const queue = queueOf(30, { bytes: 2 ** 20, reading: false });
+  expect([await queue.turn(), await queue.turn(), await queue.turn(), await queue.turn()]).toEqual([6, 6, 6, 0]);
+  for (const read of queue.unread.splice(0, 6)) read();
+  expect([await queue.turn(), await queue.turn()]).toEqual([6, 0]);
+  vi.runOnlyPendingTimers();
+  expect(await queue.turn()).toBe(6);
 });
 
 test("a slice is shorter the more the rest of the turn took, and no later change holds up one that has begun", async () => {
   let updating = false;
-  const outbox = outboxOf(100, { ms: 1, updating: () => updating });
-  expect(await outbox.turn()).toBe(30);
+  const queue = queueOf(100, { ms: 1, updating: () => updating });
+  expect(await queue.turn()).toBe(30);
   updating = true;
-  expect([await outbox.turn(25), await outbox.turn(500), await outbox.turn(), await outbox.turn()]).toEqual([
+  expect([await queue.turn(25), await queue.turn(500), await queue.turn(), await queue.turn()]).toEqual([
     15, 5, 30, 20,
   ]);
-});
-
-test("a roster behaves as a set, and leaves other rosters alone", () => {
-  const moves = fc.array(fc.tuple(fc.nat(1), fc.nat(5), fc.boolean(), fc.boolean()), { maxLength: 60 });
-  const property = fc.property(moves, (list) => {
-    const holdings = range(6).map((index) => new Holding(String(index)));
-    const pairs = (["dirty", "suspects"] as const).map((name) => [new Roster(name), new Set()] as const);
-    for (const [which, index, adds, reads] of list) {
-      const [[roster, set], holding] = [pairs[which], holdings[index]];
-      if (adds) for (const each of [roster, set]) each.add(holding);
-      else expect(roster.delete(holding)).toBe(set.delete(holding));
-      if (reads) expect([roster.size, roster.list.length, new Set(roster.list)]).toEqual([set.size, set.size, set]);
-    }
-  });
-  fc.assert(property, { seed: 1, numRuns: 300 });
 });

@@ -1,22 +1,24 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { contentHash } from "../../pkg/envoy/resource.ts";
-import { RESOURCE_TYPES, type ResourceType } from "../../pkg/envoy/types.ts";
-import { Feed } from "../../pkg/xds/feed.ts";
+import { perType, RESOURCE_TYPES, type ResourceType } from "../../pkg/envoy/types.ts";
+import { Layer } from "../../pkg/xds/layer.ts";
 import type { Mode, Response } from "../../pkg/xds/protocol.ts";
-import { Session } from "../../pkg/xds/session.ts";
+import { NO_RESOURCES } from "../../pkg/xds/resource-set.ts";
+import { Session } from "../../pkg/xds/session/session.ts";
 import { MODES } from "../support/envoy.ts";
 import { ModelEnvoy, type Fault, type ModelResource } from "./model-envoy.ts";
 
 // Set these to search further than the suite does.
 const RUNS = Number(process.env.PROPERTY_RUNS ?? 1500);
+const DRAIN_MS = 600_000;
 const SEED = Number(process.env.PROPERTY_SEED ?? 1);
 
 function resource(type: ResourceType, name: string, content: object): ModelResource {
   const version = contentHash(JSON.stringify([type, name, content]));
   const blank = {
-    wire: Buffer.alloc(10),
-    sotwWire: Buffer.alloc(10),
+    wire: "ten bytes.",
+    sotwAt: 0,
     valueAt: 0,
     clusters: [],
     routes: [],
@@ -31,7 +33,15 @@ interface Setting {
   fault?: Fault | undefined;
 }
 
-/** Listeners `l0` to `l2`, and whatever they lead to. A value below 3 is a TCP proxy's cluster, and others a route. */
+/** Three TCP proxies, two HTTP listeners, and one whose filter calls a cluster. */
+const LISTENERS = [
+  ...["c0", "c1", "c2"].map((cluster) => ({ clusters: [cluster] })),
+  { routes: ["r1"] },
+  { routes: ["r0"] },
+  { routes: ["r1"], clusters: ["c3"], drainClusters: ["c3"] },
+];
+
+/** Listeners `l0` to `l2`, and whatever they lead to. */
 function configuration(settings: Map<string, Setting>): ModelResource[] {
   const all = new Map<string, ModelResource>();
   const add = (type: ResourceType, key: string, content: (value: number) => object, name = key) => {
@@ -45,15 +55,17 @@ function configuration(settings: Map<string, Setting>): ModelResource[] {
     }
   };
   for (const name of ["l0", "l1", "l2"]) {
-    if (settings.has(name) && settings.get(name)!.value < 6)
-      add("listeners", name, (to) => (to < 3 ? { clusters: [`c${to}`] } : { routes: [`r${to % 2}`] }));
+    if (settings.has(name) && settings.get(name)!.value < 6) add("listeners", name, (to) => LISTENERS[to]);
   }
   return [...all.values()];
 }
 
+const entriesOf = (resources: ModelResource[], wanted: ResourceType) =>
+  resources.filter(({ type }) => type === wanted).map((each) => [each.name, each] as const);
+
 /** A session and a model client, joined by queues that the test moves by hand. */
 class Simulation {
-  readonly feed = new Feed();
+  desired = NO_RESOURCES;
   readonly client: ModelEnvoy;
   readonly settings = new Map<string, Setting>([
     ["l0", { value: 3 }],
@@ -64,6 +76,7 @@ class Simulation {
   revision = 0;
   now = 0;
   #streams = 0;
+  #shared = NO_RESOURCES;
   readonly #mode: Mode;
   readonly #maxResponseBytes: number;
 
@@ -72,17 +85,13 @@ class Simulation {
     this.#maxResponseBytes = maxResponseBytes;
     this.client = new ModelEnvoy(mode);
     this.connect(undefined);
-    this.feed.watchers.add({
-      feedChanged: (changes, revision) =>
-        changes.forEach(({ type, name }) => this.session.changed(type, name, revision)),
-    });
     this.publish();
   }
 
   connect(previous: Session | undefined) {
     const options = {
       mode: this.#mode,
-      desired: this.feed.resources,
+      drainMs: DRAIN_MS,
       noncePrefix: `${++this.#streams}-`,
       ackTimeoutMs: 10_000,
       maxResponseBytes: this.#maxResponseBytes,
@@ -90,7 +99,7 @@ class Simulation {
       revision: () => this.revision,
       emptyAssignment: (name: string) => resource("endpoints", name, { empty: true }),
     };
-    this.session = new Session(options, previous);
+    this.session = new Session(options, this.desired, previous);
     this.inFlight = [];
     this.client.connect();
     // The stream gathers a reconnecting client's first requests before it sends anything.
@@ -101,24 +110,32 @@ class Simulation {
   restart() {
     if (this.#mode === "sotw") this.wait();
     const { active, warming, misreports } = this.client;
-    const clusters = [...this.feed.resources.clusters.values()] as ModelResource[];
-    const lost = [...active.clusters.keys()].some((name) => !this.feed.resources.clusters.has(name));
+    const clusters = [...this.desired.clusters.values()] as ModelResource[];
+    const lost = [...active.clusters.keys()].some((name) => !this.desired.clusters.has(name));
     const spoiled = clusters.some(({ fault }) => fault);
-    const outdated = [...active.routes.keys()].some((name) => !this.feed.resources.routes.has(name));
+    const outdated = [...active.routes.keys()].some((name) => !this.desired.routes.has(name));
     if (outdated || warming.clusters.size > 0 || (this.#mode === "sotw" ? lost || spoiled : misreports)) return;
+    this.client.finishDraining();
+    // A server cannot know which clusters the filters of a listener that it never sent go on calling.
+    for (const listeners of [active.listeners, warming.listeners])
+      for (const [name, listener] of listeners) listeners.set(name, { ...listener, drainClusters: [] });
     this.connect(undefined);
     if (this.#mode === "sotw") this.settle();
   }
 
   publish() {
     const next = configuration(this.settings);
-    const gone = RESOURCE_TYPES.flatMap((type) => [...this.feed.resources[type].values()]).filter(
-      (old) => !next.some(({ type, name }) => type === old.type && name === old.name),
-    );
-    this.feed.update(
-      [...gone.map((each) => ({ ...each, resource: undefined })), ...next.map((each) => ({ ...each, resource: each }))],
-      ++this.revision,
-    );
+    // As in a mesh: a shared layer that outlives changes, under one that overrides or hides some of it.
+    if (this.revision % 3 === 0) this.#shared = perType((type) => Layer.of(new Map(entriesOf(next, type))));
+    this.desired = perType((type) => {
+      const [below, own] = [this.#shared[type], new Map<string, ModelResource | null>(entriesOf(next, type))];
+      for (const { name, version } of below.values()) {
+        if (!own.has(name)) own.set(name, null);
+        else if (own.get(name)?.version === version) own.delete(name);
+      }
+      return Layer.of(own, below);
+    });
+    this.session.update(this.desired, ++this.revision);
   }
 
   flush() {
@@ -146,9 +163,9 @@ class Simulation {
     throw new Error("the two never fall silent");
   }
 
-  wait() {
+  wait(ms = 11_000) {
     this.settle();
-    this.now += 11_000;
+    this.now += ms;
     const late = this.session.tick();
     if (late.length > 0) throw new Error(`${late.join()} went unanswered`);
     this.settle();
@@ -156,11 +173,11 @@ class Simulation {
 
   /** The versions that the client is using, and those that it should be. */
   compared(types = RESOURCE_TYPES) {
-    const versions = (from: typeof this.feed.resources) =>
+    const versions = (from: typeof this.desired) =>
       types
         .flatMap((type) => [...from[type].values()].map(({ name, version }) => `${type} ${name} ${version}`))
         .toSorted();
-    return [versions(this.client.active), versions(this.feed.resources)] as const;
+    return [versions(this.client.active), versions(this.desired)] as const;
   }
 }
 
@@ -206,9 +223,11 @@ function run(mode: Mode, maxResponseBytes: number, steps: Step[]) {
   expect(using).toEqual(expect.arrayContaining(desired));
 
   client.finishDraining();
-  simulation.wait();
+  simulation.wait(DRAIN_MS);
   expect(simulation.compared()[0]).toEqual(desired);
   expect([simulation.session.hasWork, simulation.session.hasRejections]).toEqual([false, false]);
+  const states = Object.values(simulation.session.subscriptions).flatMap((each) => [...each.states.keys()]);
+  expect(states, "a session that is in step holds nothing for any resource").toEqual([]);
 }
 
 describe.for(MODES)("a session and a model of Envoy (%s)", (mode) => {
@@ -233,6 +252,10 @@ describe.for(MODES)("a session and a model of Envoy (%s)", (mode) => {
     "settle r0=1,e0=1 restart c0=1,l0=0 flush l0=1 turn reconnect",
     "settle l0=0,l1=2 settle r1=2 drain l0=3 flush l1=0,r1=3",
     "settle l0=0,l1=2 settle r1=2 drain l0=3 flush l0=1 l1=0,r1=0",
+    "l2=3 c1=0!alone,l0=0 turn turn r1=3 l0=1 flush toClient reconnect c3=0!named,l0=0 settle r1=0",
+    "settle l1=6,l0=6 turn turn l0=1 reconnect",
+    "settle l1=6 l0=2 flush l1=1,c2=0!misleading settle reconnect flush",
+    "flush l0=1,c0=0!misleading settle reconnect flush reconnect l0=0,r0=0!alone settle reconnect",
     "l2=0,l0=0!alone settle l2=3!unnamed restart r0=1,r1=1 l0=6",
   ])("%s", (script) => {
     const edits = (word: string) =>

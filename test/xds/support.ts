@@ -1,6 +1,6 @@
 // Small Envoy resources, and a server to publish them on.
 import { expect, onTestFinished } from "vitest";
-import { httpManagerConfig, HTTP_MANAGER, TCP_PROXY } from "../../pkg/envoy/builders.ts";
+import { HTTP_MANAGER, httpManagerConfig, TCP_PROXY } from "../../pkg/envoy/builders.ts";
 import { RESOURCE_TYPES, type ResourceType } from "../../pkg/envoy/types.ts";
 import {
   adsSource,

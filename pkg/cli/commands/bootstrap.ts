@@ -1,9 +1,9 @@
 import { resolve } from "node:path";
-import { claimedSubject } from "../../control-plane/tokens.ts";
 import { envoyBootstrap } from "../../envoy/bootstrap.ts";
-import { grpcBootstrap } from "../../generate/proxyless-bootstrap.ts";
+import { grpcBootstrap } from "../../generate/grpc/bootstrap.ts";
 import { certificatesIn, pemOf } from "../../identity/certificates.ts";
-import { isLoopback } from "../../xds/loopback.ts";
+import { claimedSubject } from "../../identity/tokens.ts";
+import { isLoopback } from "../../xds/access/loopback.ts";
 import { fromFile, tokenIn } from "../credentials.ts";
 import { note, printJson, UsageError } from "../output.ts";
 

@@ -1,4 +1,4 @@
-import { configDiff, type ConfigDiff, type Difference } from "../../control-plane/diff.ts";
+import { configDiff, type ConfigDiff, type Difference } from "../../inspect/diff.ts";
 import { printable } from "../../model/diagnostic.ts";
 import { loadedEngine, type InputOptions } from "../input.ts";
 import { print, printJson, reported, UsageError } from "../output.ts";

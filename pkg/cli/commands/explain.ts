@@ -1,9 +1,9 @@
-import type { Miss } from "../../control-plane/explain-misses.ts";
-import type { Effective, Source } from "../../control-plane/explain-settings.ts";
-import type { DestinationExplanation, Explanation, Policies } from "../../control-plane/explain.ts";
+import type { DestinationExplanation, Explanation, Policies } from "../../inspect/explain.ts";
+import type { Miss } from "../../inspect/explain-misses.ts";
+import type { Effective, Source } from "../../inspect/explain-settings.ts";
 import { printable, sortedDiagnostics } from "../../model/diagnostic.ts";
-import { subjectOf, type SubjectOptions } from "../subject.ts";
 import { print, printJson, reported } from "../output.ts";
+import { subjectOf, type SubjectOptions } from "../subject.ts";
 
 const indented = (lines: readonly string[]) => lines.map((line) => `  ${line}`);
 

@@ -1,6 +1,6 @@
 import { dump } from "js-yaml";
-import { MeshStore } from "../../control-plane/mesh-store.ts";
 import { clusterManifests } from "../../sources/kubernetes/manifests.ts";
+import { MeshStore } from "../../sources/mesh-store.ts";
 import { loadedPlugins } from "../input.ts";
 import { print } from "../output.ts";
 

@@ -1,7 +1,7 @@
 import { dump } from "js-yaml";
 import { sortedDiagnostics } from "../../model/diagnostic.ts";
-import { subjectOf, type SubjectOptions } from "../subject.ts";
 import { print, printJson, reported } from "../output.ts";
+import { subjectOf, type SubjectOptions } from "../subject.ts";
 
 export default async function render(
   options: SubjectOptions & { proxy: string; zone?: string; json?: boolean; grpc?: string[] },

@@ -1,5 +1,5 @@
 import { DEFAULT_API } from "../../api/limits.ts";
-import { addressFlag, LOG_LEVEL, SHUTDOWN_DELAY, FILES, flag, SETTINGS, STORE, type Usage } from "../flags.ts";
+import { addressFlag, FILES, flag, LOG_LEVEL, SETTINGS, SHUTDOWN_DELAY, STORE, type Usage } from "../flags.ts";
 
 export default {
   name: "run",

@@ -1,5 +1,5 @@
-import { MeshStore } from "../../control-plane/mesh-store.ts";
-import { resourceSchema } from "../../control-plane/schema.ts";
+import { resourceSchema } from "../../inspect/schema.ts";
+import { MeshStore } from "../../sources/mesh-store.ts";
 import { loadedPlugins } from "../input.ts";
 import { printJson } from "../output.ts";
 

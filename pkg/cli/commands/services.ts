@@ -1,5 +1,5 @@
-import { subjectOf, type SubjectOptions } from "../subject.ts";
 import { print, printJson, reported, table } from "../output.ts";
+import { subjectOf, type SubjectOptions } from "../subject.ts";
 
 export default async function services(options: SubjectOptions & { json?: boolean }): Promise<number> {
   const subject = await subjectOf(options);

@@ -1,4 +1,4 @@
-import { Tokens, type TokenHolder } from "../../control-plane/tokens.ts";
+import { Tokens, type TokenHolder } from "../../identity/tokens.ts";
 import { duration, seconds } from "../../model/fields.ts";
 import { tokenIn } from "../credentials.ts";
 import { storeFromFlags } from "../input.ts";

@@ -28,6 +28,8 @@ export interface DataplaneSpec {
   readonly advertisedAddress: string | undefined;
   readonly inbounds: readonly DataplaneInbound[];
   readonly outbounds: readonly DataplaneOutbound[];
+  /** It reaches every service of its mesh, at a virtual IP. */
+  readonly transparent: boolean;
   /** Present for a delegated gateway. */
   readonly gatewayTags: Labels | undefined;
 }
@@ -80,6 +82,23 @@ const outbound = z
     return z.NEVER;
   });
 
+const EVERYTHING = "the proxy is sent every service of its mesh";
+
+// Loose, since a released Dataplane may have any field here.
+const transparentProxying = z.looseObject({
+  redirectPortInbound: unsupported(
+    z.unknown(),
+    "nothing listens on this port yet, so inbound traffic is not captured",
+  ).optional(),
+  redirectPortOutbound: unsupported(
+    z.unknown(),
+    "nothing listens on this port yet, so calls reach the virtual IPs only through a listener of your own",
+  ).optional(),
+  reachableServices: unsupported(z.unknown(), EVERYTHING).optional(),
+  reachableBackends: unsupported(z.unknown(), EVERYTHING).optional(),
+  directAccessServices: unsupported(z.unknown(), "endpoints are not given listeners of their own").optional(),
+});
+
 const networking = z.object({
   address: ipAddress,
   advertisedAddress: ipAddress.optional(),
@@ -95,10 +114,7 @@ const networking = z.object({
     .optional(),
   admin: unsupported(anything, "the admin port is set by `bootstrap --admin`").optional(),
   listeners: unsupported(z.array(anything), "zone ingress and egress listeners are not supported").optional(),
-  transparentProxying: unsupported(
-    anything,
-    "transparent proxying is not supported, so a proxy reaches only its `outbound` list",
-  ).optional(),
+  transparentProxying: transparentProxying.optional(),
 });
 
 const schema = z
@@ -111,6 +127,7 @@ const schema = z
     advertisedAddress: written.advertisedAddress,
     gatewayTags: written.gateway?.tags,
     outbounds: written.outbound,
+    transparent: written.transparentProxying !== undefined,
     inbounds: written.inbound.map(
       ({ name, address, port: number, serviceAddress, servicePort, protocol, tags, state, health }) => {
         const stated = protocol || tags?.[LABELS.protocol];

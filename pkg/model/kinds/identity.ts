@@ -1,6 +1,6 @@
 // How workloads get their identities: `Mesh.mtls`, or MeshIdentity with MeshTrust.
 import { z } from "zod";
-import { isObject } from "../../envoy/check.ts";
+import { isObject } from "../../util/plain.ts";
 import { quoted } from "../diagnostic.ts";
 import { duration, flag, labels, nonEmptyText, seconds, unsupported } from "../fields.ts";
 import { LABELS, SYSTEM_NAMESPACE, type Kind } from "../resource.ts";

@@ -1,7 +1,7 @@
 // Kubernetes' own kinds, as far as they decide where traffic goes.
 import { z } from "zod";
 import { cidr } from "../addresses.ts";
-import { host, ipAddress, flag, labels, port, text, unsupported } from "../fields.ts";
+import { flag, host, ipAddress, labels, port, text, unsupported } from "../fields.ts";
 import type { Kind } from "../resource.ts";
 import { trafficDistribution } from "./affinity.ts";
 

@@ -1,7 +1,7 @@
 // Keys, certificates and TLS settings as users write them. No message here quotes a value, since it may be a key.
 import { z } from "zod";
-import { isObject } from "../../envoy/check.ts";
 import { holdsKey } from "../../envoy/redact.ts";
+import { isObject } from "../../util/plain.ts";
 import type { Finding } from "../diagnostic.ts";
 import { flag, host, nonEmptyText, text } from "../fields.ts";
 import type { Kind } from "../resource.ts";

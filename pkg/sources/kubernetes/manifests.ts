@@ -1,10 +1,10 @@
 // What a cluster needs before the control plane can run on it.
 import { z } from "zod";
-import { isObject } from "../../envoy/check.ts";
 import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { MESH } from "../../model/kinds/mesh.ts";
 import { EXTERNAL_SERVICE } from "../../model/kinds/services.ts";
 import type { Kind } from "../../model/resource.ts";
+import { isObject } from "../../util/plain.ts";
 import {
   customCollection,
   customCollections,

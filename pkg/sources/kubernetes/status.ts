@@ -1,7 +1,7 @@
 // A Service's status is its record: the addresses are in `loadBalancer.ingress`, and the backend is in a condition.
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import type { Balanced } from "../../context/balanced.ts";
+import type { Balanced } from "../../context/tables/balanced.ts";
 import type { Finding } from "../../model/diagnostic.ts";
 import { ipAddress } from "../../model/fields.ts";
 import { BACKEND_PROTOCOLS, type Allocation } from "../../model/kinds/load-balancer.ts";

@@ -3,10 +3,10 @@ import assert from "node:assert/strict";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { load } from "js-yaml";
-import { MeshStore } from "../../../pkg/control-plane/mesh-store.ts";
 import { fieldName } from "../../../pkg/model/diagnostic.ts";
 import { parsedDocument } from "../../../pkg/model/parse.ts";
 import { fileDocuments } from "../../../pkg/model/yaml.ts";
+import { MeshStore } from "../../../pkg/sources/mesh-store.ts";
 
 export const { registry } = new MeshStore();
 

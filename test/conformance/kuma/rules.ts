@@ -1,9 +1,10 @@
 // Asks a `PolicySet` the questions that Kuma's rule tables answer.
 import { createHash } from "node:crypto";
-import { EMPTY_SNAPSHOT, nextSnapshot } from "../../../pkg/context/build.ts";
+import { SnapshotBuilder } from "../../../pkg/context/snapshot.ts";
 import { hasLabels, kri, LABELS } from "../../../pkg/model/resource.ts";
-import { PolicySet } from "../../../pkg/policy/rules.ts";
-import { wantedTags } from "../../../pkg/policy/select.ts";
+import { PolicySet } from "../../../pkg/policy/match/rules.ts";
+import { wantedTags } from "../../../pkg/policy/match/select.ts";
+import { runAtOnce } from "../../../pkg/util/steps.ts";
 import { assertAlike, assertTable, deepEntries } from "./compare.ts";
 import { pluginFor } from "./files.ts";
 
@@ -96,7 +97,7 @@ function resourceEntries(set: PolicySet, resources) {
   const levels = mesh ? [{ key: kri("m", { ...mesh, mesh: "" }), entries: forMesh, above: [] }] : [];
 
   const changes = resources.map((after) => ({ before: undefined, after }));
-  for (const state of nextSnapshot(EMPTY_SNAPSHOT, changes).snapshot.values()) {
+  for (const state of runAtOnce(new SnapshotBuilder().apply(changes)).snapshot.values()) {
     for (const service of state.tables.services.values()) {
       if (service.kind === "Tag") continue;
       const key = (section) =>

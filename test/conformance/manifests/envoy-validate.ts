@@ -5,8 +5,8 @@ import { isIP } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import type { RenderedConfig } from "../../../pkg/control-plane/engine.ts";
 import { envoyBootstrap } from "../../../pkg/envoy/bootstrap.ts";
+import type { RenderedConfig } from "../../../pkg/inspect/render.ts";
 
 function inlined(list, key: string, name: string) {
   const found = list.find((each) => each[key] === name);

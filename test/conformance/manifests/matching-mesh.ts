@@ -1,7 +1,7 @@
 // The smallest mesh in which a policy selects a proxy, and everything that it refers to exists.
 import { legacyName } from "../../../pkg/context/destinations.ts";
 import { LABELS } from "../../../pkg/model/resource.ts";
-import { wantedTags } from "../../../pkg/policy/select.ts";
+import { wantedTags } from "../../../pkg/policy/match/select.ts";
 import { deepEntries } from "../kuma/compare.ts";
 
 const LOOPBACK = "127.0.0.1";

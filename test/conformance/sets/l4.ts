@@ -3,7 +3,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Engine } from "../../../pkg/control-plane/engine.ts";
 import { SentNode } from "../../../pkg/envoy/node.ts";
-import { clientOf } from "../../../pkg/generate/client.ts";
+import { clientOf } from "../../../pkg/generate/plan/client.ts";
 import { definePolicy, z } from "../../../pkg/policy/index.ts";
 import { memoryStore } from "../../../pkg/sources/stores/store.ts";
 import { balancedService, endpointSlice, loadBalancer, spillover } from "../../support/kubernetes.ts";
@@ -164,7 +164,7 @@ const CHECKS = {
       ...policies,
     ]);
     const [majorNumber, minorNumber, patch] = node.version?.split(".").map(Number) ?? [];
-    const { codec } = engine.generator.workshop;
+    const { codec } = engine.generator.environment;
     const { bytes } = codec.encode("envoy.config.core.v3.Node", {
       userAgentName: node.agent,
       extensions: node.extensions.map((name) => ({ name })),

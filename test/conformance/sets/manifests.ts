@@ -6,6 +6,7 @@ import { isDeepStrictEqual } from "node:util";
 import { Engine } from "../../../pkg/control-plane/engine.ts";
 import { decodedResource } from "../../../pkg/envoy/resource.ts";
 import { LABELS, resourceKey } from "../../../pkg/model/resource.ts";
+import { whileOpen } from "../../support/generator.ts";
 import { judged, type CaseResult, type Suite } from "../case.ts";
 import { described, documentsIn, filesUnder, parsed, pluginFor } from "../kuma/files.ts";
 import { envoyValidator } from "../manifests/envoy-validate.ts";
@@ -17,9 +18,9 @@ const PROTOCOLS = ["http", "grpc", "tcp"];
 
 async function served(engine: Engine, proxy: string) {
   const { config, diagnostics } = await engine.render(proxy, { kind: "envoy" });
-  const { codec } = engine.generator.workshop;
-  const secrets = await engine.generator.inspect(proxy, { kind: "envoy" }, ({ feed }) =>
-    Array.from(feed.resources.secrets.values(), (each) => decodedResource(codec, "secrets", each)),
+  const { codec } = engine.generator.environment;
+  const secrets = await whileOpen(engine.generator, proxy, { kind: "envoy" }, ({ set }) =>
+    Array.from(set.resources.secrets.values(), (each) => decodedResource(codec, "secrets", each)),
   );
   return { config, secrets, diagnostics: [...engine.store.diagnostics(), ...diagnostics] };
 }

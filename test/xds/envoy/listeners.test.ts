@@ -2,7 +2,7 @@ import dgram from "node:dgram";
 import { once } from "node:events";
 import { expect, onTestFinished, test } from "vitest";
 import { httpManagers } from "../../../pkg/envoy/builders.ts";
-import { certificateSecret } from "../../../pkg/generate/secrets.ts";
+import { certificateSecret } from "../../../pkg/generate/resources/secrets.ts";
 import { adsSource, socketAddress, typed, type Listener } from "../../../pkg/xds/index.ts";
 import { describeWithEnvoy, MODES } from "../../support/envoy.ts";
 import { get, HOST, nextPort, tcpBackend, tcpConnection, tcpSay } from "../../support/network.ts";
@@ -36,7 +36,17 @@ const udpListener = (name: string, port: number, cluster: string): Listener => (
   listenerFilters: [
     {
       name: "udp",
-      typedConfig: typed("envoy.extensions.filters.udp.udp_proxy.v3.UdpProxyConfig", { statPrefix: name, cluster }),
+      typedConfig: typed("envoy.extensions.filters.udp.udp_proxy.v3.UdpProxyConfig", {
+        statPrefix: name,
+        matcher: {
+          onNoMatch: {
+            action: {
+              name: "route",
+              typedConfig: typed("envoy.extensions.filters.udp.udp_proxy.v3.Route", { cluster }),
+            },
+          },
+        },
+      }),
     },
   ],
 });

@@ -1,0 +1,43 @@
+import type { Dataplane, DataplaneInbound } from "../../model/kinds/dataplane.ts";
+import type { Resource } from "../../model/resource.ts";
+import type { Reader, Rows } from "../state.ts";
+import type { TlsMode } from "../types.ts";
+import type { BackendRule } from "./balanced.ts";
+
+/** What MeshTLS policies say of an inbound. They are matched a layer above this one. */
+export type ModeOf = (reader: Reader, dataplane: Dataplane, inbound: DataplaneInbound) => TlsMode | undefined;
+
+/** A row, or with no value the statement that there is none. */
+export type Row = { [Table in keyof Rows]: readonly [Table, key: string, Rows[Table] | undefined] }[keyof Rows];
+
+export interface ContextOptions {
+  /** How a load-balanced Service's backend protocol is chosen. The default is `mixed-only`. */
+  backendProtocol?: BackendRule | undefined;
+  /** `false` ignores `trafficDistribution`. */
+  zonalAffinity?: boolean | undefined;
+}
+
+/** What a fact is worked out from. Every read is recorded. */
+export interface FactSources extends ContextOptions {
+  readonly reader: Reader;
+  /** What all meshes share: Kubernetes' EndpointSlices and Nodes. */
+  readonly cluster: Reader;
+  readonly modeOf?: ModeOf | undefined;
+  /** Decides a port's protocol, unless that was last done on the same grounds. */
+  readonly decideOnce: <T>(grounds: string, decide: () => T) => T;
+}
+
+export interface Derived {
+  readonly rows: readonly Row[];
+  /** The index terms under which the fact's key is to be found. */
+  readonly terms?: readonly string[];
+}
+
+/** Rows that are derived from the resources, one key at a time, and again whenever something that was read changes. */
+export interface Fact {
+  readonly name: string;
+  /** The keys that exist because of the resource. */
+  keysOf(resource: Resource): readonly string[];
+  /** Nothing, if no resource gives that key any more. */
+  derive(sources: FactSources, key: string): Derived | undefined;
+}

@@ -1,0 +1,74 @@
+// Which Dataplanes a MeshService selects, answered from either side without a scan.
+import { DATAPLANE, inboundTags, type Dataplane, type DataplaneInbound } from "../../model/kinds/dataplane.ts";
+import { MESH_SERVICE, type MeshServiceSpec } from "../../model/kinds/services.ts";
+import { transportOf } from "../../model/protocol.ts";
+import { refersTo } from "../../model/references.ts";
+import { displayName, hasLabels, selectableLabels, type Resource } from "../../model/resource.ts";
+import { indexed, rarest, selectorTerms, terms } from "../indexes.ts";
+import { resourceOf, type Reader } from "../state.ts";
+
+type MeshService = Resource<MeshServiceSpec>;
+
+export const TAGS = "tag";
+export const DATAPLANE_LABELS = "label";
+export const NAMES = "name";
+
+export function dataplaneTerms(dataplane: Dataplane): string[] {
+  const byTag = dataplane.spec.inbounds.flatMap((inbound) => terms(TAGS, inboundTags(dataplane, inbound)));
+  const byName = [dataplane.name, displayName(dataplane)].map((name) => `${NAMES} ${name}`);
+  return [...new Set([...byTag, ...byName, ...terms(DATAPLANE_LABELS, selectableLabels(dataplane))])];
+}
+
+/** Terms that every Dataplane which the selector picks has. */
+function wantedTerms(selector: MeshServiceSpec["selector"]): string[] {
+  if (selector.dataplaneRef) return [`${NAMES} ${selector.dataplaneRef.name}`];
+  if (selector.dataplaneTags) return selectorTerms(TAGS, selector.dataplaneTags);
+  return selector.dataplaneLabels ? selectorTerms(DATAPLANE_LABELS, selector.dataplaneLabels.matchLabels ?? {}) : [];
+}
+
+const selecting = (key: string) => `selects ${key}`;
+
+/** A service is filed under any one of these. */
+export const meshServiceTerms = (service: MeshService): string[] => wantedTerms(service.spec.selector).map(selecting);
+
+/** Whether the inbound is an endpoint of the service's port. */
+export function servesPort(
+  service: MeshService,
+  port: MeshServiceSpec["ports"][number],
+  dataplane: Dataplane,
+  inbound: DataplaneInbound,
+): boolean {
+  const { dataplaneRef, dataplaneTags, dataplaneLabels } = service.spec.selector;
+  const target = port.targetPort ?? port.port;
+  if (inbound.state === "Ignored" || inbound.transport !== transportOf(port.appProtocol)) return false;
+  if (target !== inbound.name && String(target) !== String(inbound.port)) return false;
+  if (dataplaneRef) return refersTo({ kind: "Dataplane", name: dataplaneRef.name }, service, dataplane);
+  if (dataplaneTags) return hasLabels(inboundTags(dataplane, inbound), dataplaneTags);
+  return dataplaneLabels !== undefined && hasLabels(selectableLabels(dataplane), dataplaneLabels.matchLabels);
+}
+
+/** A superset of the Dataplanes that the service selects. */
+export function candidateDataplanes(reader: Reader, service: MeshService): Dataplane[] {
+  const wanted = wantedTerms(service.spec.selector);
+  return wanted.length === 0
+    ? []
+    : [...indexed(reader, rarest(reader, wanted))].flatMap((name) => resourceOf(reader, DATAPLANE, name) ?? []);
+}
+
+/** One Dataplane that the selector may well pick. */
+export function likelyDataplane(reader: Reader, selector: MeshServiceSpec["selector"]): Dataplane | undefined {
+  const [name = ""] = indexed(reader, rarest(reader, wantedTerms(selector)));
+  return resourceOf(reader, DATAPLANE, name);
+}
+
+/** The services that the Dataplane is an endpoint of. */
+export function selectingServices(reader: Reader, dataplane: Dataplane): MeshService[] {
+  return dataplaneTerms(dataplane)
+    .flatMap((key) => [...indexed(reader, selecting(key))])
+    .flatMap((name) => resourceOf(reader, MESH_SERVICE, name) ?? [])
+    .filter((service) =>
+      service.spec.ports.some((port) =>
+        dataplane.spec.inbounds.some((inbound) => servesPort(service, port, dataplane, inbound)),
+      ),
+    );
+}

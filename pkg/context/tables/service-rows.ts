@@ -1,0 +1,61 @@
+// A service's rows: what it is, and for each port its endpoints and what follows from them.
+import { compareText } from "../../model/diagnostic.ts";
+import { requestedAffinity } from "../../model/kinds/affinity.ts";
+import { SERVICE } from "../../model/kinds/kubernetes.ts";
+import { ALLOCATION } from "../../model/kinds/load-balancer.ts";
+import { serviceIndexTerms, severalPorts } from "../destinations.ts";
+import { resourceOf } from "../state.ts";
+import { portId, serviceId, type Endpoint, type ServiceKind } from "../types.ts";
+import { balancedService } from "./balanced.ts";
+import type { Fact, FactSources, Row } from "./fact.ts";
+import { decidedProtocol, statedProtocols, type PortWithEndpoints } from "./protocols.ts";
+import { DEFINITIONS, servicesNamedBy } from "./services.ts";
+import { sidecarCoverage } from "./sidecars.ts";
+import { serviceTls } from "./tls.ts";
+import { addressTerms } from "./virtual-ips.ts";
+
+const endpointOrder = (a: Endpoint, b: Endpoint) =>
+  compareText(a.address, b.address) || a.port - b.port || compareText(a.source, b.source);
+
+function portRows({ reader, decideOnce }: FactSources, id: string, name: string, port: PortWithEndpoints): Row[] {
+  const { transport, external, declared, declaredBy } = port;
+  const [key, endpoints] = [portId(id, port), port.endpoints.toSorted(endpointOrder)];
+  const stated = port.port === null ? statedProtocols(endpoints) : [];
+  const entry = decideOnce(`${key} ${external} ${declared} ${declaredBy} ${stated.join()}`, () => ({
+    name,
+    port: port.port,
+    transport,
+    ...decidedProtocol(port, stated),
+    external,
+  }));
+  return [
+    ["endpoints", key, endpoints],
+    ["protocols", key, entry],
+    ["tls", key, serviceTls(reader, port, endpoints)],
+    ["sidecars", key, sidecarCoverage(reader, entry, endpoints)],
+    ["endpointPorts", key, port.port === null ? severalPorts(endpoints) : undefined],
+  ];
+}
+
+export const SERVICES: Fact = {
+  name: "service",
+  keysOf: (resource) => servicesNamedBy(resource).map((service) => serviceId(...service)),
+  derive(sources, id) {
+    const { reader, cluster, zonalAffinity, backendProtocol = "mixed-only" } = sources;
+    const [kind, name] = [id.slice(0, id.indexOf("/")) as ServiceKind, id.slice(id.indexOf("/") + 1)];
+    const definition = DEFINITIONS[kind](reader, name, cluster);
+    if (!definition) return undefined;
+    const { labels, ports, distributed } = definition;
+    const service = { kind, name, labels, ports: ports.map(({ endpoints: _, external: __, ...port }) => port) };
+    const rows: Row[] = [["services", id, service], ...ports.flatMap((port) => portRows(sources, id, name, port))];
+    const asked = zonalAffinity !== false && distributed && requestedAffinity(distributed);
+    if (asked)
+      rows.push(["affinities", id, { mode: asked.stay ? "STAY_WITHIN_ZONE" : "SPILL_CROSS_ZONE", ratio: asked.ratio }]);
+    const native = kind === "MeshService" && resourceOf(reader, SERVICE, name);
+    if (native) {
+      const recorded = resourceOf(reader, ALLOCATION, name)?.spec;
+      rows.push(["balanced", name, balancedService(name, native.spec, recorded, backendProtocol)]);
+    }
+    return { rows, terms: [...serviceIndexTerms(service), ...addressTerms(service)] };
+  },
+};

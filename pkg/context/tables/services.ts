@@ -1,0 +1,183 @@
+// Turns each way of writing a service into the one model: ports, each with its endpoints.
+import type { Distributed } from "../../model/kinds/affinity.ts";
+import {
+  DATAPLANE,
+  dataplaneZone,
+  inboundProtocol,
+  inboundTags,
+  type Dataplane,
+  type DataplaneInbound,
+} from "../../model/kinds/dataplane.ts";
+import { isKind } from "../../model/kinds/index.ts";
+import { SERVICE } from "../../model/kinds/kubernetes.ts";
+import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE, MESH_SERVICE } from "../../model/kinds/services.ts";
+import { parsedProtocol, transportOf, type Transport } from "../../model/protocol.ts";
+import { LABELS, resourceKey, type Resource } from "../../model/resource.ts";
+import { allocationTerms } from "../allocation.ts";
+import { indexed, rarest, term, type Filing } from "../indexes.ts";
+import { resourceOf, type Reader } from "../state.ts";
+import type { Endpoint, Service, ServiceKind } from "../types.ts";
+import { kubernetesPorts, sliceTerms } from "./kubernetes.ts";
+import type { PortWithEndpoints } from "./protocols.ts";
+import {
+  candidateDataplanes,
+  dataplaneTerms,
+  meshServiceTerms,
+  selectingServices,
+  servesPort,
+  TAGS,
+} from "./selection.ts";
+
+export interface Definition extends Pick<Service, "labels"> {
+  readonly ports: PortWithEndpoints[];
+  /** The resource, if it is of a kind that can ask for zonal affinity. */
+  readonly distributed?: Distributed;
+}
+
+const externalTerm = (name: string | undefined) => `external ${name}`;
+
+export function filingOf(reader: Reader, resource: Resource): Filing {
+  if (!isKind(MESH_SERVICE, resource)) return { item: resource.name, terms: fixedTerms(resource) };
+  const possible = meshServiceTerms(resource);
+  return { item: resource.name, terms: possible.length > 0 ? [rarest(reader, possible)] : [], possible };
+}
+
+function fixedTerms(resource: Resource): string[] {
+  if (isKind(DATAPLANE, resource)) return dataplaneTerms(resource);
+  return isKind(EXTERNAL_SERVICE, resource)
+    ? [externalTerm(resource.spec.tags[LABELS.service])]
+    : [...sliceTerms(resource), ...allocationTerms(resource)];
+}
+
+/** The services that exist because of a resource. */
+export function servicesNamedBy(resource: Resource): [ServiceKind, string][] {
+  if (isKind(MESH_SERVICE, resource) || isKind(SERVICE, resource)) return [["MeshService", resource.name]];
+  if (isKind(MESH_EXTERNAL_SERVICE, resource)) return [["MeshExternalService", resource.name]];
+  if (isKind(EXTERNAL_SERVICE, resource)) return [["Tag", resource.spec.tags[LABELS.service] ?? ""]];
+  if (!isKind(DATAPLANE, resource)) return [];
+  const tagged = resource.spec.inbounds.flatMap((inbound) => inboundTags(resource, inbound)[LABELS.service] || []);
+  return tagged.map((name) => ["Tag", name]);
+}
+
+/** The services that a Dataplane is an endpoint of. */
+export const servicesOf = (reader: Reader, dataplane: Dataplane): [ServiceKind, string][] => [
+  ...servicesNamedBy(dataplane),
+  ...selectingServices(reader, dataplane).map(({ name }): [ServiceKind, string] => ["MeshService", name]),
+];
+
+// An endpoint that did not change stays the same object, so a large service is cheap to compare and to keep.
+const knownEndpoints = new WeakMap<DataplaneInbound, Endpoint>();
+
+function inboundEndpoint(dataplane: Dataplane, inbound: DataplaneInbound): Endpoint {
+  const endpoint = knownEndpoints.get(inbound) ?? {
+    address: dataplane.spec.advertisedAddress ?? inbound.address,
+    port: inbound.port,
+    ready: inbound.state === "Ready",
+    protocol: inboundProtocol(dataplane, inbound),
+    tags: { ...dataplane.labels, ...inbound.tags },
+    zone: dataplaneZone(dataplane),
+    priority: 0,
+    source: resourceKey(dataplane),
+  };
+  knownEndpoints.set(inbound, endpoint);
+  return endpoint;
+}
+
+function endpointsOf(
+  dataplanes: readonly Dataplane[],
+  serves: (dataplane: Dataplane, inbound: DataplaneInbound) => boolean,
+): Endpoint[] {
+  return dataplanes.flatMap((dataplane) =>
+    dataplane.spec.inbounds
+      .filter((inbound) => serves(dataplane, inbound))
+      .map((inbound) => inboundEndpoint(dataplane, inbound)),
+  );
+}
+
+function taggedService(reader: Reader, name: string): Definition | undefined {
+  const dataplanes = [...indexed(reader, term(TAGS, LABELS.service, name))].flatMap(
+    (key) => resourceOf(reader, DATAPLANE, key) ?? [],
+  );
+  const internal = endpointsOf(
+    dataplanes,
+    (dataplane, inbound) => inbound.state !== "Ignored" && inboundTags(dataplane, inbound)[LABELS.service] === name,
+  );
+  const external = [...indexed(reader, externalTerm(name))]
+    .flatMap((key) => resourceOf(reader, EXTERNAL_SERVICE, key) ?? [])
+    .map((resource): Endpoint => {
+      const { tags, networking } = resource.spec;
+      const { host: address, port } = networking.address;
+      return {
+        address,
+        port,
+        ready: true,
+        protocol: parsedProtocol(tags[LABELS.protocol]),
+        tags,
+        zone: tags[LABELS.zone],
+        priority: 0,
+        source: resourceKey(resource),
+      };
+    });
+  const ports = (["TCP", "UDP"] satisfies Transport[]).flatMap((transport): PortWithEndpoints[] => {
+    const carried = (endpoint: Endpoint) => transportOf(endpoint.protocol) === transport;
+    const endpoints = [...internal, ...external].filter(carried);
+    return endpoints.length > 0
+      ? [{ port: null, name: undefined, transport, declared: undefined, endpoints, external: external.some(carried) }]
+      : [];
+  });
+  return ports.length > 0 ? { labels: { [LABELS.service]: name }, ports } : undefined;
+}
+
+/** A Kubernetes Service is referred to as a MeshService, and goes before one of its name, which Kuma would have made from it. */
+function meshService(reader: Reader, name: string, cluster: Reader): Definition | undefined {
+  const native = resourceOf(reader, SERVICE, name);
+  if (native) return { labels: native.labels, ports: kubernetesPorts(cluster, native), distributed: native };
+  const service = resourceOf(reader, MESH_SERVICE, name);
+  if (!service) return undefined;
+  const dataplanes = candidateDataplanes(reader, service);
+  const ports = service.spec.ports.map((port) => ({
+    port: port.port,
+    name: port.name,
+    transport: transportOf(port.appProtocol),
+    declared: port.appProtocol,
+    external: false,
+    endpoints: endpointsOf(dataplanes, (dataplane, inbound) => servesPort(service, port, dataplane, inbound)),
+  }));
+  return { labels: service.labels, ports, distributed: service };
+}
+
+function meshExternalService(reader: Reader, name: string): Definition | undefined {
+  const service = resourceOf(reader, MESH_EXTERNAL_SERVICE, name);
+  if (!service) return undefined;
+  const { match, endpoints = [] } = service.spec;
+  const shared = {
+    ready: true,
+    protocol: match.protocol ?? "tcp",
+    tags: {},
+    zone: undefined,
+    source: resourceKey(service),
+  };
+  const listed = endpoints.map(({ address, port, priority = 0 }) => ({ ...shared, address, port, priority }));
+  return {
+    labels: service.labels,
+    ports: [
+      {
+        port: match.port,
+        name: undefined,
+        transport: "TCP",
+        declared: match.protocol,
+        external: true,
+        endpoints: listed,
+      },
+    ],
+  };
+}
+
+export const DEFINITIONS: Record<
+  ServiceKind,
+  (reader: Reader, name: string, cluster: Reader) => Definition | undefined
+> = {
+  MeshService: meshService,
+  MeshExternalService: meshExternalService,
+  Tag: taggedService,
+};

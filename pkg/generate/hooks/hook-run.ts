@@ -1,0 +1,271 @@
+// One run of some plugins' hooks over a resource's draft, and what they asked for on the way.
+import { isResolved } from "../../context/mesh-context.ts";
+import type { ResolvedDestination } from "../../context/types.ts";
+import { ADS_CLUSTER } from "../../envoy/bootstrap.ts";
+import { contentHash, encodedResource, resourceName, type EncodedResource } from "../../envoy/resource.ts";
+import {
+  MESSAGE_NAMES,
+  type Cluster,
+  type Listener,
+  type ResourceType,
+  type ResourceTypes,
+} from "../../envoy/types.ts";
+import { errorText, type Severity } from "../../model/diagnostic.ts";
+import type { Finished, HookContext } from "../../policy/hooks.ts";
+import type { Merged } from "../../policy/match/rules.ts";
+import { plainData, synchronous } from "../../policy/results.ts";
+import { kept } from "../../util/lists.ts";
+import type { EffectivePolicy } from "../plan/effective-policies.ts";
+import { nameOf, type ResourceBuilder, type RunHook } from "../resources/builder.ts";
+import { clusterBuilder } from "../resources/outbound.ts";
+import { ignoreOtherUpgrades } from "../resources/upgrades.ts";
+import type { Scope } from "../scope.ts";
+import { placementFault } from "./guard-placement.ts";
+import { refersTo, uncoveredReferences, type Unserved } from "./unserved.ts";
+
+/** Something to tell the user, about whichever policies of the kind were in play. */
+export interface Problem {
+  readonly kind: string | undefined;
+  readonly severity: Severity;
+  readonly code: string;
+  readonly message: string;
+  /** Only the policies behind this key of `EffectivePolicy.byRoute` were in play. */
+  readonly route?: string;
+}
+
+/** One that a plugin supplied whole is `added`, and wins over another of the same name. */
+export type BuiltResource = EncodedResource & { readonly added?: true };
+
+export interface Built {
+  readonly resource: BuiltResource | undefined;
+  /** The builders of the resources that it refers to. */
+  readonly needs: readonly ResourceBuilder[];
+  /** The destinations that hooks named with `useCluster`. */
+  readonly backends?: readonly ResolvedDestination[];
+  /** The names in it that its own needs do not cover. */
+  readonly unserved?: readonly Unserved[] | undefined;
+  readonly problems: readonly Problem[];
+  /** It lacks a plugin that failed, and a version from before the failure is to be preferred. */
+  readonly degraded: boolean;
+}
+
+type Draft = ResourceTypes[ResourceType];
+
+/** A run of a `route` hook: the route's position, and the key of `EffectivePolicy.byRoute` that gave its configuration. */
+interface RouteRun {
+  readonly route: number;
+  readonly aimedAt: string | undefined;
+}
+
+export class HookFailure extends Error {
+  readonly step: EffectivePolicy;
+  readonly route: number | undefined;
+  readonly aimedAt: string | undefined;
+
+  constructor(step: EffectivePolicy, cause: unknown, run?: RouteRun) {
+    super(errorText(cause), { cause });
+    this.step = step;
+    this.route = run?.route;
+    this.aimedAt = run?.aimedAt;
+  }
+}
+
+export const FINISHED_TYPES = {
+  clusters: "cluster",
+  endpoints: "endpoints",
+  listeners: "listener",
+  routes: "routes",
+  secrets: undefined,
+} as const;
+
+function checkClusterName({ name }: Pick<Cluster, "name">): void {
+  if (name === ADS_CLUSTER)
+    throw new TypeError(`the bootstrap has a cluster named "${name}", which Envoy never replaces; choose another name`);
+}
+
+/** A builder for a resource that a plugin supplied whole. Throws if Envoy would reject it. */
+export function addedBuilder(
+  scope: Scope,
+  { plugin }: EffectivePolicy,
+  type: "clusters" | "listeners",
+  json: object,
+): ResourceBuilder {
+  const checked = scope.environment.codec.checked(MESSAGE_NAMES[type], json);
+  if (!checked.name) throw new TypeError("an added resource needs a name");
+  if (type === "clusters") checkClusterName(checked);
+  const text = JSON.stringify(checked);
+  return {
+    key: `added ${plugin.kind.name} ${type} ${contentHash(text)}`,
+    type,
+    addedBy: plugin.kind.name,
+    name: checked.name,
+    make: () => JSON.parse(text),
+  };
+}
+
+export class HookRun {
+  readonly #scope: Scope;
+  readonly #skippedRoutes: ReadonlyMap<EffectivePolicy, ReadonlySet<number>> | undefined;
+  readonly #needs = new Map<string, ResourceBuilder>();
+  readonly #backends = new Set<ResolvedDestination>();
+  readonly #problems: Problem[] = [];
+  /** What each plugin was given while routes were made: once for the virtual host, and then once for each route. */
+  #runs: Map<EffectivePolicy, (Merged | undefined)[]> | undefined;
+
+  constructor(scope: Scope, skippedRoutes?: ReadonlyMap<EffectivePolicy, ReadonlySet<number>>) {
+    this.#scope = scope;
+    this.#skippedRoutes = skippedRoutes;
+  }
+
+  need(builder: ResourceBuilder): void {
+    this.#needs.set(builder.key, builder);
+  }
+
+  routeRun(step: EffectivePolicy, route: number): RouteRun | undefined {
+    const merged = route < 0 ? undefined : this.#runs?.get(step)?.[route + 1];
+    return merged && { route, aimedAt: [...(step.byRoute ?? [])].find(([, each]) => each === merged)?.[0] };
+  }
+
+  readonly run: RunHook = (step, hook, merged = step.merged) => {
+    const route = (this.#runs?.get(step)?.push(merged) ?? 0) - 2;
+    if (!merged || this.#skippedRoutes?.get(step)?.has(route)) return;
+    const callerError = step.caller?.error;
+    if (callerError !== undefined) throw new HookFailure(step, `its caller function threw ${callerError}`);
+    try {
+      if ("error" in merged) throw new Error(`its merge threw ${String(merged.error)}`);
+      synchronous(hook(this.#context(step, plainData(merged.conf, "its configuration"))), "a hook");
+    } catch (error) {
+      throw new HookFailure(step, error, this.routeRun(step, route));
+    }
+  };
+
+  /** Throws `HookFailure`, or whatever Envoy's rules have against the result. */
+  build(builder: ResourceBuilder, hooks: readonly EffectivePolicy[], finishers: readonly EffectivePolicy[]): Built {
+    const value = this.#draft(builder, hooks, finishers);
+    if (!value) return { ...this.result(undefined), needs: [], backends: [] };
+    if (builder.type === "listeners") this.#checkGuards(builder, hooks, finishers);
+    if (builder.type === "listeners" && builder.direction) ignoreOtherUpgrades(value as Listener);
+    if (builder.type === "clusters") checkClusterName(value as Cluster);
+    const resource = encodedResource(this.#scope.environment.codec, builder.type, value);
+    if (resource.name === "") throw new TypeError("the resource has no name");
+    for (const need of builder.needs?.(resource) ?? []) this.need(need);
+    return this.result(
+      builder.addedBy ? { ...resource, added: true } : resource,
+      this.#unserved(builder, resource, hooks, finishers),
+    );
+  }
+
+  /** Nothing, if a plugin removed the resource. */
+  #draft(
+    builder: ResourceBuilder,
+    hooks: readonly EffectivePolicy[],
+    finishers: readonly EffectivePolicy[],
+  ): Draft | undefined {
+    if (builder.type === "routes") this.#runs = new Map(hooks.map((step) => [step, []]));
+    const value = builder.make(hooks, this.run);
+    if (hooks.length > 0 && builder.type !== "listeners" && resourceName(value) !== nameOf(builder))
+      throw new TypeError("its name was changed, but other resources refer to it by that");
+    const finished = {
+      type: FINISHED_TYPES[builder.type],
+      direction: builder.direction,
+      tags: builder.tags,
+      value,
+    } as Finished;
+    let removed = false;
+    const remove = () => void (removed = true);
+    for (const step of finishers) {
+      const { finish, finishes } = step.plugin.definition.proxy ?? {};
+      if (builder.type === "secrets" || finishes?.includes(finished.type) === false) continue;
+      this.run(step, (context) => finish?.(finished, { remove, ...context }));
+      if (removed) return undefined;
+    }
+    return value;
+  }
+
+  /** The draft with only some of the plugins. What they ask for on the way is thrown away. */
+  #redraft(
+    builder: ResourceBuilder,
+    hooks: readonly EffectivePolicy[],
+    finishers: readonly EffectivePolicy[],
+    only: readonly EffectivePolicy[],
+  ) {
+    const among = (steps: readonly EffectivePolicy[]) => steps.filter((step) => only.includes(step));
+    return new HookRun(this.#scope, this.#skippedRoutes).#draft(builder, among(hooks), among(finishers));
+  }
+
+  /** A guard that cannot work on an inbound closes it. A rule for every outbound is rarely meant to cut off databases. */
+  #checkGuards(
+    builder: ResourceBuilder,
+    hooks: readonly EffectivePolicy[],
+    finishers: readonly EffectivePolicy[],
+  ): void {
+    for (const guard of [...hooks, ...finishers].filter(({ plugin }) => plugin.definition.guardsTraffic)) {
+      const fault = placementFault(builder, (of, guarded) =>
+        this.#redraft(of, hooks, finishers, guarded ? [guard] : []),
+      );
+      if (fault === undefined) continue;
+      if (builder.direction === "inbound") throw new HookFailure(guard, fault);
+      const kind = guard.plugin.kind.name;
+      const message = `${kind} does not guard the listener ${JSON.stringify(builder.name)}: ${fault}`;
+      this.#problems.push({ kind, severity: "warning", code: "no-effect", message });
+    }
+  }
+
+  /** Each name is put down to the first plugin with which it appears. Those that make routes go first, as their hooks do. */
+  #unserved(
+    builder: ResourceBuilder,
+    resource: EncodedResource,
+    hooks: readonly EffectivePolicy[],
+    finishers: readonly EffectivePolicy[],
+  ) {
+    const { codec } = this.#scope.environment;
+    let left = uncoveredReferences(codec, builder, resource, [...this.#needs.values()]);
+    if (left.length === 0) return undefined;
+    const makesRoutes = ({ plugin }: EffectivePolicy) =>
+      Number(!!plugin.definition[builder.direction ?? "outbound"]?.virtualHost);
+    const steps = [...hooks.toSorted((a, b) => makesRoutes(b) - makesRoutes(a)), ...finishers];
+    const unserved: Unserved[] = [];
+    for (let count = 0; count <= steps.length && left.length > 0; count++) {
+      const kind = steps[count - 1]?.plugin.kind.name ?? builder.addedBy;
+      try {
+        const partial = encodedResource(
+          codec,
+          builder.type,
+          this.#redraft(builder, hooks, finishers, steps.slice(0, count)) ?? {},
+        );
+        if (kind) unserved.push(...left.filter((each) => refersTo(partial, each)).map((each) => ({ ...each, kind })));
+        left = left.filter((each) => !refersTo(partial, each));
+      } catch {
+        // A later plugin made it valid, and so answers for it.
+      }
+    }
+    return unserved.length > 0 ? unserved : undefined;
+  }
+
+  result(resource: BuiltResource | undefined, unserved?: readonly Unserved[]): Built {
+    const [needs, backends] = [kept(this.#needs.values()), kept(this.#backends)];
+    return { resource, needs, backends, unserved, problems: kept(this.#problems), degraded: false };
+  }
+
+  #context(step: EffectivePolicy, conf: unknown): HookContext<unknown, unknown> {
+    const scope = this.#scope;
+    const kind = step.plugin.kind.name;
+    return {
+      conf,
+      caller: step.caller?.value,
+      mesh: scope.context,
+      useCluster: (destination) => {
+        if (!destination || !isResolved(destination))
+          throw new TypeError("useCluster takes a destination from mesh.destination()");
+        this.#backends.add(destination);
+        this.need(clusterBuilder(scope, destination));
+        return destination.cluster;
+      },
+      addCluster: (cluster) => {
+        this.need(addedBuilder(scope, step, "clusters", cluster));
+        return cluster.name ?? "";
+      },
+      warn: (message, code = "no-effect") => void this.#problems.push({ kind, severity: "warning", code, message }),
+    };
+  }
+}

@@ -1,0 +1,108 @@
+import type { Balanced } from "../../context/tables/balanced.ts";
+import type { Issuer } from "../../context/tables/identities.ts";
+import type { Inbound, ResolvedDestination } from "../../context/types.ts";
+import type { Finding } from "../../model/diagnostic.ts";
+import type { Labels } from "../../model/fields.ts";
+import type { Transport } from "../../model/protocol.ts";
+import { NONE } from "../../util/lists.ts";
+import { NO_CLASS, type ProxyClass } from "./proxy-class.ts";
+
+export interface Socket {
+  readonly address: string;
+  readonly port: number;
+}
+
+/** A listener on one of the workload's ports. */
+export interface InboundPlan {
+  readonly role: "inbound";
+  /** Its place in the Dataplane's list. */
+  readonly index: number;
+  readonly name: string;
+  readonly inbound: Inbound;
+  readonly tags: Labels;
+  readonly listen: Socket;
+  readonly workload: Socket;
+  readonly proxyClass: ProxyClass;
+}
+
+/** A listener that leads to a destination. */
+export interface OutboundPlan {
+  readonly role: "outbound";
+  /** Equal for equal plans. */
+  readonly key: string;
+  readonly name: string;
+  readonly listen: Socket;
+  /** It binds no socket, and takes the connections that another listener hands over. */
+  readonly virtual: boolean;
+  readonly destination: ResolvedDestination;
+}
+
+/** A load balancer's listener for one port of a Service. */
+export interface FrontendPlan extends Pick<Balanced, "addresses" | "sourceRanges"> {
+  readonly role: "frontend";
+  readonly service: string;
+  readonly port: number;
+  readonly transport: Transport;
+}
+
+/** A gRPC client's listener on which every call fails. */
+export interface RefusalPlan {
+  readonly role: "refusal";
+  readonly name: string;
+}
+
+export interface CertificatePlan {
+  readonly role: "certificate";
+  readonly dataplane: string;
+  readonly issuer: Issuer;
+  readonly uris: readonly string[];
+}
+
+/** A part of a plan. All of a proxy's resources follow from these. */
+export type PlanItem =
+  | InboundPlan
+  | OutboundPlan
+  | FrontendPlan
+  | RefusalPlan
+  | CertificatePlan
+  | { readonly role: "trust" }
+  | { readonly role: "additions"; readonly kind: string };
+
+/** What a proxy listens on, what it reaches, and by its class which policies apply to each. It is plain data. */
+export interface ProxyPlan {
+  /** Why it is sent nothing, if it is not. */
+  readonly withheld?: string | undefined;
+  readonly proxyClass: ProxyClass;
+  readonly certificate?: CertificatePlan | undefined;
+  /** The fingerprint of the identity that its TLS listeners are for. */
+  readonly tlsIdentity?: string | undefined;
+  /** The kinds of the plugins that add resources of their own. */
+  readonly additions: readonly string[];
+  readonly inbounds: readonly InboundPlan[];
+  readonly outbounds: readonly (OutboundPlan | FrontendPlan | RefusalPlan)[];
+  /** It also has a listener for every service of its mesh, which `virtualOutbounds` lists. */
+  readonly everyService: boolean;
+  /** The outbounds that it asks for and has no listener for. */
+  readonly closed: readonly OutboundPlan[];
+  readonly findings: readonly Finding[];
+}
+
+export const EMPTY_PLAN: ProxyPlan = {
+  proxyClass: NO_CLASS,
+  additions: NONE,
+  inbounds: NONE,
+  outbounds: NONE,
+  everyService: false,
+  closed: NONE,
+  findings: NONE,
+};
+
+export function outboundPlan(
+  name: string,
+  { address, port }: Socket,
+  destination: ResolvedDestination,
+  virtual = false,
+): OutboundPlan {
+  const key = `${name} ${address} ${port} ${virtual} ${destination.key}`;
+  return { role: "outbound", key, name, listen: { address, port }, virtual, destination };
+}

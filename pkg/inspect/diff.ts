@@ -1,0 +1,152 @@
+// Which proxies a change of resources reaches, and how their configuration differs.
+import { isDeepStrictEqual } from "node:util";
+import { Draft } from "../context/draft.ts";
+import { meshState, resourceOf, resourcesOf, type Snapshot } from "../context/state.ts";
+import { rowsBetween } from "../context/tracking.ts";
+import { redacted } from "../envoy/redact.ts";
+import { decodedResource, type EncodedResource } from "../envoy/resource.ts";
+import { RESOURCE_TYPES, type Listener, type ResourceType } from "../envoy/types.ts";
+import { compareText, fieldName, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
+import { AUTHORITY } from "../model/kinds/identity.ts";
+import type { Layer } from "../xds/layer.ts";
+import { fieldChanges } from "./field-changes.ts";
+import type { Inspected } from "./render.ts";
+
+/** One way in which resources differ, with all the resources and proxies that differ in just that way. */
+export interface Difference {
+  type: ResourceType;
+  change: "added" | "removed" | "changed";
+  /** Whose open connections Envoy drains, and then closes. */
+  drains: "listener" | "filter-chain" | null;
+  resources: string[];
+  proxies: string[];
+  /** For what is added or removed, one entry with an empty `field` and the whole resource. */
+  fields: { field: string; from?: unknown; to?: unknown }[];
+}
+
+export interface ConfigDiff {
+  /** The resources of a proxy that is added or removed are not among the differences. */
+  proxies: { added: string[]; removed: string[]; changed: string[]; unchanged: number };
+  /** Those that drain come first, and then those that reach the most proxies. */
+  differences: Difference[];
+}
+
+/** Envoy keeps a connection if its filter chain is still there, and nothing changed outside the chains. */
+function drained(from: Listener, to: Listener | undefined): Difference["drains"] {
+  const outside = ({ filterChains: _, defaultFilterChain: __, filterChainMatcher: ___, ...rest }: Listener) => rest;
+  if (!to?.filterChains?.length || !isDeepStrictEqual(outside(from), outside(to))) return "listener";
+  const kept =
+    (from.filterChains ?? []).every((chain) => to.filterChains?.some((other) => isDeepStrictEqual(chain, other))) &&
+    (!from.defaultFilterChain || isDeepStrictEqual(from.defaultFilterChain, to.defaultFilterChain));
+  return kept ? null : "filter-chain";
+}
+
+type Shape = Omit<Difference, "resources" | "proxies">;
+
+function shapeOf(type: ResourceType, from: object | undefined, to: object | undefined): Shape {
+  const changes = from && to ? fieldChanges(from, to) : [redacted({ path: [], from, to })];
+  return {
+    type,
+    change: from && to ? "changed" : to ? "added" : "removed",
+    drains: type === "listeners" && from ? drained(from, to) : null,
+    fields: changes.map(({ path, ...values }) => ({ field: fieldName(path), ...values })),
+  };
+}
+
+const inReportOrder = (a: Difference, b: Difference) =>
+  Number(b.drains !== null) - Number(a.drains !== null) ||
+  b.proxies.length - a.proxies.length ||
+  RESOURCE_TYPES.indexOf(a.type) - RESOURCE_TYPES.indexOf(b.type) ||
+  compareText(a.resources[0] ?? "", b.resources[0] ?? "") ||
+  compareText(a.proxies[0] ?? "", b.proxies[0] ?? "");
+
+/** The `to` side's snapshot with the other's generated CAs, since two loads of one mesh each make their own. */
+function withSameAuthorities(from: Snapshot, to: Snapshot): Snapshot {
+  return to.map((state, mesh) => {
+    const draft = new Draft(state, () => {});
+    for (const { name } of resourcesOf(state, AUTHORITY)) {
+      const earlier = resourceOf(meshState(from, mesh), AUTHORITY, name);
+      if (earlier) draft.set("resources", `${AUTHORITY.name}/${name}`, earlier);
+    }
+    return draft.finished();
+  });
+}
+
+type Group = { shape: Shape; resources: Set<string>; proxies: Set<string> };
+
+/**
+ * Opens every proxy on the first snapshot, and then takes them to the second as a running control plane would. So only
+ * what the change reaches is built twice, and each pair of versions that differ is decoded once.
+ */
+export async function configDiff(
+  from: Inspected,
+  to: Inspected,
+): Promise<{ diff: ConfigDiff; diagnostics: Record<"from" | "to", Diagnostic[]> }> {
+  const [fromSnapshot, toSnapshot] = [from.store.snapshot, withSameAuthorities(from.store.snapshot, to.store.snapshot)];
+  const preview = to.generator.preview(fromSnapshot);
+  const ids = [...new Set([...from.store.proxyIds(), ...to.store.proxyIds()])].toSorted();
+  const opened = ids.map((id) => preview.open(id, { kind: "envoy" }));
+  const side = async ({ store }: Inspected) => {
+    await preview.idle();
+    const served = opened.map(({ plan, set }) => (plan.withheld === undefined ? set.resources : undefined));
+    return { served, diagnostics: sortedDiagnostics([...store.diagnostics(), ...store.traced(preview.findings())]) };
+  };
+  const old = await side(from);
+  await preview.advance({ snapshot: toSnapshot, changed: rowsBetween(fromSnapshot, toSnapshot) }, 1);
+  const now = await side(to);
+
+  const [byVersions, byShape] = [new Map<string, Group>(), new Map<string, Group>()];
+  const decoded = (resource: EncodedResource | undefined) =>
+    resource && decodedResource(preview.environment.codec, resource.type, resource);
+  function groupOf(
+    type: ResourceType,
+    name: string,
+    before: EncodedResource | undefined,
+    after: EncodedResource | undefined,
+  ): Group {
+    const versions = `${type} ${before?.version} ${after?.version}`;
+    let group = byVersions.get(versions);
+    if (!group) {
+      const shape = shapeOf(type, decoded(before), decoded(after));
+      const key = JSON.stringify(shape);
+      group = byShape.get(key) ?? { shape, resources: new Set(), proxies: new Set() };
+      byShape.set(key, group);
+      byVersions.set(versions, group);
+    }
+    group.resources.add(name);
+    return group;
+  }
+
+  // Proxies whose differences are all in a shared layer get the same list of names.
+  const byNames = new Map<readonly string[], Set<Group>>();
+  const groupsBetween = (type: ResourceType, before: Layer, after: Layer) => {
+    const names = after.changedSince(before);
+    if (!byNames.has(names))
+      byNames.set(names, new Set(names.map((name) => groupOf(type, name, before.get(name), after.get(name)))));
+    return [...byNames.get(names)!];
+  };
+
+  const proxies: ConfigDiff["proxies"] = { added: [], removed: [], changed: [], unchanged: 0 };
+  for (const [index, id] of ids.entries()) {
+    const [before, after] = [old.served[index], now.served[index]];
+    if (!before || !after) {
+      if (before ?? after) proxies[after ? "added" : "removed"].push(id);
+      continue;
+    }
+    const groups = RESOURCE_TYPES.flatMap((type) => groupsBetween(type, before[type], after[type]));
+    for (const group of groups) group.proxies.add(id);
+    if (groups.length > 0) proxies.changed.push(id);
+    else proxies.unchanged++;
+  }
+
+  const differences = Array.from(byShape.values(), ({ shape: { fields, ...kind }, ...reach }) => ({
+    ...kind,
+    resources: [...reach.resources].toSorted(),
+    proxies: [...reach.proxies],
+    fields,
+  }));
+  return {
+    diff: { proxies, differences: differences.toSorted(inReportOrder) },
+    diagnostics: { from: old.diagnostics, to: now.diagnostics },
+  };
+}

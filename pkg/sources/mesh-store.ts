@@ -1,0 +1,274 @@
+import { balancingFindings } from "../context/allocation.ts";
+import { meshContext, type MeshContext } from "../context/mesh-context.ts";
+import { SnapshotBuilder, type Step } from "../context/snapshot.ts";
+import { meshState, resourceOf, resourcesOf, type MeshState, type Snapshot } from "../context/state.ts";
+import { BACKEND_RULES } from "../context/tables/balanced.ts";
+import type { ContextOptions } from "../context/tables/fact.ts";
+import { sliceFindings } from "../context/tables/kubernetes.ts";
+import { compareText, errorText, sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
+import { DATAPLANE } from "../model/kinds/dataplane.ts";
+import { CLUSTER_WIDE, CLUSTER_WIDE_KINDS, SERVICE } from "../model/kinds/kubernetes.ts";
+import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
+import { notPlainParts } from "../model/not-plain.ts";
+import { plainCopy } from "../model/plain.ts";
+import { DEFAULT_MESH, resourceKey, type Resource, type ResourceChange } from "../model/resource.ts";
+import { listedItems, type Document } from "../model/yaml.ts";
+import { BUILT_IN_PLUGINS } from "../plugins/index.ts";
+import type { PolicyPlugin } from "../policy/define.ts";
+import { danglingFindings, resourceFindings } from "../policy/match/checks.ts";
+import { policyFiling } from "../policy/match/policy-index.ts";
+import { serviceFindings } from "../policy/match/protocol-checks.ts";
+import { tlsModes } from "../policy/match/tls-modes.ts";
+import { createRegistry, type Registry } from "../policy/registry.ts";
+import { flatMapInSteps, runAtOnce, runInSlices, type Steps } from "../util/steps.ts";
+import { Catalog, traced, type Outcome } from "./catalog.ts";
+
+/** Names a resource. A whole resource in Universal form will do. */
+export interface ResourceRef {
+  readonly type: string;
+  /** `<name>.<namespace>` for one that was given in Kubernetes form with a namespace. */
+  readonly name: string;
+  readonly mesh?: string | undefined;
+}
+
+export interface MeshOptions extends ContextOptions {
+  /** Added to the built-in policies. */
+  plugins?: readonly PolicyPlugin[] | undefined;
+}
+
+export interface ApplyResult {
+  /** Counts up from 1, within this process. It stays the same if nothing changed. */
+  revision: number;
+  /** For the resources given, and the services that they touch. An invalid resource keeps its last good version. */
+  diagnostics: Diagnostic[];
+}
+
+export interface Commit {
+  /** Nothing, if no resource really changed. */
+  step: Step | undefined;
+  diagnostics: Diagnostic[];
+}
+
+/** The owner of the resources that are applied from code. */
+export const CODE = "the program that embeds Meshloom";
+
+/** Private copies of resources from code, and an error for each that is too large to copy. */
+export function copyResources(resources: readonly unknown[]): { documents: Document[]; refusals: Outcome } {
+  const diagnostics: Diagnostic[] = [];
+  const documents = [resources].flat().flatMap((resource, index): Document[] => {
+    try {
+      return Array.from(listedItems(resource), ([item]) => ({ value: plainCopy(item), notPlain: notPlainParts(item) }));
+    } catch (error) {
+      const message = `resource ${index} ${errorText(error)}`;
+      diagnostics.push(traced({ severity: "error", code: "too-large", message }, undefined));
+      return [];
+    }
+  });
+  return { documents, refusals: { changes: [], diagnostics, keys: [] } };
+}
+
+/** Several changes to one resource become one, and one that is undone becomes none. */
+function netChanges(outcomes: readonly Outcome[]): ResourceChange[] {
+  const net = new Map<string, ResourceChange>();
+  for (const { before, after } of outcomes.flatMap(({ changes }) => changes)) {
+    const resource = after ?? before;
+    const key = resource ? resourceKey(resource) : "";
+    net.set(key, { before: net.has(key) ? net.get(key)?.before : before, after });
+  }
+  return [...net.values()].filter(({ before, after }) => before !== after);
+}
+
+/** The resources of every mesh, and their contexts. It serves nothing, and does no I/O. */
+export class MeshStore {
+  readonly registry: Registry;
+  readonly catalog: Catalog;
+  readonly builder: SnapshotBuilder;
+  revision = 0;
+  /** A revision that is being made in slices. Whoever has the next one finishes it first. */
+  #underWay: Steps<void> | undefined;
+  readonly #contexts = new WeakMap<MeshState, MeshContext>();
+  readonly #findings = new WeakMap<MeshState, { shared: MeshState | undefined; found: Finding[] }>();
+
+  constructor({ plugins = [], backendProtocol, zonalAffinity }: MeshOptions = {}) {
+    if (backendProtocol !== undefined && !BACKEND_RULES.includes(backendProtocol))
+      throw new TypeError(`backendProtocol must be one of ${BACKEND_RULES.join(", ")}`);
+    this.registry = createRegistry([...BUILT_IN_PLUGINS, ...plugins]);
+    this.catalog = new Catalog(this.registry.kinds);
+    const [modeOf, filingOf] = [tlsModes(this.registry), policyFiling(this.registry)];
+    this.builder = new SnapshotBuilder({ backendProtocol, zonalAffinity, modeOf, filingOf });
+  }
+
+  get snapshot(): Snapshot {
+    return this.builder.snapshot;
+  }
+
+  /** As `<mesh>.<name>`, in order. */
+  proxyIds(): string[] {
+    const proxies = this.meshes().flatMap((state) => [
+      ...resourcesOf(state, DATAPLANE),
+      ...resourcesOf(state, LOAD_BALANCER),
+    ]);
+    return [...new Set(proxies.map(({ mesh, name }) => `${mesh}.${name}`))].toSorted();
+  }
+
+  mesh(name: string): MeshContext {
+    const state = meshState(this.snapshot, name);
+    const context = this.#contexts.get(state) ?? meshContext(state);
+    this.#contexts.set(state, context);
+    return context;
+  }
+
+  /** In order of name. */
+  meshes(): MeshState[] {
+    return [...this.snapshot.delete(CLUSTER_WIDE).values()].toSorted((a, b) => compareText(a.mesh, b.mesh));
+  }
+
+  apply(resources: readonly unknown[]): Commit {
+    const { documents, refusals } = copyResources(resources);
+    return this.commit([refusals, this.catalog.claim(CODE, documents)]);
+  }
+
+  delete(refs: readonly ResourceRef[]): Commit {
+    const keys = [refs].flat().map(({ type, name, mesh = DEFAULT_MESH }) => {
+      if (typeof type !== "string" || typeof name !== "string")
+        throw new TypeError('name each resource to delete like { type: "Dataplane", name: "web-1" }');
+      const isShared = CLUSTER_WIDE_KINDS.includes(type);
+      return resourceKey({ kind: type, name, mesh: type === "Mesh" ? name : isShared ? CLUSTER_WIDE : mesh });
+    });
+    const refusals = keys.flatMap((resource): Finding[] => {
+      const owner = this.catalog.definition(resource)?.owner;
+      if (owner === undefined)
+        return [
+          {
+            severity: "warning",
+            code: "not-found",
+            resource,
+            message: "does not exist, so nothing was deleted; check its type, mesh and name",
+          },
+        ];
+      return owner === CODE
+        ? []
+        : [{ severity: "error", code: "not-owner", resource, message: `comes from ${owner}; remove it there` }];
+    });
+    const diagnostics = this.traced(refusals);
+    const commit = this.commit([this.catalog.remove(CODE, keys)]);
+    return { ...commit, diagnostics: [...diagnostics, ...commit.diagnostics] };
+  }
+
+  /** Takes the catalog's changes as one revision. The diagnostics are those of the resources and services that it touched. */
+  commit(outcomes: readonly Outcome[]): Commit {
+    if (this.#underWay) runAtOnce(this.#underWay);
+    const before = this.snapshot;
+    const step = runAtOnce(this.#advance(outcomes));
+    return { step, diagnostics: runAtOnce(this.#check(outcomes, before, step)) };
+  }
+
+  /** The same, giving the event loop its turns. `committed` is called as the snapshot changes. Running the result gives the diagnostics. */
+  async commitInSlices(
+    outcomes: readonly Outcome[],
+    committed: (step: Step | undefined) => void,
+  ): Promise<Steps<Diagnostic[]>> {
+    if (this.#underWay) runAtOnce(this.#underWay);
+    const before = this.snapshot;
+    let step: Step | undefined;
+    const work = function* (this: MeshStore) {
+      try {
+        step = yield* this.#advance(outcomes);
+      } finally {
+        this.#underWay = undefined;
+      }
+      committed(step);
+    };
+    await runInSlices((this.#underWay = work.call(this)));
+    return this.#check(outcomes, before, step);
+  }
+
+  *#advance(outcomes: readonly Outcome[]): Steps<Step | undefined> {
+    const changes = netChanges(outcomes);
+    if (changes.length === 0) return undefined;
+    const step = yield* this.builder.apply(changes);
+    this.revision++;
+    return step;
+  }
+
+  *#check(outcomes: readonly Outcome[], before: Snapshot, step: Step | undefined): Steps<Diagnostic[]> {
+    const keys = outcomes.flatMap((outcome) => outcome.keys);
+    const findings = [
+      ...(yield* flatMapInSteps(keys, (key) => this.#findingsOf(key))),
+      ...(yield* flatMapInSteps(step?.services ?? [], ({ mesh, id }) =>
+        this.#serviceFindings(meshState(this.snapshot, mesh), id),
+      )),
+      ...this.#balancingFindings(keys),
+      ...(step ? danglingFindings(before, step, this.registry) : []),
+    ];
+    // Read again now, since a later outcome may have settled an earlier one's duplicate.
+    const own = yield* flatMapInSteps(keys, (key) => this.catalog.diagnosticsOf(key));
+    return sortedDiagnostics([...outcomes.flatMap(({ diagnostics }) => diagnostics), ...own, ...this.traced(findings)]);
+  }
+
+  /** Everything that is wrong with the resources. It looks again at each mesh that has changed. */
+  diagnostics(): Diagnostic[] {
+    return runAtOnce(this.checkAll());
+  }
+
+  *checkAll(): Steps<Diagnostic[]> {
+    const findings = [this.registry.findings];
+    for (const state of this.meshes()) {
+      // What is said of a Service depends on its slices too, and those are kept outside the mesh.
+      const [earlier, shared] = [this.#findings.get(state), this.snapshot.get(CLUSTER_WIDE)];
+      const found =
+        earlier && earlier.shared === shared
+          ? earlier.found
+          : [
+              ...balancingFindings(state, state.keys("balanced")),
+              ...(yield* flatMapInSteps(state.tables.resources.values(), (each) =>
+                this.#resourceFindings(state, each),
+              )),
+              ...(yield* flatMapInSteps(state.keys("services"), (id) => this.#serviceFindings(state, id))),
+            ];
+      this.#findings.set(state, { shared, found });
+      findings.push(found);
+    }
+    return sortedDiagnostics([...this.catalog.diagnostics(), ...this.traced(findings.flat())]);
+  }
+
+  traced(findings: readonly Finding[]): Diagnostic[] {
+    return findings.map((finding) => traced(finding, this.catalog.definition(finding.resource)));
+  }
+
+  #findingsOf(key: string): Finding[] {
+    const [kind, mesh = "", name] = key.split("/");
+    const state = meshState(this.snapshot, mesh);
+    const resource = state.get("resources", `${kind}/${name}`);
+    return resource ? this.#resourceFindings(state, resource) : [];
+  }
+
+  #resourceFindings(state: MeshState, resource: Resource): Finding[] {
+    if (resource.mesh === CLUSTER_WIDE || !(this.registry.kinds.has(resource.kind) || resource.kind === SERVICE.name))
+      return [];
+    const findings = resourceFindings(state, this.registry, resource);
+    if (resource.kind !== "MeshService" || !resourceOf(state, SERVICE, resource.name)) return findings;
+    const message = "has no effect, since a Kubernetes Service has its name and goes first; remove or rename it";
+    return [...findings, { severity: "warning", code: "no-effect", resource: resourceKey(resource), message }];
+  }
+
+  /** A Kubernetes Service is known as a MeshService, but its faults are in the Service's file. */
+  #serviceFindings(state: MeshState, id: string): Finding[] {
+    const name = id.slice(id.indexOf("/") + 1);
+    const native = id.startsWith("MeshService/") ? resourceOf(state, SERVICE, name) : undefined;
+    const findings = serviceFindings(state, this.registry, id);
+    if (!native) return findings;
+    const ofSlices = sliceFindings(meshState(this.snapshot, CLUSTER_WIDE), native);
+    return [...findings, ...ofSlices].map((finding) => ({ ...finding, resource: resourceKey(native) }));
+  }
+
+  #balancingFindings(keys: readonly string[]): Finding[] {
+    const services = keys.filter((key) => key.startsWith(`${SERVICE.name}/`)).map((key) => key.split("/"));
+    return this.meshes().flatMap((state) =>
+      balancingFindings(
+        state,
+        services.flatMap(([, mesh, name = ""]) => (mesh === state.mesh ? name : [])),
+      ),
+    );
+  }
+}

@@ -1,0 +1,114 @@
+import type { EncodedResource } from "../envoy/resource.ts";
+import { NONE } from "../util/lists.ts";
+
+/** Resources by name. `null` hides the resource that a lower layer has under that name. */
+export type Entries = ReadonlyMap<string, EncodedResource | null>;
+
+type Referrers = Map<string, EncodedResource[]>;
+
+export const sameVersion = (a: EncodedResource | undefined, b: EncodedResource | undefined): boolean =>
+  a === b || a?.version === b?.version;
+
+let layersMade = 0;
+
+/**
+ * The resources of one type, as some entries laid over a lower layer. A layer never changes, so any number of proxies
+ * and sessions can point at it, and what is worked out about it is worked out once for all of them.
+ */
+export class Layer {
+  static readonly EMPTY: Layer = new this(new Map(), undefined);
+  readonly entries: Entries;
+  readonly #below: Layer | undefined;
+  // Differences are remembered by number, since a pointer would keep every earlier layer alive.
+  readonly #id = layersMade++;
+  #comparedWith = -1;
+  #changed: readonly string[] = NONE;
+  #size: number | undefined;
+  #values: readonly EncodedResource[] | undefined;
+  #referrers: WeakRef<Referrers> | undefined;
+
+  private constructor(entries: Entries, below: Layer | undefined) {
+    this.entries = entries;
+    this.#below = below;
+  }
+
+  static of(entries: Entries, below = Layer.EMPTY): Layer {
+    return entries.size === 0 ? below : new Layer(entries, below);
+  }
+
+  /** A layer to take this one's place. Naming the entries that differ saves a search for what changed. */
+  successor(entries: Entries, below: Layer, edited: Iterable<string>): Layer {
+    const layer = Layer.of(entries, below);
+    if (layer !== below) layer.#compare(this, edited);
+    return layer;
+  }
+
+  get size(): number {
+    if (this.#size !== undefined) return this.#size;
+    let size = this.#below?.size ?? 0;
+    for (const [name, entry] of this.entries) size += Number(entry !== null) - Number(this.#below?.has(name) ?? 0);
+    return (this.#size = size);
+  }
+
+  get(name: string): EncodedResource | undefined {
+    const entry = this.entries.get(name);
+    return entry === undefined ? this.#below?.get(name) : (entry ?? undefined);
+  }
+
+  has(name: string): boolean {
+    return this.get(name) !== undefined;
+  }
+
+  keys(): string[] {
+    return this.values().map(({ name }) => name);
+  }
+
+  /** The lower layers' resources come first, so the lists of proxies that share those layers begin alike. */
+  values(): readonly EncodedResource[] {
+    if (this.#values) return this.#values;
+    const [below, own] = [this.#below, [...this.entries.values()].filter((entry) => entry !== null)];
+    if (!below || below === Layer.EMPTY) return (this.#values = own);
+    const covers = [...this.entries.keys()].some((name) => below.has(name));
+    const all = (covers ? below.values().filter(({ name }) => !this.entries.has(name)) : below.values()).concat(own);
+    // A proxy's few resources over a large shared layer must not cost it a list of them all.
+    return own.length * 8 < all.length ? all : (this.#values = all);
+  }
+
+  /** The names that were added, changed or removed since the other layer. */
+  changedSince(earlier: Layer): readonly string[] {
+    if (earlier === this) return NONE;
+    if (earlier.#id !== this.#comparedWith) {
+      const sameEntries = earlier.entries === this.entries;
+      this.#compare(earlier, sameEntries ? NONE : [...this.entries.keys(), ...earlier.entries.keys()]);
+    }
+    return this.#changed;
+  }
+
+  /** The resources that name a cluster, route configuration or secret. Some may be hidden by a higher layer. */
+  referrers(type: "clusters" | "routes" | "secrets", name: string): EncodedResource[] {
+    let index = this.#referrers?.deref();
+    if (!index) this.#referrers = new WeakRef((index = indexReferences(this.entries)));
+    return [...(index.get(`${type} ${name}`) ?? []), ...(this.#below?.referrers(type, name) ?? [])];
+  }
+
+  #compare(earlier: Layer, ownNames: Iterable<string>): void {
+    const lower = (this.#below ?? Layer.EMPTY).changedSince(earlier.#below ?? Layer.EMPTY);
+    this.#comparedWith = earlier.#id;
+    this.#changed = lower;
+    if (ownNames === NONE && !lower.some((name) => this.entries.has(name))) return;
+    const names = new Set(lower);
+    for (const name of ownNames) names.add(name);
+    this.#changed = [...names].filter((name) => !sameVersion(this.get(name), earlier.get(name)));
+  }
+}
+
+function indexReferences(entries: Entries): Referrers {
+  const index: Referrers = new Map();
+  for (const resource of entries.values()) {
+    if (!resource) continue;
+    for (const type of ["clusters", "routes", "secrets"] as const)
+      for (const key of resource[type].map((name) => `${type} ${name}`))
+        if (!index.get(key)?.push(resource)) index.set(key, [resource]);
+  }
+  return index;
+}
