@@ -13,12 +13,12 @@ import { silentLogger, type Logger } from "../xds/logger.ts";
 import type { ApiContext, Phase } from "./context.ts";
 import { ApiError } from "./errors.ts";
 import { operatorsOnly, sameSite } from "./guards.ts";
-import { guiRoutes } from "./gui.ts";
-import { healthRoutes } from "./health.ts";
-import { inspectRoutes } from "./inspect.ts";
-import { metricsRoutes } from "./metrics.ts";
-import { operationRoutes } from "./operations.ts";
-import { resourceRoutes } from "./resources.ts";
+import { guiRoutes } from "./routes/gui.ts";
+import { healthRoutes } from "./routes/health.ts";
+import { inspectRoutes } from "./routes/inspect.ts";
+import { metricsRoutes } from "./routes/metrics.ts";
+import { operationRoutes } from "./routes/operations.ts";
+import { resourceRoutes } from "./routes/resources.ts";
 
 export interface ApiOptions extends AccessOptions {
   /** `host:port`. Port 0 takes a free one. */

@@ -142,6 +142,8 @@ test("the package has the page's files", () => {
     cwd: ROOT,
     encoding: "utf8",
   });
-  const wanted = ["index.html", "main.js", "page.css", "graph.css", "icon.svg"].map((name) => `dist/api/gui/${name}`);
+  const wanted = ["index.html", "main.js", "page.css", "graph.css", "icon.svg"].map(
+    (name) => `dist/api/gui/browser/${name}`,
+  );
   expect(JSON.parse(packed)[0].files.map(({ path }) => path)).toEqual(expect.arrayContaining(wanted));
 });

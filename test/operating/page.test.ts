@@ -2,9 +2,9 @@
 import { generateKeyPairSync } from "node:crypto";
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { guiRoutes } from "../../pkg/api/gui.ts";
-import { anyone, callsBetween } from "../../pkg/api/gui/calls.ts";
-import { layered, NODE } from "../../pkg/api/gui/layout.ts";
+import { guiRoutes } from "../../pkg/api/routes/gui.ts";
+import { anyone, callsBetween } from "../../pkg/api/gui/browser/calls.ts";
+import { layered, NODE } from "../../pkg/api/gui/browser/layout.ts";
 import { Engine } from "../../pkg/control-plane/engine.ts";
 import { adsClient } from "../support/ads-client.ts";
 import { workload } from "../support/meshes.ts";

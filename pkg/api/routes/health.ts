@@ -1,5 +1,5 @@
 import { Hono } from "hono";
-import type { Phase } from "./context.ts";
+import type { Phase } from "../context.ts";
 
 /** A process that is loading or draining is alive, and must not be restarted; it is only not ready. */
 export function healthRoutes(phase: () => Phase): Hono {

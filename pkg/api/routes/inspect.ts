@@ -1,23 +1,23 @@
 // Kuma's inspect routes.
 import { Hono, type Context } from "hono";
-import { meshState, resourceOf, resourcesOf, type Reader } from "../context/state.ts";
-import { candidateDataplanes, servesPort } from "../context/tables/selection.ts";
-import { compareText } from "../model/diagnostic.ts";
-import type { Dataplane } from "../model/kinds/dataplane.ts";
-import { MESH_SERVICE } from "../model/kinds/services.ts";
-import { refersTo } from "../model/references.ts";
-import type { Kind, Resource } from "../model/resource.ts";
-import type { Policy } from "../policy/kind.ts";
-import { selectionMiss } from "../policy/match/select.ts";
-import { selectedDataplanes } from "../policy/match/selected.ts";
-import type { Registry } from "../policy/registry.ts";
-import type { ApiContext } from "./context.ts";
-import { ApiError } from "./errors.ts";
-import { Inspection } from "./inspection.ts";
-import { kindAt } from "./kinds.ts";
-import { page } from "./pages.ts";
-import { withoutKeys } from "./redact.ts";
-import { shownMeta } from "./views.ts";
+import { meshState, resourceOf, resourcesOf, type Reader } from "../../context/state.ts";
+import { candidateDataplanes, servesPort } from "../../context/tables/selection.ts";
+import { compareText } from "../../model/diagnostic.ts";
+import type { Dataplane } from "../../model/kinds/dataplane.ts";
+import { MESH_SERVICE } from "../../model/kinds/services.ts";
+import { refersTo } from "../../model/references.ts";
+import type { Kind, Resource } from "../../model/resource.ts";
+import type { Policy } from "../../policy/kind.ts";
+import { selectionMiss } from "../../policy/match/select.ts";
+import { selectedDataplanes } from "../../policy/match/selected.ts";
+import type { Registry } from "../../policy/registry.ts";
+import type { ApiContext } from "../context.ts";
+import { ApiError } from "../errors.ts";
+import { Inspection } from "../inspection.ts";
+import { kindAt } from "../kinds.ts";
+import { page } from "../pages.ts";
+import { withoutKeys } from "../redact.ts";
+import { shownMeta } from "../views.ts";
 
 const DATAPLANE = "/meshes/:mesh/dataplanes/:name";
 

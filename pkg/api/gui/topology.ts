@@ -1,16 +1,16 @@
 // A mesh as the page draws it. A MeshService and a `kuma.io/service` tag that share a name are one node.
 import { setImmediate as pause } from "node:timers/promises";
-import { protocolMap } from "../context/mesh-context.ts";
-import { resourcesOf, type MeshState } from "../context/state.ts";
-import { servicesOf } from "../context/tables/services.ts";
-import { portId, serviceId, type Endpoint, type ServiceTls } from "../context/types.ts";
-import { joinedAddress } from "../envoy/bootstrap.ts";
-import { compareText } from "../model/diagnostic.ts";
-import { DATAPLANE, dataplaneZone, type Dataplane } from "../model/kinds/dataplane.ts";
-import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
-import { displayName, LABELS } from "../model/resource.ts";
-import type { Call } from "./gui-calls.ts";
-import type { Callee, CallGroup, EndpointsView, PortView, ServiceView, ZoneView } from "./gui/view.ts";
+import { protocolMap } from "../../context/mesh-context.ts";
+import { resourcesOf, type MeshState } from "../../context/state.ts";
+import { servicesOf } from "../../context/tables/services.ts";
+import { portId, serviceId, type Endpoint, type ServiceTls } from "../../context/types.ts";
+import { joinedAddress } from "../../envoy/bootstrap.ts";
+import { compareText } from "../../model/diagnostic.ts";
+import { DATAPLANE, dataplaneZone, type Dataplane } from "../../model/kinds/dataplane.ts";
+import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
+import { displayName, LABELS } from "../../model/resource.ts";
+import type { Call } from "./calls.ts";
+import type { Callee, CallGroup, EndpointsView, PortView, ServiceView, ZoneView } from "./browser/view.ts";
 
 export interface Topology {
   readonly state: MeshState;

@@ -1,23 +1,23 @@
 // Kuma's routes for resources, and ours for several at once.
 import { Hono, type Context, type HonoRequest } from "hono";
-import type { Engine } from "../control-plane/engine.ts";
-import { API_OWNER } from "../controllers/records.ts";
-import { quoted } from "../model/diagnostic.ts";
-import type { Labels } from "../model/fields.ts";
-import { DATAPLANE, inboundTags } from "../model/kinds/dataplane.ts";
-import { isKind } from "../model/kinds/index.ts";
-import { EXTERNAL_SERVICE } from "../model/kinds/services.ts";
-import { hasLabels, type Resource } from "../model/resource.ts";
-import { fileDocuments, FileError, type Document } from "../model/yaml.ts";
-import type { Definition } from "../sources/catalog.ts";
-import type { ApiContext } from "./context.ts";
-import { ApiError, invalidParameter } from "./errors.ts";
-import { apiKinds, keyOf, kindAt, type ApiKind } from "./kinds.ts";
-import { isNamedBy, parsedKri } from "./kri.ts";
-import { MAX_BODY_BYTES } from "./limits.ts";
-import { page } from "./pages.ts";
-import { asObject, definitionOf, ownMeta, shownMeta, shownResource } from "./views.ts";
-import { deleteResources, putResources, type WriteResult } from "./writes.ts";
+import type { Engine } from "../../control-plane/engine.ts";
+import { API_OWNER } from "../../controllers/records.ts";
+import { quoted } from "../../model/diagnostic.ts";
+import type { Labels } from "../../model/fields.ts";
+import { DATAPLANE, inboundTags } from "../../model/kinds/dataplane.ts";
+import { isKind } from "../../model/kinds/index.ts";
+import { EXTERNAL_SERVICE } from "../../model/kinds/services.ts";
+import { hasLabels, type Resource } from "../../model/resource.ts";
+import { fileDocuments, FileError, type Document } from "../../model/yaml.ts";
+import type { Definition } from "../../sources/catalog.ts";
+import type { ApiContext } from "../context.ts";
+import { ApiError, invalidParameter } from "../errors.ts";
+import { apiKinds, keyOf, kindAt, type ApiKind } from "../kinds.ts";
+import { isNamedBy, parsedKri } from "../kri.ts";
+import { MAX_BODY_BYTES } from "../limits.ts";
+import { page } from "../pages.ts";
+import { asObject, definitionOf, ownMeta, shownMeta, shownResource } from "../views.ts";
+import { deleteResources, putResources, type WriteResult } from "../writes.ts";
 
 async function bodyBytes(request: HonoRequest): Promise<Buffer> {
   const tooLarge = () => new ApiError(413, `the body is larger than ${MAX_BODY_BYTES / 2 ** 20} MiB; send it in parts`);

@@ -2,7 +2,7 @@
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { Hono } from "hono";
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
-import type { ApiContext } from "./context.ts";
+import type { ApiContext } from "../context.ts";
 
 /** One value, or one for each value of the metric's label. */
 type Reading = number | Record<string, number>;

@@ -2,15 +2,15 @@
 import { readFile } from "node:fs/promises";
 import { extname } from "node:path";
 import { Hono, type Context } from "hono";
-import { quoted } from "../model/diagnostic.ts";
-import { DEFAULT_MESH } from "../model/resource.ts";
-import type { ApiContext } from "./context.ts";
-import { ApiError } from "./errors.ts";
-import { MeshOverview, tagged, type Tagged } from "./gui-overview.ts";
-import { endpointsView } from "./gui-topology.ts";
+import { quoted } from "../../model/diagnostic.ts";
+import { DEFAULT_MESH } from "../../model/resource.ts";
+import type { ApiContext } from "../context.ts";
+import { ApiError } from "../errors.ts";
+import { MeshOverview, tagged, type Tagged } from "../gui/overview.ts";
+import { endpointsView } from "../gui/topology.ts";
 
 // A browser needs the compiled files, whether this runs from pkg/ or from dist/.
-const FILES = new URL("../../dist/api/gui/", import.meta.url);
+const FILES = new URL("../../../dist/api/gui/browser/", import.meta.url);
 
 const TYPES: Record<string, string> = {
   ".html": "text/html; charset=utf-8",

@@ -3,23 +3,23 @@ import { randomUUID } from "node:crypto";
 import { createRequire } from "node:module";
 import { hostname } from "node:os";
 import { Hono } from "hono";
-import { explanation, NoOutboundError, NotDataplaneError } from "../inspect/explain.ts";
-import { NoProxyError } from "../inspect/render.ts";
-import { serviceRows } from "../inspect/service-rows.ts";
-import { quoted } from "../model/diagnostic.ts";
-import { NackError } from "../xds/waiters.ts";
-import type { ApiContext } from "./context.ts";
-import { ApiError, invalidParameter } from "./errors.ts";
-import { apiKinds } from "./kinds.ts";
-import { DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS } from "./limits.ts";
-import { page } from "./pages.ts";
-import { connectedStreams, proxyStatus } from "./proxies.ts";
-import { withoutKeys } from "./redact.ts";
+import { explanation, NoOutboundError, NotDataplaneError } from "../../inspect/explain.ts";
+import { NoProxyError } from "../../inspect/render.ts";
+import { serviceRows } from "../../inspect/service-rows.ts";
+import { quoted } from "../../model/diagnostic.ts";
+import { NackError } from "../../xds/waiters.ts";
+import type { ApiContext } from "../context.ts";
+import { ApiError, invalidParameter } from "../errors.ts";
+import { apiKinds } from "../kinds.ts";
+import { DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS } from "../limits.ts";
+import { page } from "../pages.ts";
+import { connectedStreams, proxyStatus } from "../proxies.ts";
+import { withoutKeys } from "../redact.ts";
 
 /** Kuma's clients refuse any other product, and go by the version whose API this is. */
 const SPOKEN = { product: "Kuma", version: "2.14.0" };
 
-const { version }: { version: string } = createRequire(import.meta.url)("../../package.json");
+const { version }: { version: string } = createRequire(import.meta.url)("../../../package.json");
 
 const NAMED_AT_MOST = 10;
 

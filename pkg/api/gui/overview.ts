@@ -1,18 +1,18 @@
 // The page's data for one mesh. It is made only when asked for, and every viewer shares it.
-import { meshState, resourceOf } from "../context/state.ts";
-import { holdsKey, withKeysHidden } from "../envoy/redact.ts";
-import { contentHash } from "../envoy/resource.ts";
-import { parsedProxyId } from "../generate/plan/plan.ts";
-import { compareText, type Diagnostic } from "../model/diagnostic.ts";
-import { MESH } from "../model/kinds/mesh.ts";
-import { DEFAULT_MESH } from "../model/resource.ts";
-import { runInSlices } from "../util/steps.ts";
-import type { Stream } from "../xds/stream.ts";
-import type { ApiContext } from "./context.ts";
-import { Calls } from "./gui-calls.ts";
-import { topologyOf, type Topology } from "./gui-topology.ts";
-import type { NackView, Overview, ProxyView } from "./gui/view.ts";
-import { proxyStatus } from "./proxies.ts";
+import { meshState, resourceOf } from "../../context/state.ts";
+import { holdsKey, withKeysHidden } from "../../envoy/redact.ts";
+import { contentHash } from "../../envoy/resource.ts";
+import { parsedProxyId } from "../../generate/plan/plan.ts";
+import { compareText, type Diagnostic } from "../../model/diagnostic.ts";
+import { MESH } from "../../model/kinds/mesh.ts";
+import { DEFAULT_MESH } from "../../model/resource.ts";
+import { runInSlices } from "../../util/steps.ts";
+import type { Stream } from "../../xds/stream.ts";
+import type { ApiContext } from "../context.ts";
+import { Calls } from "./calls.ts";
+import { topologyOf, type Topology } from "./topology.ts";
+import type { NackView, Overview, ProxyView } from "./browser/view.ts";
+import { proxyStatus } from "../proxies.ts";
 
 export interface Tagged {
   readonly json: string;
