@@ -3,40 +3,9 @@ import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
 import { hideKeys } from "../envoy/redact.ts";
 import { errorText, printable } from "../model/diagnostic.ts";
-import apply from "./commands/apply.flags.ts";
-import bootstrap from "./commands/bootstrap.flags.ts";
-import remove from "./commands/delete.flags.ts";
-import diff from "./commands/diff.flags.ts";
-import explain from "./commands/explain.flags.ts";
-import get from "./commands/get.flags.ts";
-import kubernetes from "./commands/kubernetes.flags.ts";
-import render from "./commands/render.flags.ts";
-import run from "./commands/run.flags.ts";
-import schema from "./commands/schema.flags.ts";
-import services from "./commands/services.flags.ts";
-import status from "./commands/status.flags.ts";
-import token from "./commands/token.flags.ts";
-import validate from "./commands/validate.flags.ts";
+import { COMMANDS } from "./commands.ts";
 import { addFlag } from "./environment.ts";
-import type { Usage } from "./flags.ts";
 import { UsageError } from "./output.ts";
-
-const COMMANDS: Usage[] = [
-  run,
-  apply,
-  get,
-  remove,
-  status,
-  validate,
-  services,
-  render,
-  bootstrap,
-  token,
-  explain,
-  diff,
-  schema,
-  kubernetes,
-];
 
 const { version }: { version: string } = createRequire(import.meta.url)("../../package.json");
 

@@ -2,12 +2,12 @@ import { spawnSync } from "node:child_process";
 import { join } from "node:path";
 import { Command } from "commander";
 import { afterEach, expect, test, vi } from "vitest";
+import { COMMANDS } from "../../pkg/cli/commands.ts";
 import { addFlag } from "../../pkg/cli/environment.ts";
 import { ListOption } from "../../pkg/cli/flags.ts";
 import { project, ROOT } from "../support/project.ts";
 import { endpoint } from "../support/resources.ts";
 
-const usages = Object.values(import.meta.glob("../../pkg/cli/commands/*.flags.ts", { eager: true, import: "default" }));
 const variableOf = ({ long }) => `MESHLOOM_${long.slice(2).toUpperCase().replaceAll("-", "_")}`;
 afterEach(() => void vi.unstubAllEnvs());
 
@@ -49,7 +49,7 @@ function samples(flag) {
   return taken.slice(-2);
 }
 
-test.for(usages)("each flag of $name has a variable, which it beats", ({ flags }) => {
+test.for(COMMANDS)("each flag of $name has a variable, which it beats", ({ flags }) => {
   for (const flag of flags) {
     const { long } = flag;
     if (flag.required || flag.optional) {
@@ -72,7 +72,7 @@ test.for(usages)("each flag of $name has a variable, which it beats", ({ flags }
   }
 });
 
-test.for(usages)("the help of $name shows each variable", async ({ name, flags }) => {
+test.for(COMMANDS)("the help of $name shows each variable", async ({ name, flags }) => {
   const { stdout } = await project().meshloom(`${name} --help`);
   expect(stdout.match(/MESHLOOM_\w+(?=\))/g) ?? []).toEqual(flags.map(variableOf));
 });

@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { COMMANDS } from "../../pkg/cli/commands.ts";
 import { project, ROOT } from "../support/project.ts";
 
 const PLUGIN = `import { definePolicy, z } from "meshloom/plugin";
@@ -29,12 +30,9 @@ test("the schema has each kind in both forms, a plugin's too, and every referenc
 
 test("the manual has every command and flag", async () => {
   const page = readFileSync(join(ROOT, "docs/commands.md"), "utf8");
-  const usages = Object.values(
-    import.meta.glob("../../pkg/cli/commands/*.flags.ts", { eager: true, import: "default" }),
-  );
   const { stdout: help } = await project().meshloom("--help");
-  expect(usages.length).toBeGreaterThanOrEqual(8);
-  for (const { name, flags } of usages) {
+  expect(COMMANDS.length).toBeGreaterThanOrEqual(8);
+  for (const { name, flags } of COMMANDS) {
     expect(help).toContain(`\n  ${name} `);
     expect(page).toContain(`\n## ${name}\n`);
     expect(flags.map(({ long }) => long).filter((flag) => !page.includes(flag))).toEqual([]);

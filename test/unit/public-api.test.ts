@@ -1,8 +1,9 @@
 // What we promise to keep. After a deliberate addition, update the report with `vitest -u`.
 // The report as it was released is in test/released, where `vitest -u` does not reach.
-import { readdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
+import { COMMANDS } from "../../pkg/cli/commands.ts";
 import { removals } from "../released/api-report.ts";
 
 const ROOT = join(import.meta.dirname, "../..");
@@ -60,10 +61,7 @@ async function apiReport(): Promise<string> {
   const sections = Object.entries<any>(exports).flatMap(([path, { types }]) =>
     types ? `# ${join("meshloom", path)}\n${exportsOf(join(ROOT, types), found).toSorted().join("\n")}` : [],
   );
-  for (const file of readdirSync(join(ROOT, "pkg/cli/commands"))
-    .filter((name) => name.endsWith(".flags.ts"))
-    .toSorted()) {
-    const { default: usage } = await import(join(ROOT, "pkg/cli/commands", file));
+  for (const usage of COMMANDS.toSorted((a, b) => a.name.localeCompare(b.name))) {
     sections.push(
       `# command: meshloom ${usage.name}\n${usage.flags
         .map(({ flags }) => flags)

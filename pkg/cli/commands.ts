@@ -1,0 +1,188 @@
+// Every command and its flags, in the order of `--help`. This is loaded on every run, so it imports nothing heavy.
+import { InvalidArgumentError, type Option } from "commander";
+import { DEFAULT_API } from "../api/limits.ts";
+import {
+  addressFlag,
+  AS_JSON,
+  CLIENT,
+  FILES,
+  flag,
+  INPUT,
+  listFlag,
+  LOG_LEVEL,
+  MESH,
+  OR_CLIENT,
+  PLUGIN,
+  PROXY,
+  SETTINGS,
+  SHUTDOWN_DELAY,
+  STATE,
+  STORE,
+  WAIT,
+  ZONE,
+} from "./flags.ts";
+
+export interface Usage {
+  readonly name: string;
+  readonly description: string;
+  /** Such as `<kind> [name]`. The action gets them as `operands`, a list of strings. */
+  readonly operands?: string;
+  readonly flags: readonly Option[];
+  /** Loads the action, which takes the parsed flags and returns the exit code. */
+  load(): Promise<{ default(options: object): Promise<number> | number }>;
+}
+
+export const COMMANDS: readonly Usage[] = [
+  {
+    name: "run",
+    description: "serve xDS and the HTTP API, and watch the files",
+    flags: [
+      FILES,
+      ...SETTINGS,
+      flag("--kubernetes", "also read resources from a Kubernetes cluster"),
+      flag("--kubeconfig <file>", "how to reach that cluster"),
+      addressFlag("--xds", "where to serve xDS").default("127.0.0.1:5678"),
+      addressFlag("--api", `where to serve the HTTP API; by default ${DEFAULT_API}, if that is free`),
+      flag("--tls-cert <file>", "serve TLS with this PEM certificate, and require tokens; read again when it changes"),
+      flag("--tls-key <file>", "the PEM key of that certificate"),
+      flag("--require-tokens", "require tokens even without TLS"),
+      flag("--insecure", "allow listening beyond loopback without TLS and tokens, and TLS without tokens"),
+      flag("--state <dir>", "where to store what must be remembered; made only when needed").default(".meshloom"),
+      STORE,
+      LOG_LEVEL,
+      SHUTDOWN_DELAY,
+    ],
+    load: () => import("./actions/run.ts"),
+  },
+  {
+    name: "apply",
+    description: "store resources in a running control plane",
+    flags: [FILES, ...WAIT, ...CLIENT, AS_JSON],
+    load: () => import("./actions/apply.ts"),
+  },
+  {
+    name: "get",
+    description: "list or print a running control plane's resources",
+    operands: "<kind> [name]",
+    flags: [MESH, flag("--all-meshes", "list the resources of every mesh"), ...CLIENT, AS_JSON],
+    load: () => import("./actions/get.ts"),
+  },
+  {
+    name: "delete",
+    description: "delete stored resources from a running control plane",
+    operands: "[kind] [name...]",
+    flags: [FILES, MESH, ...WAIT, ...CLIENT, AS_JSON],
+    load: () => import("./actions/delete.ts"),
+  },
+  {
+    name: "status",
+    description: "print the connected proxies, what they reject, and the diagnostics",
+    flags: [...CLIENT, AS_JSON],
+    load: () => import("./actions/status.ts"),
+  },
+  {
+    name: "validate",
+    description: "report what is invalid, unsupported or without effect",
+    flags: [...INPUT, AS_JSON],
+    load: () => import("./actions/validate.ts"),
+  },
+  {
+    name: "services",
+    description: "print the protocol map",
+    flags: [...INPUT, ...OR_CLIENT, AS_JSON],
+    load: () => import("./actions/services.ts"),
+  },
+  {
+    name: "render",
+    description: "print what a proxy is sent",
+    flags: [
+      ...INPUT,
+      ...OR_CLIENT,
+      PROXY,
+      ZONE,
+      listFlag("--grpc <target...>", "as a proxyless gRPC client that dials these targets"),
+      AS_JSON,
+    ],
+    load: () => import("./actions/render.ts"),
+  },
+  {
+    name: "bootstrap",
+    description: "print a bootstrap for stock Envoy, as JSON",
+    flags: [
+      PROXY,
+      addressFlag("--xds", "where the control plane is").default("127.0.0.1:5678"),
+      ZONE,
+      addressFlag("--admin", "where Envoy's admin interface listens; none by default"),
+      flag("--sotw", "use state-of-the-world xDS, not delta"),
+      flag("--grpc", "for a proxyless gRPC client, not Envoy"),
+      flag("--ca-cert <file>", "connect over TLS, and trust this CA for the control plane's certificate"),
+      flag("--server-name <name>", "the name that the certificate must be for; by default the host in --xds"),
+      flag("--token-file <file>", "a file with the proxy's token, from `meshloom token`"),
+      AS_JSON,
+    ],
+    load: () => import("./actions/bootstrap.ts"),
+  },
+  {
+    name: "token",
+    description: "print a token for a proxy or an operator, or revoke tokens",
+    flags: [
+      flag("--proxy <id>", "the proxy, as <mesh>.<name>"),
+      flag("--operator <name>", "a person or program that may use the HTTP API and CSDS"),
+      flag("--valid-for <time>", "such as 90m, 12h or 7d; by default 30d"),
+      flag("--revoke [file]", "revoke the token in this file, or every token of --proxy or --operator so far"),
+      flag("--state <dir>", "the folder that `run` stores its state in").default(".meshloom"),
+      STORE,
+    ],
+    load: () => import("./actions/token.ts"),
+  },
+  {
+    name: "explain",
+    description: "say which policies apply to a proxy, and why others do not",
+    flags: [
+      ...INPUT,
+      ...OR_CLIENT,
+      PROXY,
+      flag("--to <service>", "only traffic to this service, as NAME or NAME:PORT"),
+      ZONE,
+      AS_JSON,
+    ],
+    load: () => import("./actions/explain.ts"),
+  },
+  {
+    name: "diff",
+    description: "show which proxies a change reaches, and how",
+    flags: [
+      listFlag("--from <path...>", "the files or folders before the change").makeOptionMandatory(),
+      listFlag("--to <path...>", "the files or folders after it").makeOptionMandatory(),
+      flag("--fail-on <what>", "exit with 3 on any difference, or on one that drains connections").choices([
+        "difference",
+        "drain",
+      ]),
+      ...SETTINGS,
+      STATE,
+      AS_JSON,
+    ],
+    load: () => import("./actions/diff.ts"),
+  },
+  {
+    name: "schema",
+    description: "print a JSON Schema of the resources, for editors",
+    flags: [PLUGIN, AS_JSON],
+    load: () => import("./actions/schema.ts"),
+  },
+  {
+    name: "kubernetes",
+    description: "print the custom resource definitions and RBAC that `run --kubernetes` needs, for kubectl apply",
+    flags: [
+      PLUGIN,
+      flag("--namespace <name>", "where the control plane's service account and Lease are")
+        .default("default")
+        .argParser((value) => {
+          if (!/^[a-z\d]([a-z\d-]{0,61}[a-z\d])?$/.test(value))
+            throw new InvalidArgumentError('Write up to 63 lower-case letters, digits and "-", such as kuma-system.');
+          return value;
+        }),
+    ],
+    load: () => import("./actions/kubernetes.ts"),
+  },
+];
