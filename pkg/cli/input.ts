@@ -3,7 +3,7 @@ import { extname, join, resolve } from "node:path";
 import type { ContextOptions } from "../context/tables/fact.ts";
 import { Engine, type EngineOptions } from "../control-plane/engine.ts";
 import { errorText } from "../model/diagnostic.ts";
-import { checkedDefinition, type PolicyPlugin } from "../policy/define.ts";
+import { sortedPlugins, type PluginList } from "../policy/plugin-list.ts";
 import { streamContent } from "../sources/files.ts";
 import { folderRecords } from "../sources/stores/folder.ts";
 import { storeAt, type StoreLocation } from "../sources/stores/location.ts";
@@ -20,22 +20,24 @@ export interface InputOptions extends ContextOptions, StoreLocation {
 
 const STDIN = "<stdin>";
 
-export async function loadedPlugins(specifiers: readonly string[] = []): Promise<PolicyPlugin[]> {
+export async function loadedPlugins(specifiers: readonly string[] = []): Promise<PluginList> {
   if (specifiers.length === 0) return [];
   const { createJiti } = await import("jiti");
   // The alias lets a lone file import `meshloom/plugin` with nothing installed beside it.
   const alias = { "meshloom/plugin": join(import.meta.dirname, `../policy/index${extname(import.meta.filename)}`) };
   const jiti = createJiti(join(process.cwd(), "meshloom.js"), { alias, fsCache: false });
-  const plugins: PolicyPlugin[] = [];
+  const plugins: PluginList[] = [];
   for (const specifier of new Set(specifiers)) {
     try {
       const exported: unknown = await jiti.import(existsSync(specifier) ? resolve(specifier) : specifier, {
         default: true,
       });
-      plugins.push(...[exported].flat().map(checkedDefinition));
+      // Checked here too, so that the error names the module.
+      sortedPlugins(exported);
+      plugins.push([exported] as PluginList);
     } catch (error) {
       throw new Error(
-        `cannot load the plugin ${specifier}: ${errorText(error).split("\nRequire stack")[0]}\nGive a file or an installed package whose default export is definePolicy({ ... }).`,
+        `cannot load the plugin ${specifier}: ${errorText(error).split("\nRequire stack")[0]}\nGive a file or an installed package whose default export is definePolicy({ ... }), or a list of plugins.`,
         { cause: error },
       );
     }

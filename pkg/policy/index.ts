@@ -31,4 +31,5 @@ export type {
   Workload,
 } from "./hooks.ts";
 export { mergeConfs } from "./match/merge.ts";
+export type { PluginList } from "./plugin-list.ts";
 export { checkedMessage, mergeMessage } from "./helpers/messages.ts";

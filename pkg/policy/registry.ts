@@ -1,3 +1,4 @@
+import type { FactPlugin } from "../context/define-fact.ts";
 import { codecFor } from "../envoy/codec.ts";
 import { errorText, fieldName, quoted, type Finding } from "../model/diagnostic.ts";
 import { CORE_KINDS } from "../model/kinds/index.ts";
@@ -5,8 +6,9 @@ import { suggestion } from "../model/nearest.ts";
 import { BROKEN, type Kind } from "../model/resource.ts";
 import { validated } from "../model/validate.ts";
 import { deepFrozen } from "../util/plain.ts";
-import { checkedDefinition, SIDES, type Definition, type PolicyPlugin, type SideName } from "./define.ts";
+import { SIDES, type Definition, type SideName } from "./define.ts";
 import { policyKind, type PolicySpec } from "./kind.ts";
+import { sortedPlugins, type PluginList } from "./plugin-list.ts";
 import { plainData, synchronous } from "./results.ts";
 
 /** A plugin, ready for use. */
@@ -21,6 +23,7 @@ export interface Registry {
   /** In the order that their hooks run. */
   readonly plugins: readonly Plugin[];
   readonly kinds: ReadonlyMap<string, Kind>;
+  readonly facts: readonly FactPlugin[];
   /** Warnings about the plugins themselves. */
   readonly findings: readonly Finding[];
 }
@@ -108,13 +111,14 @@ function orderFindings(plugins: readonly Plugin[]): Finding[] {
   );
 }
 
-export function createRegistry(given: readonly PolicyPlugin[]): Registry {
-  const plugins = inHookOrder([...new Set(given)].map(checkedDefinition)).map(preparedPlugin);
+export function createRegistry(given: PluginList): Registry {
+  const { policies, facts } = sortedPlugins(given);
+  const plugins = inHookOrder(policies).map(preparedPlugin);
   const kinds = new Map<string, Kind>();
   for (const kind of [...CORE_KINDS, ...plugins.map((plugin) => plugin.kind)]) {
     if (kinds.has(kind.name) || kind.name === BROKEN)
       throw new TypeError(`the kind ${kind.name} is already defined; give the plugin another`);
     kinds.set(kind.name, kind);
   }
-  return { plugins, kinds, findings: orderFindings(plugins) };
+  return { plugins, kinds, facts, findings: orderFindings(plugins) };
 }

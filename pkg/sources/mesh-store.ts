@@ -14,11 +14,11 @@ import { plainCopy } from "../model/plain.ts";
 import { DEFAULT_MESH, resourceKey, type Resource, type ResourceChange } from "../model/resource.ts";
 import { listedItems, type Document } from "../model/yaml.ts";
 import { BUILT_IN_PLUGINS } from "../plugins/index.ts";
-import type { PolicyPlugin } from "../policy/define.ts";
 import { danglingFindings, resourceFindings } from "../policy/match/checks.ts";
 import { policyFiling } from "../policy/match/policy-index.ts";
 import { serviceFindings } from "../policy/match/protocol-checks.ts";
 import { tlsModes } from "../policy/match/tls-modes.ts";
+import type { PluginList } from "../policy/plugin-list.ts";
 import { createRegistry, type Registry } from "../policy/registry.ts";
 import { flatMapInSteps, runAtOnce, runInSlices, type Steps } from "../util/steps.ts";
 import { Catalog, traced, type Outcome } from "./catalog.ts";
@@ -33,7 +33,7 @@ export interface ResourceRef {
 
 export interface MeshOptions extends ContextOptions {
   /** Added to the built-in policies. */
-  plugins?: readonly PolicyPlugin[] | undefined;
+  plugins?: PluginList | undefined;
 }
 
 export interface ApplyResult {

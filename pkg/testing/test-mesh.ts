@@ -5,7 +5,7 @@ import { sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import type { Protocol } from "../model/protocol.ts";
 import { DEFAULT_MESH, LABELS } from "../model/resource.ts";
 import { fileDocuments } from "../model/yaml.ts";
-import type { PolicyPlugin } from "../policy/define.ts";
+import type { PluginList } from "../policy/plugin-list.ts";
 
 export interface TestMesh {
   readonly mesh: (name?: string) => MeshContext;
@@ -28,7 +28,7 @@ export const plainResources = (resources: readonly unknown[]): unknown[] =>
  * const { render } = await testMesh([bufferLimit], [...sampleResources({ orders: "http" }), policy]);
  * const { clusters } = await render("default.client");
  */
-export async function testMesh(plugins: readonly PolicyPlugin[], resources: readonly unknown[]): Promise<TestMesh> {
+export async function testMesh(plugins: PluginList, resources: readonly unknown[]): Promise<TestMesh> {
   const engine = new Engine({ plugins });
   const { diagnostics } = await engine.publish(engine.store.apply(plainResources(resources)));
   return {

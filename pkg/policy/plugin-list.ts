@@ -1,0 +1,34 @@
+// What users give as `plugins`, sorted by what each entry defines.
+import type { FactPlugin } from "../context/define-fact.ts";
+import { quoted } from "../model/diagnostic.ts";
+import { isObject } from "../util/plain.ts";
+import { checkedDefinition, type Definition, type PolicyPlugin } from "./define.ts";
+
+/** A list may hold other lists, so that a package's default export can go in as it is. */
+export type PluginList = readonly (PolicyPlugin | FactPlugin | PluginList)[];
+
+export interface SortedPlugins {
+  readonly policies: readonly Definition[];
+  readonly facts: readonly FactPlugin[];
+}
+
+const flattened = (entry: unknown): unknown[] => (Array.isArray(entry) ? entry.flatMap(flattened) : [entry]);
+
+function uniquelyNamed<T extends FactPlugin>(plugins: readonly T[]): readonly T[] {
+  const twin = plugins.find(({ name }, index) => plugins.findIndex((other) => other.name === name) < index);
+  if (!twin) return plugins;
+  const fix = "rename one, or if both come from one package, install a single copy of it";
+  throw new TypeError(`two different plugins define the ${twin.defines} ${quoted(twin.name)}; ${fix}`);
+}
+
+/** An entry that is listed twice counts once, since two packages may both export what they share. */
+export function sortedPlugins(list: unknown): SortedPlugins {
+  const [policies, facts]: [Definition[], FactPlugin[]] = [[], []];
+  for (const plugin of new Set(flattened(list))) {
+    // A field says what it is, and not its class, since a plugin may import another copy of Meshloom.
+    const defines = isObject(plugin) && plugin.defines;
+    if (defines === "fact") facts.push(plugin as FactPlugin);
+    else policies.push(checkedDefinition(plugin));
+  }
+  return { policies, facts: uniquelyNamed(facts) };
+}
