@@ -57,7 +57,7 @@ function sharingEncoder(codec: Codec): (type: ResourceType, json: ResourceTypes[
 }
 
 /** Lays a group's resources over those of an earlier group that has mostly the same, so that the two share their table. */
-function sharingLayers(): (type: ResourceType, resources: Map<string, EncodedResource>) => Layer {
+export function sharingLayers(): (type: ResourceType, resources: Map<string, EncodedResource>) => Layer {
   const bases = new Map<ResourceType, WeakRef<Layer>>();
   return (type, resources) => {
     const base = bases.get(type)?.deref() ?? Layer.EMPTY;

@@ -89,6 +89,7 @@ const dataplane = universal("Dataplane", one("p0", "p1", "p2", "p3"), {
     address: one("10.0.0.1", "10.0.0.2", "10.0.0.3"),
     inbound: few(inbound),
     outbound: few(outbound, 1),
+    transparentProxying: one(undefined, {}),
   }),
 });
 

@@ -3,6 +3,9 @@ import { describe, expect, test } from "vitest";
 import { startedPlane } from "../../pkg/control-plane/control-plane.ts";
 import { Engine } from "../../pkg/control-plane/engine.ts";
 import { RESOURCE_TYPES } from "../../pkg/envoy/types.ts";
+import { ALL_SHARDS, virtualOutbounds } from "../../pkg/generate/plan/virtual-outbounds.ts";
+import { NodeWalk } from "../../pkg/generate/proxies/config-node.ts";
+import { outboundListenerBuilder } from "../../pkg/generate/resources/outbound.ts";
 import { definePolicy, isHttp, z } from "../../pkg/policy/index.ts";
 import { adsClient } from "../support/ads-client.ts";
 import { anyResource, PROXIES } from "../support/arbitrary.ts";
@@ -227,6 +230,20 @@ test("generation yields to the event loop, and a proxy still gets one revision a
   expect(updates).toEqual([20, 20]);
 });
 
+/** A fresh build uses overlays too, so this builds every virtual outbound for the class with no base. Returns the count. */
+function expectNoOverlayFault({ generator, store }: Engine, { id, plan, set, layer }) {
+  const scope = generator.environment.preview(store.snapshot).scope(id.split(".")[0]);
+  const walk = new NodeWalk(scope, plan.proxyClass);
+  for (const shard of ALL_SHARDS)
+    for (const each of virtualOutbounds(scope, shard).outbounds) walk.visit(outboundListenerBuilder(scope, each));
+  const versions = (resources) => [...new Set(resources.map((each) => `${each.type} ${each.version}`))].toSorted();
+  const overlay = plan.outbounds.length > 0 ? layer.below.below : layer.below;
+  const expected = versions([...walk.nodes.values()].flatMap(({ built }) => built.resource ?? []));
+  expect(set.state).toBe("ready");
+  expect(versions(RESOURCE_TYPES.flatMap((type) => overlay.table.resources[type].values()))).toEqual(expected);
+  return expected.length;
+}
+
 test("after any adds, edits and deletes, the output equals a fresh build of the shuffled resources", async () => {
   const steps = fc.array(
     fc.array(fc.record({ resource: anyResource, remove: fc.nat(4).map((roll) => roll === 0) }), {
@@ -235,7 +252,7 @@ test("after any adds, edits and deletes, the output equals a fresh build of the 
     }),
     { minLength: 4, maxLength: 10 },
   );
-  let compared = 0;
+  let [compared, overlaid] = [0, 0];
   const property = fc.asyncProperty(steps, fc.infiniteStream(fc.nat()), async (batches, rolls) => {
     const engine = new Engine();
     const proxies = PROXIES.map(([id, zone]) => engine.generator.open(id, { kind: "envoy", zone }));
@@ -260,6 +277,7 @@ test("after any adds, edits and deletes, the output equals a fresh build of the 
         expect(fresh.generator.environment.graph.size, "nothing is cached from the proxy before").toBe(0);
         const expected = await whileOpen(fresh.generator, id, { kind: "envoy", zone }, bytesOf);
         expect(bytesOf(proxies[index])).toEqual(expected);
+        if (proxies[index].plan.everyService) overlaid += expectNoOverlayFault(engine, proxies[index]);
         expect(engine.store.mesh("default").services()).toEqual(fresh.store.mesh("default").services());
         compared += Array.isArray(expected) ? expected.length : 0;
       }
@@ -273,8 +291,9 @@ test("after any adds, edits and deletes, the output equals a fresh build of the 
     expect(engine.generator.environment.graph.size).toBeLessThanOrEqual(PROXIES.length * 5);
     for (const proxy of proxies) engine.generator.close(proxy);
     await engine.generator.idle();
-    expect(engine.generator.environment.graph.size).toBe(0);
+    expect([engine.generator.environment.graph.size, engine.generator.layers.size]).toEqual([0, 0]);
   });
   await fc.assert(property, { seed: 20_261_225, numRuns: Number(process.env.PROPERTY_RUNS ?? 60) });
   expect(compared).toBeGreaterThan(2000);
+  expect(overlaid).toBeGreaterThan(300);
 });

@@ -110,7 +110,8 @@ export class ModelEnvoy {
     for (const resource of resources) {
       if (resource.fault) return complaint(resource, resources);
       this.active[type].set(resource.name, resource);
-      if (type === "endpoints") this.#activate("clusters", resource.name);
+      for (const { name, assignment } of type === "endpoints" ? this.warming.clusters.values() : [])
+        if (assignment === resource.name) this.#activate("clusters", name);
     }
     return undefined;
   }
@@ -124,11 +125,13 @@ export class ModelEnvoy {
   }
 
   #settle() {
+    for (const { name, assignment } of this.warming.clusters.values())
+      if (assignment === undefined) this.#activate("clusters", name);
     for (const { name, routes } of this.warming.listeners.values())
       if (routes.every((route) => this.active.routes.has(route))) this.#activate("listeners", name);
     this.#watch(
       "endpoints",
-      this.#all("clusters").map(({ name }) => name),
+      this.#all("clusters").flatMap(({ assignment }) => assignment ?? []),
     );
     this.#watch(
       "routes",
