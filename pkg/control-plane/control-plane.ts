@@ -8,6 +8,7 @@ import { formatDiagnostic, hasErrors, sortedDiagnostics, type Diagnostic } from 
 import { DEFAULT_MESH } from "../model/resource.ts";
 import type { ApplyResult, MeshOptions, ResourceRef } from "../sources/mesh-store.ts";
 import { storeAt } from "../sources/stores/location.ts";
+import type { Store } from "../sources/stores/store.ts";
 import { runInSlices } from "../util/steps.ts";
 import type { Authenticator } from "../xds/access/gate.ts";
 import { checkExposure, isLoopback } from "../xds/access/loopback.ts";
@@ -31,8 +32,8 @@ export interface XdsOptions {
 export interface ControlPlaneOptions extends MeshOptions, AccessOptions {
   /** A folder for what must outlive the process, made when first needed. Without this, it is kept in memory. */
   state?: string;
-  /** A `postgres://` URL to use in place of `state`. Control planes that share a database are replicas. */
-  store?: string;
+  /** A `postgres://` URL, or a store of your own, in place of `state`. Control planes that share a store are replicas. */
+  store?: string | Store;
   /** The files and environment variables that resources may take keys and certificates from. By default, none. */
   hostAccess?: HostAccess;
   /** Files and folders to load and watch. If they have errors at the start, it throws `InvalidResourcesError`. */

@@ -15,3 +15,11 @@ export {
 } from "./control-plane.ts";
 export type { RenderedConfig } from "../inspect/render.ts";
 export type { ApplyResult, ResourceRef } from "../sources/mesh-store.ts";
+export type { BuiltIns } from "../sources/built-ins.ts";
+export {
+  StaleWriteError,
+  type Store,
+  type StoreChange,
+  type StoreListener,
+  type WriteOptions,
+} from "../sources/stores/store.ts";

@@ -13,7 +13,6 @@ import { notPlainParts } from "../model/not-plain.ts";
 import { plainCopy } from "../model/plain.ts";
 import { DEFAULT_MESH, resourceKey, type Resource, type ResourceChange } from "../model/resource.ts";
 import { listedItems, type Document } from "../model/yaml.ts";
-import { BUILT_IN_PLUGINS } from "../plugins/index.ts";
 import { danglingFindings, resourceFindings } from "../policy/match/checks.ts";
 import { policyFiling } from "../policy/match/policy-index.ts";
 import { serviceFindings } from "../policy/match/protocol-checks.ts";
@@ -21,6 +20,7 @@ import { tlsModes } from "../policy/match/tls-modes.ts";
 import type { PluginList } from "../policy/plugin-list.ts";
 import { createRegistry, type Registry } from "../policy/registry.ts";
 import { flatMapInSteps, runAtOnce, runInSlices, type Steps } from "../util/steps.ts";
+import { withBuiltIns, type BuiltIns } from "./built-ins.ts";
 import { Catalog, traced, type Outcome } from "./catalog.ts";
 
 /** Names a resource. A whole resource in Universal form will do. */
@@ -34,6 +34,8 @@ export interface ResourceRef {
 export interface MeshOptions extends ContextOptions {
   /** Added to the built-in policies. */
   plugins?: PluginList | undefined;
+  /** Chooses among the built-in policies. A guard that is left out keeps denying, unless a plugin replaces it. */
+  builtIns?: BuiltIns | undefined;
 }
 
 export interface ApplyResult {
@@ -89,10 +91,10 @@ export class MeshStore {
   readonly #contexts = new WeakMap<MeshState, MeshContext>();
   readonly #findings = new WeakMap<MeshState, { shared: MeshState | undefined; found: Finding[] }>();
 
-  constructor({ plugins = [], backendProtocol, zonalAffinity }: MeshOptions = {}) {
+  constructor({ plugins = [], builtIns, backendProtocol, zonalAffinity }: MeshOptions = {}) {
     if (backendProtocol !== undefined && !BACKEND_RULES.includes(backendProtocol))
       throw new TypeError(`backendProtocol must be one of ${BACKEND_RULES.join(", ")}`);
-    this.registry = createRegistry([...BUILT_IN_PLUGINS, ...plugins]);
+    this.registry = createRegistry(withBuiltIns(plugins, builtIns));
     this.catalog = new Catalog(this.registry.kinds);
     const [modeOf, filingOf] = [tlsModes(this.registry), policyFiling(this.registry)];
     this.builder = new SnapshotBuilder({ backendProtocol, zonalAffinity, modeOf, filingOf });

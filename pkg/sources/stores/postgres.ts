@@ -27,6 +27,7 @@ const LONGEST_RETRY_MS = 2000;
 
 /** Records in PostgreSQL, for replicas to share. One connection listens, reads and writes, a turn at a time. */
 export class PostgresStore implements Store {
+  readonly atomic = true;
   readonly #url: DatabaseUrl;
   readonly #logger: Logger;
   readonly #heartbeatMs: number;

@@ -13,6 +13,7 @@ export interface WriteOptions {
   /**
    * The changes were worked out from the records whose keys start with this, as the listener knew them. If another
    * replica has changed one since, nothing is written: the listener is told, and the write rejects with `StaleWriteError`.
+   * A store that only one control plane uses can ignore it.
    */
   readonly basedOn?: string;
 }
@@ -21,16 +22,22 @@ export class StaleWriteError extends Error {
   override readonly name = "StaleWriteError";
 }
 
-/** Where the control plane keeps what it must remember. What is written comes back through the listener, and so into the snapshot. */
+/**
+ * Where the control plane keeps what it must remember: JSON values by key. It reads only through the listener, so what is
+ * written must come back there. It opens the store once, and closes it when it closes.
+ */
 export interface Store {
-  /** Gives the listener every record, and from then on every change, whoever made it. */
+  /** Gives the listener every record before it resolves, and from then on every change in order, whoever made it. */
   open(listener: StoreListener): Promise<void>;
   /** Resolves once the changes are durable and the listener has had them. Each is atomic; the batch need not be. */
   write(changes: readonly StoreChange[], options?: WriteOptions): Promise<void>;
   /** Writes the value unless the key has one, and returns whichever it then has. Of writers that race, one wins. */
   create(key: string, value: unknown): Promise<unknown>;
+  /** Each batch is stored whole or not at all, and reaches a listener in one call. Without this, batches of resources are journaled. */
+  readonly atomic?: boolean | undefined;
   /** Why it cannot be reached or kept at present, if it cannot. */
   readonly outage?: string | undefined;
+  /** Waits for the writes under way. */
   close(): Promise<void>;
 }
 
@@ -70,6 +77,7 @@ export function memoryStore(initial: readonly StoreChange[] = []): Store {
     notify(changes);
   };
   return {
+    atomic: true,
     write,
     async open(listener) {
       notify = listener;

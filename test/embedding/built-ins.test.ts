@@ -1,0 +1,65 @@
+import { expect, test } from "vitest";
+import { createControlPlane } from "../../pkg/control-plane/index.ts";
+import { definePolicy, z } from "../../pkg/policy/index.ts";
+import { workload } from "../support/meshes.ts";
+import { rendered } from "../support/plane.ts";
+
+const without = (name) => ({ builtIns: (all) => all.filter(({ kind }) => kind !== name) });
+const WORLD = [workload("web", "web", "http", ["api"]), workload("api", "api", "http", [])];
+const MTLS = {
+  type: "Mesh",
+  name: "default",
+  mtls: { enabledBackend: "ca", backends: [{ name: "ca", type: "builtin" }] },
+};
+const inbound = (type, conf) => ({
+  type,
+  name: "it",
+  spec: { from: [{ targetRef: { kind: "Mesh" }, default: conf }] },
+});
+
+test("a policy that is left out adds nothing, and its resources are errors", async () => {
+  expect(JSON.stringify((await rendered(WORLD)).routes)).toContain("retryPolicy");
+  const { routes, diagnostics } = await rendered(
+    [...WORLD, { type: "MeshRetry", name: "r", spec: {} }],
+    "default.web",
+    without("MeshRetry"),
+  );
+  expect(JSON.stringify(routes)).not.toContain("retryPolicy");
+  expect(diagnostics).toMatchObject([{ severity: "error", code: "unknown-kind" }]);
+});
+
+test("without MeshTrafficPermission, mutual TLS still denies every caller", async () => {
+  const usual = await rendered([MTLS, ...WORLD], "default.api");
+  const { listeners, routes } = await rendered([MTLS, ...WORLD], "default.api", without("MeshTrafficPermission"));
+  expect(JSON.stringify(listeners)).toContain("rbac");
+  expect([listeners, routes]).toEqual([usual.listeners, usual.routes]);
+});
+
+test.for([inbound("MeshTrafficPermission", { action: "Deny" }), inbound("MeshTLS", { mode: "Strict" })])(
+  "a $type that is left out closes what it selects",
+  async (guard) => {
+    const { listeners, diagnostics } = await rendered([MTLS, ...WORLD, guard], "default.api", without(guard.type));
+    expect(diagnostics).toContainEqual(
+      expect.objectContaining({ severity: "error", message: expect.stringContaining("left out by builtIns") }),
+    );
+    expect(listeners.filter(({ trafficDirection }) => trafficDirection === "INBOUND")).toEqual([]);
+  },
+);
+
+test("only a guard may take over a guard's kind", async () => {
+  const own = (guardsTraffic) => ({
+    ...without("MeshTrafficPermission"),
+    plugins: [
+      definePolicy({ kind: "MeshTrafficPermission", guardsTraffic, conf: z.object({}), inbound: { listener() {} } }),
+    ],
+  });
+  const { listeners } = await rendered([MTLS, ...WORLD], "default.api", own(true));
+  expect(listeners.filter(({ trafficDirection }) => trafficDirection === "INBOUND")).toHaveLength(1);
+  expect(JSON.stringify(listeners)).not.toContain("rbac");
+  await expect(createControlPlane(own(false))).rejects.toThrow("give it guardsTraffic: true");
+});
+
+test("options of the wrong shape are refused with the fix", async () => {
+  await expect(createControlPlane({ builtIns: [] })).rejects.toThrow("builtIns must return a list");
+  await expect(createControlPlane({ store: { open() {} } })).rejects.toThrow("store has no write()");
+});
