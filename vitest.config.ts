@@ -18,7 +18,14 @@ export default defineConfig({
           exclude: ["test/{interop,conformance}/**"],
         },
       },
-      { test: { ...shared, name: "interop", include: ["test/interop/**/*.test.ts"] } },
+      {
+        test: {
+          ...shared,
+          name: "interop",
+          include: ["test/interop/**/*.test.ts"],
+          globalSetup: "test/support/packed-setup.ts",
+        },
+      },
     ],
   },
 });

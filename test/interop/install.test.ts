@@ -1,10 +1,10 @@
 // The package as a user gets it, outside the checkout. A git install takes what is committed.
-import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { folderWith } from "../support/folder.ts";
-
-const ROOT = join(import.meta.dirname, "../..");
+import { HOST, nextPort } from "../support/network.ts";
+import { INSTALLING, packedProject } from "../support/packed.ts";
+import { project, ROOT } from "../support/project.ts";
+import { until } from "../support/wait.ts";
 
 const PLUGIN = `
 import { definePolicy, isHttp, z } from "meshloom/plugin";
@@ -34,28 +34,46 @@ console.log(plane.mesh("default").protocol("orders"), diagnostics.length, typeof
 await plane.acknowledged(revision);
 await plane.close();`;
 
-test.for(["npm pack", "a git URL"])(
-  "installed from %s, the command runs and an embedding program type-checks and runs",
-  { timeout: 600_000 },
-  (source) => {
-    const { dir } = folderWith({
-      "package.json": '{ "type": "module" }',
-      "buffer-limit.ts": PLUGIN,
-      "program.ts": PROGRAM,
-    });
-    const run = (command: string, ...args: string[]) =>
-      execFileSync(command, args, { cwd: dir, encoding: "utf8", timeout: 300_000 });
-    const from =
-      source === "npm pack"
-        ? `./${run("npm", "pack", "--silent", "--ignore-scripts", ROOT).trim().split("\n").at(-1)}`
-        : `git+file://${ROOT}`;
-    run("npm", "install", "--silent", from);
+const FILES = { "buffer-limit.ts": PLUGIN, "program.ts": PROGRAM };
+const MESH = join(ROOT, "examples/mesh");
 
-    expect(
-      run("node_modules/.bin/meshloom", "services", "-f", join(ROOT, "examples/mesh"), "--plugin", "buffer-limit.ts"),
-    ).toMatch(/orders +80\/TCP +http/);
-    run(join(ROOT, "node_modules/.bin/tsc"), "--strict", "--module", "nodenext", "--target", "es2022", "program.ts");
+async function fromGit() {
+  const { run, tool } = project({ "package.json": { type: "module" }, ...FILES });
+  expect(await run("npm", "install", `git+file://${ROOT}`)).toMatchObject({ code: 0 });
+  return {
+    tool,
+    meshloom: (line: string) => run("node_modules/.bin/meshloom", ...line.split(" ")),
+    node: (file: string) => run(process.execPath, file),
+  };
+}
+
+test.for([
+  ["npm pack", () => packedProject({ files: FILES })],
+  ["a git URL", fromGit],
+])(
+  "installed from %s, the command runs and an embedding program type-checks and runs",
+  INSTALLING,
+  async ([, install]) => {
+    const { meshloom, tool, node } = await install();
+    expect((await meshloom(`services -f ${MESH} --plugin buffer-limit.ts`)).stdout).toMatch(/orders +80\/TCP +http/);
+    expect(await tool("tsc", "--strict", "--module", "nodenext", "--target", "es2022", "program.ts")).toMatchObject({
+      code: 0,
+      stdout: "",
+    });
     // It returns only if nothing keeps the process alive.
-    expect(run(process.execPath, "program.js")).toBe("http 0 function\n");
+    expect(await node("program.js")).toMatchObject({ code: 0, stdout: "http 0 function\n" });
+  },
+);
+
+test(
+  "a packed plugin is installed beside its peer, and a running control plane serves its kind",
+  INSTALLING,
+  async () => {
+    const { meshloom, startMeshloom } = await packedProject({ examples: ["request-mirror"] });
+    const api = `${HOST}:${nextPort()}`;
+    startMeshloom(`run -f ${MESH} --plugin meshloom-plugin-request-mirror --xds ${HOST}:0 --api ${api}`);
+    await until(async () => (await fetch(`http://${api}/readyz`)).ok);
+    expect(await meshloom(`get MeshRequestMirror --api ${api}`)).toMatchObject({ code: 0, stderr: "" });
+    expect((await fetch(`http://${api}/gui/assets/main.js`)).status).toBe(200);
   },
 );

@@ -21,6 +21,7 @@ export function project(files: Record<string, unknown> = {}) {
   return {
     dir,
     write,
+    run,
     meshloom: (line: string) => run(process.execPath, join(ROOT, "dist/cli/main.js"), ...line.split(" ")),
     tool: (name: string, ...args: string[]) => run(join(ROOT, "node_modules/.bin", name), ...args),
     installMeshloom: () => {
