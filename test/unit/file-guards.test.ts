@@ -2,6 +2,7 @@ import { mkdirSync, renameSync, rmSync, symlinkSync } from "node:fs";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { folderWith } from "../support/folder.ts";
 import { startPlane } from "../support/plane.ts";
+import { ALLOW_ALL } from "../support/tls.ts";
 import { until } from "../support/wait.ts";
 
 const MESH = "type: Mesh\nname: default\nmtls: { enabledBackend: a, backends: [{ name: a, type: builtin }] }\n";
@@ -138,6 +139,27 @@ test("while a guard waits on a broken file, a new deny and an ordinary edit do n
   expect(plane.diagnostics().filter(({ code }) => code === "change-held")).toMatchObject([
     { severity: "warning", resource: "MeshTrafficPermission/default/doors", file: path("rules/doors.yaml") },
   ]);
+});
+
+test("retagging a Dataplane waits for quiet files only while its own mesh has guards", async () => {
+  // With the clock stopped the files are never quiet, so whatever takes effect has not waited.
+  vi.useFakeTimers({ toFake: ["performance"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const { dir, write } = folderWith({ "vault.yaml": vault("http"), "other.yaml": `mesh: other\n${DOORS}` });
+  const { plane, apply, remove } = await startPlane([], { files: [dir] });
+  const retag = (tag: string) => write("vault.yaml", vault("http").replace("service: vault", `service: ${tag}`));
+  const serves = (tag: string) => plane.mesh().protocol(tag) === "http";
+  retag("safe");
+  await until(() => serves("safe"));
+
+  await apply(ALLOW_ALL);
+  retag("chest");
+  await until(() => plane.diagnostics().some(({ code }) => code === "change-held"));
+  expect([serves("safe"), serves("chest")]).toEqual([true, false]);
+
+  await remove(ALLOW_ALL);
+  retag("crate");
+  await until(() => serves("crate"));
 });
 
 test("files that are never quiet hold a change for 30 s, and no longer", async () => {
