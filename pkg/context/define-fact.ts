@@ -1,15 +1,14 @@
 import { quoted } from "../model/diagnostic.ts";
 import { isObject } from "../util/plain.ts";
-import type { MeshContext } from "./mesh-context.ts";
+import type { FactPlugin, MeshContext } from "./mesh-context.ts";
 
-/** Something that is computed from the mesh, as `defineFact` returns it. `Key` is `[]` for a fact without a key. */
-export interface FactPlugin<Key extends readonly unknown[] = never, Value = unknown> {
-  readonly defines: "fact";
-  readonly name: string;
-  readonly compute: (mesh: MeshContext, ...key: Key) => Value;
-}
-
-/** Defines a fact: a pure function of the mesh, and perhaps of a key. */
+/**
+ * Defines a fact: a pure function of the mesh, and perhaps of a key. Its key and its result are plain data.
+ *
+ * @example
+ * const size = defineFact({ name: "size", compute: (mesh, service: string) => mesh.endpoints(service).length });
+ * mesh.fact(size, "orders");
+ */
 export function defineFact<Key extends [key?: unknown], Value>(definition: {
   name: string;
   compute: (mesh: MeshContext, ...key: Key) => Value;

@@ -9,8 +9,8 @@ export class Draft extends MeshState {
   isChanged = false;
   readonly #onChange: (row: RowId) => void;
 
-  constructor({ mesh, tables }: MeshState, onChange: (row: RowId) => void) {
-    super(mesh, { ...tables });
+  constructor(previous: MeshState, onChange: (row: RowId) => void) {
+    super(previous.mesh, { ...previous.tables }, previous);
     this.#onChange = onChange;
   }
 
@@ -40,6 +40,6 @@ export class Draft extends MeshState {
   }
 
   finished(): MeshState {
-    return new MeshState(this.mesh, { ...this.tables });
+    return new MeshState(this.mesh, { ...this.tables }, this);
   }
 }

@@ -48,7 +48,22 @@ export interface MeshContext {
   backendProtocol(service: string): BackendProtocol | undefined;
   /** The whole protocol map, by name and port. */
   services(): ServicePort[];
+  /**
+   * Computed once for each key, whoever asks, and again only when something that it read has changed. The result is
+   * frozen. Throws if the fact does, or if it reads itself.
+   */
+  fact<Key extends readonly unknown[], Value>(fact: FactPlugin<Key, Value>, ...key: NoInfer<Key>): Value;
 }
+
+/** Something that is computed from the mesh, as `defineFact` returns it. `Key` is `[]` for a fact without a key. */
+export interface FactPlugin<Key extends readonly unknown[] = never, Value = unknown> {
+  readonly defines: "fact";
+  readonly name: string;
+  readonly compute: (mesh: MeshContext, ...key: Key) => Value;
+}
+
+/** All of a context but plugins' facts. */
+export type BuiltInContext = Omit<MeshContext, "fact">;
 
 const BY_PRECEDENCE: readonly ServiceKind[] = ["MeshService", "MeshExternalService", "Tag"];
 
@@ -82,8 +97,8 @@ export function protocolMap(reader: Reader): [id: string, entry: ServicePort][] 
   );
 }
 
-export function meshContext(reader: Reader): MeshContext {
-  return Object.freeze<MeshContext>({
+export function builtInContext(reader: Reader): BuiltInContext {
+  return {
     name: reader.mesh,
     protocol(subject, port, transport) {
       if (typeof subject !== "string" && "section" in subject) return subject.protocol;
@@ -118,7 +133,7 @@ export function meshContext(reader: Reader): MeshContext {
     },
     backendProtocol: (service) => reader.get("balanced", service)?.backend,
     services: () => protocolMap(reader).map(([, entry]) => entry),
-  });
+  };
 }
 
 /** An inbound speaks what it says, or else what the services that select it declare. */

@@ -6,7 +6,7 @@ import type { Steps } from "../util/steps.ts";
 import { Draft } from "./draft.ts";
 import type { Filing } from "./indexes.ts";
 import { EMPTY_SNAPSHOT, meshState, type Reader, type Snapshot } from "./state.ts";
-import type { ContextOptions, Derived, Fact, FactSources, ModeOf } from "./tables/fact.ts";
+import type { ContextOptions, Derived, BuiltInFact, FactSources, ModeOf } from "./tables/fact.ts";
 import { IDENTITIES } from "./tables/identities.ts";
 import { SERVICES } from "./tables/service-rows.ts";
 import { filingOf } from "./tables/services.ts";
@@ -29,18 +29,18 @@ export interface Step {
 }
 
 /** A fact reads only the resources, and the rows of the facts before it. */
-const FACTS = [IDENTITIES, SERVICES];
+const BUILT_IN_FACTS = [IDENTITIES, SERVICES];
 
 /** One key of one fact in one mesh, with the rows that it last gave. */
 class Tracked implements Watcher {
   position = 0;
   written: Derived | undefined;
   readonly derivation: Derivation<Derived | undefined>;
-  readonly fact: Fact;
+  readonly fact: BuiltInFact;
   readonly mesh: string;
   readonly key: string;
 
-  constructor(derivation: Derivation<Derived | undefined>, fact: Fact, mesh: string, key: string) {
+  constructor(derivation: Derivation<Derived | undefined>, fact: BuiltInFact, mesh: string, key: string) {
     this.derivation = derivation;
     this.fact = fact;
     this.mesh = mesh;
@@ -71,7 +71,7 @@ export class SnapshotBuilder {
     const { graph } = this;
     const [changed, services]: [RowId[], { mesh: string; id: string }[]] = [(this.#changed = []), []];
     for (const change of changes) yield this.#store(change);
-    for (const fact of FACTS) {
+    for (const fact of BUILT_IN_FACTS) {
       for (const derivation of graph.suspects) {
         const tracked = derivation.watchers?.[0];
         if (!(tracked instanceof Tracked) || tracked.fact !== fact) continue;
@@ -119,10 +119,10 @@ export class SnapshotBuilder {
       (each) => each && (this.#options.filingOf?.(draft, each) ?? filingOf(draft, each)),
     );
     draft.reindex((is ?? was)!.item, was?.possible ?? was?.terms ?? [], is?.terms ?? []);
-    for (const fact of FACTS) for (const key of after ? fact.keysOf(after) : []) this.#track(fact, mesh, key);
+    for (const fact of BUILT_IN_FACTS) for (const key of after ? fact.keysOf(after) : []) this.#track(fact, mesh, key);
   }
 
-  #track(fact: Fact, mesh: string, key: string): void {
+  #track(fact: BuiltInFact, mesh: string, key: string): void {
     const derivation = this.graph.derivation(`${mesh} ${fact.name} ${key}`, () =>
       fact.derive(this.#sources(mesh), key),
     );

@@ -65,10 +65,16 @@ export interface Reader {
 export class MeshState implements Reader {
   readonly mesh: string;
   readonly tables: Tables;
+  /** The same object in all the states that follow from one another, for what they share to be kept under. */
+  readonly lineage: object;
+  /** Greater in a later one of those. */
+  readonly serial: number;
 
-  constructor(mesh: string, tables = NO_TABLES) {
+  constructor(mesh: string, tables = NO_TABLES, previous?: MeshState) {
     this.mesh = mesh;
     this.tables = tables;
+    this.lineage = previous?.lineage ?? {};
+    this.serial = (previous?.serial ?? 0) + 1;
   }
 
   get<Table extends keyof Rows>(table: Table, key: string): Rows[Table] | undefined {

@@ -1,4 +1,5 @@
-import { meshContext, type MeshContext } from "../context/mesh-context.ts";
+import { Facts } from "../context/facts.ts";
+import { builtInContext, type BuiltInContext } from "../context/mesh-context.ts";
 import { EMPTY_SNAPSHOT, meshState, type Snapshot } from "../context/state.ts";
 import { RowInputs, rowsBetween, TrackedReader, type RowId } from "../context/tracking.ts";
 import { codecFor, type Codec } from "../envoy/codec.ts";
@@ -84,11 +85,15 @@ export class Environment {
 /** One mesh as generation sees it: always the environment's current snapshot, with every read recorded. */
 export class Scope extends TrackedReader {
   readonly environment: Environment;
-  readonly context: MeshContext = meshContext(this);
+  /** For our own use. A plugin gets a snapshot, from `facts`. */
+  readonly context: BuiltInContext = builtInContext(this);
+  readonly facts: Facts;
 
   constructor(environment: Environment, mesh: string) {
-    super(mesh, environment.inputs, () => meshState(environment.snapshot, mesh));
+    const current = () => meshState(environment.snapshot, mesh);
+    super(mesh, environment.inputs, current);
     this.environment = environment;
+    this.facts = new Facts(environment.graph, this, current, !environment.isPreview);
   }
 
   expire(key: string, afterMs: number): void {

@@ -1,5 +1,5 @@
 // Whether one Dataplane's calls to a destination get in, and by which rule. It asks the same list of decisions that Envoy is sent.
-import { meshContext } from "../context/mesh-context.ts";
+import { builtInContext } from "../context/mesh-context.ts";
 import { serverName } from "../context/server-name.ts";
 import { resourceOf, resourcesOf, type Reader } from "../context/state.ts";
 import { socketKey } from "../context/tables/identities.ts";
@@ -76,7 +76,7 @@ export function callVerdict(
   destination: ResolvedDestination,
   sidecars: Sidecars,
 ): Verdict {
-  const context = meshContext(reader);
+  const context = builtInContext(reader);
   const [endpoints, tls, uris] = [context.endpoints(destination), context.tls(destination), sidecars.uris(caller)];
   const ready = endpoints.filter((endpoint) => endpoint.ready);
   if (ready.length === 0) return { outcome: "unreachable", reason: "the destination has no ready endpoint" };

@@ -1,6 +1,7 @@
 // The entry point `meshloom/plugin`. The built-in policies use this and nothing else.
 export { z } from "zod";
-export type { MeshContext } from "../context/mesh-context.ts";
+export { defineFact } from "../context/define-fact.ts";
+export type { FactPlugin, MeshContext } from "../context/mesh-context.ts";
 export type { Destination, Endpoint, Inbound, ServicePort } from "../context/types.ts";
 export { addHttpFilter, httpManagers, httpOptions, tcpProxies, typed, udpProxies } from "../envoy/builders.ts";
 

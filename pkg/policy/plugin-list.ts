@@ -1,6 +1,5 @@
 // What users give as `plugins`, sorted by what each entry defines.
-import type { FactPlugin } from "../context/define-fact.ts";
-import { quoted } from "../model/diagnostic.ts";
+import type { FactPlugin } from "../context/mesh-context.ts";
 import { isObject } from "../util/plain.ts";
 import { checkedDefinition, type Definition, type PolicyPlugin } from "./define.ts";
 
@@ -14,13 +13,6 @@ export interface SortedPlugins {
 
 const flattened = (entry: unknown): unknown[] => (Array.isArray(entry) ? entry.flatMap(flattened) : [entry]);
 
-function uniquelyNamed<T extends FactPlugin>(plugins: readonly T[]): readonly T[] {
-  const twin = plugins.find(({ name }, index) => plugins.findIndex((other) => other.name === name) < index);
-  if (!twin) return plugins;
-  const fix = "rename one, or if both come from one package, install a single copy of it";
-  throw new TypeError(`two different plugins define the ${twin.defines} ${quoted(twin.name)}; ${fix}`);
-}
-
 /** An entry that is listed twice counts once, since two packages may both export what they share. */
 export function sortedPlugins(list: unknown): SortedPlugins {
   const [policies, facts]: [Definition[], FactPlugin[]] = [[], []];
@@ -30,5 +22,5 @@ export function sortedPlugins(list: unknown): SortedPlugins {
     if (defines === "fact") facts.push(plugin as FactPlugin);
     else policies.push(checkedDefinition(plugin));
   }
-  return { policies, facts: uniquelyNamed(facts) };
+  return { policies, facts };
 }

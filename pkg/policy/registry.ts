@@ -1,4 +1,4 @@
-import type { FactPlugin } from "../context/define-fact.ts";
+import type { FactPlugin } from "../context/mesh-context.ts";
 import { codecFor } from "../envoy/codec.ts";
 import { errorText, fieldName, quoted, type Finding } from "../model/diagnostic.ts";
 import { CORE_KINDS } from "../model/kinds/index.ts";
@@ -6,10 +6,10 @@ import { suggestion } from "../model/nearest.ts";
 import { BROKEN, type Kind } from "../model/resource.ts";
 import { validated } from "../model/validate.ts";
 import { deepFrozen } from "../util/plain.ts";
+import { plainData, synchronous } from "../util/results.ts";
 import { SIDES, type Definition, type SideName } from "./define.ts";
 import { policyKind, type PolicySpec } from "./kind.ts";
 import { sortedPlugins, type PluginList } from "./plugin-list.ts";
-import { plainData, synchronous } from "./results.ts";
 
 /** A plugin, ready for use. */
 export interface Plugin {

@@ -1,5 +1,6 @@
 import { balancingFindings } from "../context/allocation.ts";
-import { meshContext, type MeshContext } from "../context/mesh-context.ts";
+import { meshContext } from "../context/facts.ts";
+import type { MeshContext } from "../context/mesh-context.ts";
 import { SnapshotBuilder, type Step } from "../context/snapshot.ts";
 import { meshState, resourceOf, resourcesOf, type MeshState, type Snapshot } from "../context/state.ts";
 import { BACKEND_RULES } from "../context/tables/balanced.ts";

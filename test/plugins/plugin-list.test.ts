@@ -12,9 +12,7 @@ test("lists may be nested, and what two packages both export counts once", () =>
   expect([facts.map(({ name }) => name), plugins.map(({ kind }) => kind.name)]).toEqual([["team"], ["MeshNothing"]]);
 });
 
-test.for([
-  [fact, 'two different plugins define the fact "team"; rename one'],
-  [policy, "the kind MeshNothing is already defined"],
-] as const)("two different plugins of one name are refused (%#)", ([make, message]) => {
-  expect(() => createRegistry([make(), make()])).toThrow(message);
+test("two different policies of one kind are refused, but two packages' facts may share a name", () => {
+  expect(() => createRegistry([policy(), policy()])).toThrow("the kind MeshNothing is already defined");
+  expect(createRegistry([fact(), fact()]).facts).toHaveLength(2);
 });

@@ -33,8 +33,11 @@ export interface Derived {
   readonly terms?: readonly string[];
 }
 
-/** Rows that are derived from the resources, one key at a time, and again whenever something that was read changes. */
-export interface Fact {
+/**
+ * One of our own facts, such as the protocol map. As with a plugin's, each key is a derivation that records its reads.
+ * Its keys are known, so it is derived with each snapshot and kept there as rows, which other facts read.
+ */
+export interface BuiltInFact {
   readonly name: string;
   /** The keys that exist because of the resource. */
   keysOf(resource: Resource): readonly string[];

@@ -10,7 +10,7 @@ import type { DataSource } from "../../model/kinds/tls.ts";
 import { displayName, hasLabels, LABELS, resourceKey, selectableLabels, type Resource } from "../../model/resource.ts";
 import { resourceOf, resourcesOf, type Reader } from "../state.ts";
 import type { Identity } from "../types.ts";
-import type { Fact, ModeOf } from "./fact.ts";
+import type { BuiltInFact, ModeOf } from "./fact.ts";
 
 /** A CA, as a backend of `Mesh.mtls` or a MeshIdentity names it. */
 export interface Issuer {
@@ -193,7 +193,7 @@ function identityOf(reader: Reader, dataplane: Dataplane, modeOf: ModeOf | undef
   };
 }
 
-export const IDENTITIES: Fact = {
+export const IDENTITIES: BuiltInFact = {
   name: "identity",
   keysOf: ({ kind, name }) => (kind === DATAPLANE.name ? [name] : []),
   derive({ reader, modeOf }, name) {

@@ -7,7 +7,7 @@ import { serviceIndexTerms, severalPorts } from "../destinations.ts";
 import { resourceOf } from "../state.ts";
 import { portId, serviceId, type Endpoint, type ServiceKind } from "../types.ts";
 import { balancedService } from "./balanced.ts";
-import type { Fact, FactSources, Row } from "./fact.ts";
+import type { BuiltInFact, FactSources, Row } from "./fact.ts";
 import { decidedProtocol, statedProtocols, type PortWithEndpoints } from "./protocols.ts";
 import { DEFINITIONS, servicesNamedBy } from "./services.ts";
 import { sidecarCoverage } from "./sidecars.ts";
@@ -37,7 +37,7 @@ function portRows({ reader, decideOnce }: FactSources, id: string, name: string,
   ];
 }
 
-export const SERVICES: Fact = {
+export const SERVICES: BuiltInFact = {
   name: "service",
   keysOf: (resource) => servicesNamedBy(resource).map((service) => serviceId(...service)),
   derive(sources, id) {

@@ -1,5 +1,6 @@
 // One run of some plugins' hooks over a resource's draft, and what they asked for on the way.
-import { isResolved } from "../../context/mesh-context.ts";
+import { isResolved, type MeshContext } from "../../context/mesh-context.ts";
+import type { Read } from "../../context/fact-results.ts";
 import type { ResolvedDestination } from "../../context/types.ts";
 import { ADS_CLUSTER } from "../../envoy/bootstrap.ts";
 import { contentHash, encodedResource, resourceName, type EncodedResource } from "../../envoy/resource.ts";
@@ -13,8 +14,8 @@ import {
 import { errorText, type Severity } from "../../model/diagnostic.ts";
 import type { Finished, HookContext } from "../../policy/hooks.ts";
 import type { Merged } from "../../policy/match/rules.ts";
-import { plainData, synchronous } from "../../policy/results.ts";
 import { kept } from "../../util/lists.ts";
+import { plainData, synchronous } from "../../util/results.ts";
 import type { EffectivePolicy } from "../plan/effective-policies.ts";
 import { nameOf, type ResourceBuilder, type RunHook } from "../resources/builder.ts";
 import { clusterBuilder } from "../resources/outbound.ts";
@@ -36,6 +37,11 @@ export interface Problem {
 /** One that a plugin supplied whole is `added`, and wins over another of the same name. */
 export type BuiltResource = EncodedResource & { readonly added?: true };
 
+export type FactRead = Extract<Read, { query: unknown }> & {
+  /** The plugin whose hook read it. */
+  readonly kind: string;
+};
+
 export interface Built {
   readonly resource: BuiltResource | undefined;
   /** The builders of the resources that it refers to. */
@@ -45,6 +51,8 @@ export interface Built {
   /** The names in it that its own needs do not cover. */
   readonly unserved?: readonly Unserved[] | undefined;
   readonly problems: readonly Problem[];
+  /** In a preview, the facts that hooks read. */
+  readonly facts?: readonly FactRead[] | undefined;
   /** It lacks a plugin that failed, and a version from before the failure is to be preferred. */
   readonly degraded: boolean;
 }
@@ -111,6 +119,10 @@ export class HookRun {
   readonly #problems: Problem[] = [];
   /** What each plugin was given while routes were made: once for the virtual host, and then once for each route. */
   #runs: Map<EffectivePolicy, (Merged | undefined)[]> | undefined;
+  #mesh: MeshContext | undefined;
+  #facts: FactRead[] | undefined;
+  /** The kind of the plugin whose hook is running. */
+  #running: string | undefined;
 
   constructor(scope: Scope, skippedRoutes?: ReadonlyMap<EffectivePolicy, ReadonlySet<number>>) {
     this.#scope = scope;
@@ -131,13 +143,20 @@ export class HookRun {
     if (!merged || this.#skippedRoutes?.get(step)?.has(route)) return;
     const callerError = step.caller?.error;
     if (callerError !== undefined) throw new HookFailure(step, `its caller function threw ${callerError}`);
+    this.#running = step.plugin.kind.name;
     try {
       if ("error" in merged) throw new Error(`its merge threw ${String(merged.error)}`);
       synchronous(hook(this.#context(step, plainData(merged.conf, "its configuration"))), "a hook");
     } catch (error) {
       throw new HookFailure(step, error, this.routeRun(step, route));
+    } finally {
+      this.#running = undefined;
     }
   };
+
+  #noteFact(read: Read): void {
+    if ("query" in read && this.#running) (this.#facts ??= []).push({ ...read, kind: this.#running });
+  }
 
   /** Throws `HookFailure`, or whatever Envoy's rules have against the result. */
   build(builder: ResourceBuilder, hooks: readonly EffectivePolicy[], finishers: readonly EffectivePolicy[]): Built {
@@ -244,7 +263,7 @@ export class HookRun {
 
   result(resource: BuiltResource | undefined, unserved?: readonly Unserved[]): Built {
     const [needs, backends] = [kept(this.#needs.values()), kept(this.#backends)];
-    return { resource, needs, backends, unserved, problems: kept(this.#problems), degraded: false };
+    return { resource, needs, backends, unserved, problems: kept(this.#problems), facts: this.#facts, degraded: false };
   }
 
   #context(step: EffectivePolicy, conf: unknown): HookContext<unknown, unknown> {
@@ -253,7 +272,9 @@ export class HookRun {
     return {
       conf,
       caller: step.caller?.value,
-      mesh: scope.context,
+      mesh: (this.#mesh ??= scope.facts.context(
+        scope.environment.isPreview ? (read) => this.#noteFact(read) : undefined,
+      )),
       useCluster: (destination) => {
         if (!destination || !isResolved(destination))
           throw new TypeError("useCluster takes a destination from mesh.destination()");

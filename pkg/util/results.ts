@@ -9,14 +9,15 @@ export function synchronous<T>(result: T, subject: string): T {
 
 const checked = new WeakSet<object>();
 
-/** Cache keys are made of JSON, in which any two Maps look alike. The value must not change afterwards. */
+/** Checks the value and freezes it. Cache keys are made of JSON, in which any two Maps look alike. */
 export function plainData<T>(value: T, subject: string): T {
-  if (typeof value === "function") throw new TypeError(`${subject} holds a function, but must be plain JSON data`);
+  if (typeof value === "function" || typeof value === "bigint")
+    throw new TypeError(`${subject} holds a ${typeof value}, but must be plain JSON data`);
   if (typeof value !== "object" || value === null || checked.has(value)) return value;
   const type = Object.prototype.toString.call(value).slice("[object ".length, -1);
   if (type !== "Object" && type !== "Array")
     throw new TypeError(`${subject} holds a ${type}, but must be plain JSON data`);
   for (const item of Object.values(value)) plainData(item, subject);
-  checked.add(value);
+  checked.add(Object.freeze(value));
   return value;
 }
