@@ -8,7 +8,7 @@ import { targetOf } from "../generate/plan/effective-policies.ts";
 import { closuresOf } from "../generate/plan/guards.ts";
 import { parsedProxyId } from "../generate/plan/plan.ts";
 import { classOf, inboundClassOf } from "../generate/plan/proxy-class.ts";
-import type { InboundPlan, OutboundPlan } from "../generate/plan/types.ts";
+import type { InboundPlan, OutboundPlan, PlanItem } from "../generate/plan/types.ts";
 import { ALL_SHARDS, virtualOutbounds } from "../generate/plan/virtual-outbounds.ts";
 import { groupOf } from "../generate/proxies/groups.ts";
 import { issuerOf, standingOf } from "../generate/resources/secrets.ts";
@@ -19,6 +19,7 @@ import { suggestion } from "../model/nearest.ts";
 import type { Protocol } from "../model/protocol.ts";
 import { displayName } from "../model/resource.ts";
 import { flatMapInSteps, runInSlices } from "../util/steps.ts";
+import { factsRead, type FactExplanation } from "./explain-facts.ts";
 import { invalidPolicies, Misses, placeOf, type Miss, type Place } from "./explain-misses.ts";
 import { Settings, type Effective } from "./explain-settings.ts";
 import { previewProxy, type Inspected } from "./render.ts";
@@ -49,6 +50,8 @@ interface Listening {
   listen: string;
   /** False if the proxy has no listener for it. */
   open: boolean;
+  /** What hooks read for its resources, those of its backends included. */
+  facts: FactExplanation[];
 }
 
 export interface Explanation {
@@ -56,7 +59,8 @@ export interface Explanation {
   /** `backends` are the other destinations that its routes send to. */
   outbounds: (DestinationExplanation & Listening & { backends: DestinationExplanation[] })[];
   inbounds: (Speaking & Listening & { section: string })[];
-  proxyWide: Policies;
+  /** Its `facts` are those read for what policies add to the proxy. */
+  proxyWide: Policies & Pick<Listening, "facts">;
   /** The mesh's resources that are in error, and so may be a policy that was meant for this proxy. */
   invalid: Miss[];
   /** What went wrong while the proxy's configuration was built. */
@@ -112,9 +116,10 @@ export async function explanation(
 
   const { plan } = proxy;
   const { proxyClass } = plan;
+  const groupFor = (item: PlanItem, of = proxyClass) => preview.environment.graph.read(groupOf(scope, of, item));
   // A hook may yet have removed a listener that is in the plan.
   const nodesOf = (item: InboundPlan | OutboundPlan, of = proxyClass) => {
-    const { nodes } = preview.environment.graph.read(groupOf(scope, of, item));
+    const { nodes } = groupFor(item, of);
     return nodes[0]?.built.resource ? nodes : undefined;
   };
   const [settings, misses] = [new Settings(scope, store.catalog), new Misses(scope, store.catalog, dataplane)];
@@ -187,6 +192,7 @@ export async function explanation(
       {
         listen,
         open: tree !== undefined,
+        facts: factsRead(tree),
         ...explained(destination, false, tree ? verdict : NO_LISTENER),
         backends: shown.map((each) => explained(each, true, verdictOf(each))),
       },
@@ -202,10 +208,12 @@ export async function explanation(
     const item = plan.inbounds.find((each) => each.index === index);
     const { section, protocol } = inboundOf(scope, dataplane, inbound);
     const { policies, unused } = settings.inbound(inboundClassOf(scope, proxyClass, dataplane, inbound), protocol);
+    const tree = item && nodesOf(item, item.proxyClass);
     return {
       section,
       listen: joinedAddress(inbound.address, inbound.port),
-      open: item !== undefined && nodesOf(item, item.proxyClass) !== undefined,
+      open: tree !== undefined,
+      facts: factsRead(tree),
       protocol,
       reason: inboundReason(dataplane, inbound, protocol),
       policies,
@@ -213,11 +221,12 @@ export async function explanation(
     };
   });
 
+  const added = plan.additions.flatMap((kind) => groupFor({ role: "additions", kind }).nodes);
   return {
     proxy: id,
     outbounds,
     inbounds,
-    proxyWide: { policies: settings.proxyWide(proxyClass), ...misses.proxyWide() },
+    proxyWide: { policies: settings.proxyWide(proxyClass), ...misses.proxyWide(), facts: factsRead(added) },
     invalid: invalidPolicies(scope, store.catalog),
     diagnostics: sortedDiagnostics(store.traced(proxy.findings())),
   };

@@ -1,70 +1,15 @@
-import crypto from "node:crypto";
-import { syncBuiltinESMExports } from "node:module";
+import type { MeshContext } from "../context/mesh-context.ts";
 import { Engine } from "../control-plane/engine.ts";
 import { resourceName } from "../envoy/resource.ts";
 import { fieldChanges } from "../inspect/field-changes.ts";
 import { fieldName, formatDiagnostic, quoted } from "../model/diagnostic.ts";
-import { checkedDefinition, SIDES, type Definition, type PolicyPlugin } from "../policy/define.ts";
+import { SIDES } from "../policy/define.ts";
+import { sortedPlugins, type PluginList } from "../policy/plugin-list.ts";
 import { isObject } from "../util/plain.ts";
 import { plainResources } from "./test-mesh.ts";
+import { watched, Wrapper, type AnyFact, type Around } from "./watching.ts";
 
 const ALONE_AT_MOST = 8;
-
-const IMPURE: [label: string, owner: object, keys: string[]][] = [
-  ["Math.", Math, ["random"]],
-  ["Date.", Date, ["now"]],
-  ["", globalThis, ["Date"]],
-  ["performance.", performance, ["now"]],
-  ["process.hrtime.", process.hrtime, ["bigint"]],
-  ["process.", process, ["hrtime", "uptime"]],
-  ["crypto.", globalThis.crypto, ["getRandomValues", "randomUUID"]],
-  ["crypto.", crypto, ["randomBytes", "randomFillSync", "randomInt", "randomUUID"]],
-];
-
-/**
- * Runs synchronous code, and reports its calls to clocks and sources of chance. Comparing output would miss
- * one that matters once a day, or one time in a thousand.
- */
-function watched<T>(run: () => T, report: (call: string) => void): T {
-  const restorers = IMPURE.flatMap(([label, owner, keys]) =>
-    keys.map((key) => {
-      const own = Object.getOwnPropertyDescriptor(owner, key);
-      const value = new Proxy(Reflect.get(owner, key), {
-        apply(target, self, values) {
-          report(`${label}${key}()`);
-          return Reflect.apply(target, self, values);
-        },
-        construct(target, values) {
-          if (values.length === 0) report(`new ${key}()`);
-          return Reflect.construct(target, values);
-        },
-      });
-      Object.defineProperty(owner, key, { value, configurable: true, writable: true });
-      return () => (own ? Object.defineProperty(owner, key, own) : Reflect.deleteProperty(owner, key));
-    }),
-  );
-  syncBuiltinESMExports();
-  try {
-    return run();
-  } finally {
-    for (const restore of restorers) restore();
-    syncBuiltinESMExports();
-  }
-}
-
-type Around = (name: string, call: () => unknown) => unknown;
-
-function wrapped(definition: Definition, around: Around): Definition {
-  const functionsOf = (object: object, prefix: string) =>
-    Object.fromEntries(
-      Object.entries(object).map(([key, value]: [string, unknown]) => [
-        key,
-        typeof value === "function" ? (...values: unknown[]) => around(prefix + key, () => value(...values)) : value,
-      ]),
-    );
-  const sides = SIDES.flatMap((name) => (definition[name] ? [[name, functionsOf(definition[name], `${name}.`)]] : []));
-  return { ...functionsOf(definition, ""), ...Object.fromEntries(sides) };
-}
 
 type Fields = Record<string, unknown>;
 
@@ -89,9 +34,46 @@ function* withSingleOutbounds(resources: readonly unknown[]): Generator<unknown[
   }
 }
 
-/** Every proxy's Envoy resources, by their descriptions, from an engine with nothing cached. */
-async function rendering(plugin: Definition, resources: unknown[], backwards = false): Promise<Map<string, object>> {
-  const engine = new Engine({ plugins: [plugin] });
+interface Loaded {
+  /** What messages call it. */
+  readonly name: string;
+  readonly plugins: PluginList;
+  readonly facts: readonly AnyFact[];
+}
+
+function loaded(subject: PluginList[number], around: Around): Loaded {
+  const [{ policies, facts, ...others }, wrapper] = [sortedPlugins(subject), new Wrapper(around)];
+  return {
+    name: [...policies.map(({ kind }) => kind), ...(policies.length > 0 ? [] : facts.map(({ name }) => name))].join(
+      ", ",
+    ),
+    plugins: [policies.map((policy) => wrapper.policy(policy)), Object.values<PluginList>(others)],
+    facts: facts.map((fact) => wrapper.fact(fact)),
+  };
+}
+
+/** The results of the facts, by their descriptions. One that takes a key is given each service's name, and may refuse it. */
+function factResults(mesh: MeshContext, facts: readonly AnyFact[]): [string, object][] {
+  const keys = [undefined, ...new Set(mesh.services().map(({ name }) => name))];
+  return facts.flatMap((fact, index) =>
+    keys.flatMap((key): [string, object][] => {
+      const name = `fact ${index + 1}, ${quoted(fact.name)}${key === undefined ? "" : ` for ${quoted(key)}`}`;
+      try {
+        return [[`${name} in the mesh ${mesh.name}`, { result: mesh.fact(fact, key) }]];
+      } catch {
+        return [];
+      }
+    }),
+  );
+}
+
+/** Every proxy's Envoy resources and every listed fact, by their descriptions, from an engine with nothing cached. */
+async function rendering(
+  { name, plugins, facts }: Loaded,
+  resources: unknown[],
+  backwards = false,
+): Promise<Map<string, object>> {
+  const engine = new Engine({ plugins });
   const { diagnostics } = await engine.publish(engine.store.apply(resources));
   const built = new Map<string, object>();
   for (const id of backwards ? engine.store.proxyIds().toReversed() : engine.store.proxyIds()) {
@@ -101,33 +83,46 @@ async function rendering(plugin: Definition, resources: unknown[], backwards = f
       for (const json of config[type]) built.set(`the ${type} of ${id}, ${quoted(resourceName(json))}`, json);
   }
   const error = diagnostics.find(({ severity }) => severity === "error");
-  if (error) throw new Error(`${plugin.kind} cannot be checked: ${formatDiagnostic(error)}`);
-  return built;
+  if (error) throw new Error(`${name} cannot be checked: ${formatDiagnostic(error)}`);
+  return new Map([
+    ...built,
+    ...engine.store.meshes().flatMap(({ mesh }) => factResults(engine.store.mesh(mesh), facts)),
+  ]);
 }
 
 /**
- * Rejects if the plugin reads a clock or a source of chance, keeps state between calls, or depends on the order
- * of resources, proxies or keys. It sees only what runs, so give it resources that reach each hook.
+ * Rejects if a plugin, or a fact that it reads, reads a clock or a source of chance, keeps state between calls, or
+ * depends on the order of resources, proxies or keys. It sees only what runs, so give it resources that reach each hook.
  *
  * State that is set by the first call and never again shows only in a fresh copy of the plugin: to find that,
  * pass a function that makes one.
  */
 export async function assertPure(
-  plugin: PolicyPlugin | (() => PolicyPlugin | Promise<PolicyPlugin>),
+  plugin: PluginList[number] | (() => PluginList[number] | Promise<PluginList[number]>),
   resources: readonly unknown[],
 ): Promise<void> {
-  const [ran, impure] = [new Set<string>(), new Set<string>()];
+  const [ran, impure, running] = [new Set<string>(), new Set<string>(), [] as string[]];
   const around: Around = (name, call) => {
-    ran.add(name);
-    return watched(call, (what) => impure.add(`${name} calls ${what}`));
+    running.push(name);
+    try {
+      const result =
+        running.length > 1 ? call() : watched(call, (what) => impure.add(`${running.at(-1)} calls ${what}`));
+      ran.add(name);
+      return result;
+    } finally {
+      running.pop();
+    }
   };
-  const load = async () => wrapped(checkedDefinition(typeof plugin === "function" ? await plugin() : plugin), around);
+  const load = async () => loaded(typeof plugin === "function" ? await plugin() : plugin, around);
   const [definition, written] = [await load(), plainResources(resources)];
-  const refuse = (why: string) => new Error(`${definition.kind} is not pure: ${why}`);
+  const refuse = (why: string) => new Error(`${definition.name} is not pure: ${why}`);
 
   const first = await rendering(definition, written);
-  if ([...ran].every((name) => name === "caller"))
-    throw new Error(`${definition.kind} cannot be checked: none of its hooks ran; add a policy that selects a proxy`);
+  const hasPolicy = sortedPlugins(definition.plugins).policies.length > 0;
+  if (hasPolicy && ![...ran].some((name) => SIDES.some((side) => name.startsWith(`${side}.`))))
+    throw new Error(`${definition.name} cannot be checked: none of its hooks ran; add a policy that selects a proxy`);
+  if (ran.size === 0)
+    throw new Error(`${definition.name} cannot be checked: no fact gave a result; list a policy that reads one`);
   const compare = (other: Map<string, object>, when: string, names = [...first.keys(), ...other.keys()]) => {
     if (impure.size > 0) throw refuse([...impure].join("; "));
     for (const name of names) {

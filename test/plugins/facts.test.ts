@@ -6,7 +6,8 @@ import { Engine } from "../../pkg/control-plane/engine.ts";
 import { createMeshContextBuilder } from "../../pkg/control-plane/index.ts";
 import { decodedResource } from "../../pkg/envoy/resource.ts";
 import { defineFact, definePolicy, z } from "../../pkg/policy/index.ts";
-import { testMesh } from "../../pkg/testing/index.ts";
+import { assertPure, testMesh } from "../../pkg/testing/index.ts";
+import { project } from "../support/project.ts";
 import { caller, endpoint, toPolicy } from "../support/resources.ts";
 import { until } from "../support/wait.ts";
 
@@ -260,4 +261,69 @@ test("meshloom/testing computes a fact once for its diagnostics, renderings and 
   const { mesh, render } = await testMesh([reader], resources);
   expect((await render("default.web")).clusters[0].altStatName).toBe("red");
   expect([mesh().fact(fact, "a"), keys]).toEqual([{ team: "red" }, ["a"]]);
+});
+
+describe("assertPure", () => {
+  const resources = [tagged("a"), caller("web", { 1: "a" }), toPolicy("MeshReader", "all", {})];
+  const readerOf = (fact) =>
+    definePolicy({
+      kind: "MeshReader",
+      conf: z.object({}),
+      outbound: { cluster: (_, { mesh }) => void mesh.fact(fact, "a") },
+    });
+
+  test("passes a pure fact, alone or in a list", async () => {
+    const { fact } = countedTeam();
+    await assertPure(fact, resources.slice(0, 2));
+    await assertPure([fact, [readerOf(fact)]], resources);
+  });
+
+  test("names a fact that reads a clock, however it was reached", async () => {
+    const clock = counted(() => Date.now() > 0, "clock").fact;
+    const outer = counted((mesh) => mesh.fact(clock)).fact;
+    await expect(assertPure(readerOf(outer), resources)).rejects.toThrow(
+      /^MeshReader is not pure: the fact "clock" calls Date.now\(\)$/,
+    );
+  });
+
+  test("finds state in a listed fact that no output shows", async () => {
+    let calls = 0;
+    const { fact } = counted(() => ++calls);
+    await expect(assertPure([fact, readerOf(fact)], resources)).rejects.toThrow(/built again, in fact 1, "team"/);
+  });
+
+  test("does not pass a fact that never gave a result", async () => {
+    const { fact } = counted((_, key) => key.absent.name);
+    await expect(assertPure(fact, resources.slice(0, 2))).rejects.toThrow("no fact gave a result");
+  });
+});
+
+test("explain shows the facts that hooks read, in text and in JSON", async () => {
+  const { meshloom } = project({
+    "mesh.json": {
+      items: [
+        tagged("a", { team: "red" }),
+        caller("web", { 1: "a" }),
+        { type: "MeshReader", name: "all", spec: { default: {}, to: [{ targetRef: { kind: "Mesh" }, default: {} }] } },
+      ],
+    },
+    "plugin.js": `import { defineFact, definePolicy, z } from "meshloom/plugin";
+      const team = defineFact({ name: "team", compute: (mesh, name) => mesh.endpoints(name)[0].tags.team });
+      const long = defineFact({ name: "long", compute: () => "x".repeat(3000) });
+      export default definePolicy({
+        kind: "MeshReader",
+        conf: z.object({}),
+        outbound: { cluster: (_, { mesh }) => void mesh.fact(team, "a"), route: (_, { mesh }) => void mesh.fact(team, "a") },
+        proxy: { resources: ({ mesh }) => (mesh.fact(long), {}) },
+      });`,
+  });
+  const command = "explain -f mesh.json --plugin plugin.js --proxy default.web";
+  const [text, json] = await Promise.all([meshloom(command), meshloom(`${command} --json`)]);
+  expect(text.stdout).toContain('  facts\n    team("a"): "red"  (read by MeshReader)\n');
+  expect(text.stdout).toContain("  facts\n    long: over 2000 characters of JSON  (read by MeshReader)");
+  const { outbounds, proxyWide } = JSON.parse(json.stdout);
+  expect([outbounds[0].facts, proxyWide.facts]).toEqual([
+    [{ kind: "MeshReader", fact: "team", key: "a", value: "red" }],
+    [{ kind: "MeshReader", fact: "long", omitted: "over 2000 characters of JSON" }],
+  ]);
 });

@@ -1,4 +1,5 @@
 import type { DestinationExplanation, Explanation, Policies } from "../../inspect/explain.ts";
+import type { FactExplanation } from "../../inspect/explain-facts.ts";
 import type { Miss } from "../../inspect/explain-misses.ts";
 import type { Effective, Source } from "../../inspect/explain-settings.ts";
 import { printable, sortedDiagnostics } from "../../model/diagnostic.ts";
@@ -32,6 +33,13 @@ function policyLines({ policies, missed, moreMissed }: Policies): string[] {
 
 const section = (title: string, lines: readonly string[]) => (lines.length > 0 ? [title, ...indented(lines)] : []);
 
+function factLine({ kind, fact, key, value, omitted }: FactExplanation): string {
+  const name = key === undefined ? fact : `${fact}(${JSON.stringify(key)})`;
+  return `${name}: ${omitted ?? JSON.stringify(value)}  (read by ${kind})`;
+}
+
+const factLines = ({ facts }: { facts: FactExplanation[] }) => section("facts", facts.map(factLine));
+
 const speaking = (subject: Policies & { protocol: string; reason: string }) => [
   `protocol ${subject.protocol}: ${subject.reason}`,
   ...policyLines(subject),
@@ -52,6 +60,7 @@ function sections({ outbounds, inbounds, proxyWide, invalid }: Explanation): str
     ...outbounds.map((outbound) =>
       section(`outbound to ${nameOf(outbound)} ${listening(outbound)}`, [
         ...calling(outbound),
+        ...factLines(outbound),
         ...outbound.backends.flatMap((each) =>
           section(
             `backend ${nameOf(each)} (only what these set on the cluster ${each.cluster} applies)`,
@@ -60,8 +69,10 @@ function sections({ outbounds, inbounds, proxyWide, invalid }: Explanation): str
         ),
       ]),
     ),
-    ...inbounds.map((inbound) => section(`inbound ${inbound.section} ${listening(inbound)}`, speaking(inbound))),
-    section("the whole proxy", policyLines(proxyWide)),
+    ...inbounds.map((inbound) =>
+      section(`inbound ${inbound.section} ${listening(inbound)}`, [...speaking(inbound), ...factLines(inbound)]),
+    ),
+    section("the whole proxy", [...policyLines(proxyWide), ...factLines(proxyWide)]),
     section("invalid", invalid.map(missLine)),
   ].filter((lines) => lines.length > 0);
 }
