@@ -4,6 +4,7 @@ import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import protobuf from "protobufjs";
+import { keepOptions } from "../pkg/envoy/api/options.ts";
 
 const here = dirname(fileURLToPath(import.meta.url));
 const packageDir = (name: string) => dirname(createRequire(import.meta.url).resolve(`${name}/package.json`));
@@ -37,17 +38,6 @@ function* declarations(namespace: protobuf.NamespaceBase): Generator<protobuf.Ty
     if (nested instanceof protobuf.Type || nested instanceof protobuf.Enum) yield nested;
     if (nested instanceof protobuf.Namespace) yield* declarations(nested);
   }
-}
-
-/** `Root.toJSON()` flattens options and loses list values, so the rules are put back under plain names. */
-function keepOnlyRules(type: protobuf.Type): void {
-  for (const field of type.fieldsArray) {
-    const found = (field.parsedOptions ?? []).flatMap((option): unknown => option["(validate.rules)"] ?? []);
-    const rules: unknown = found.length > 0 ? Object.assign({}, ...found) : undefined;
-    const { proto3_optional, json_name } = field.options ?? {};
-    field.options = { rules, proto3_optional, json_name };
-  }
-  for (const oneof of type.oneofsArray) oneof.options = { needed: oneof.options?.["(validate.required)"] };
 }
 
 const WELL_KNOWN: Record<string, string> = {
@@ -118,9 +108,9 @@ const types = [
   `export interface Messages {\n${messages.map((type) => `  "${type.fullName.slice(1)}": ${identifier(type)};`).join("\n")}\n}`,
 ];
 
-for (const type of messages) keepOnlyRules(type);
+keepOptions(root);
 // Annotations matter only to protoc plugins, and would double the time to load the descriptor.
-const KEPT = new Set(["rules", "needed", "proto3_optional", "json_name", "allow_alias"]);
+const KEPT = new Set(["rules", "needed", "sensitive", "proto3_optional", "json_name", "allow_alias"]);
 const descriptor = JSON.stringify(root.toJSON(), (key, value: unknown) => {
   if (typeof value !== "object" || value === null) return value;
   if ("extend" in value && typeof value.extend === "string") return undefined;

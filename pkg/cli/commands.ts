@@ -5,6 +5,7 @@ import {
   addressFlag,
   AS_JSON,
   CLIENT,
+  ENVOY_API,
   FILES,
   flag,
   INPUT,
@@ -167,14 +168,22 @@ export const COMMANDS: readonly Usage[] = [
   {
     name: "schema",
     description: "print a JSON Schema of the resources, for editors",
-    flags: [PLUGIN, AS_JSON],
+    flags: [PLUGIN, ENVOY_API, AS_JSON],
     load: () => import("./actions/schema.ts"),
+  },
+  {
+    name: "envoy-api",
+    description: "read the API out of an Envoy binary, without running it, for --envoy-api",
+    operands: "<binary>",
+    flags: [flag("-o, --output <file>", "where to write it, as a protobuf descriptor set").makeOptionMandatory()],
+    load: () => import("./actions/envoy-api.ts"),
   },
   {
     name: "kubernetes",
     description: "print the custom resource definitions and RBAC that `run --kubernetes` needs, for kubectl apply",
     flags: [
       PLUGIN,
+      ENVOY_API,
       flag("--namespace <name>", "where the control plane's service account and Lease are")
         .default("default")
         .argParser((value) => {

@@ -33,9 +33,12 @@ export const AS_JSON = flag("--json", "print JSON");
 
 export const PLUGIN = listFlag("--plugin <module>", "a policy plugin, as a file or a package");
 
+export const ENVOY_API = flag("--envoy-api <file>", "the API of your own Envoy, from `meshloom envoy-api`");
+
 /** What decides how resources are read. */
 export const SETTINGS = [
   PLUGIN,
+  ENVOY_API,
   flag("--backend-protocol <rule>", "how a load-balanced Service's backend protocol is chosen")
     .choices(["mixed-only", "sticky", "first-port"])
     .default("mixed-only"),

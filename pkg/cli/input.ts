@@ -15,6 +15,7 @@ export interface InputOptions extends ContextOptions, StoreLocation {
   allowEnv?: string[];
   file?: string[];
   plugin?: string[];
+  envoyApi?: string;
   kubernetes?: boolean;
 }
 
@@ -91,6 +92,7 @@ export async function loadedEngine(
     backendProtocol,
     zonalAffinity,
     plugins: await loadedPlugins(plugin),
+    envoyApi: input.envoyApi,
   });
   try {
     await load(engine, file, watch);

@@ -1,5 +1,6 @@
 import protobuf from "protobufjs";
 import { isObject } from "../util/plain.ts";
+import { messageNamed } from "./api/merge.ts";
 import { regexProblem } from "./regex.ts";
 import { ruleProblem, type Rules } from "./rules.ts";
 
@@ -39,10 +40,13 @@ const REFERENCES: Record<string, keyof References> = {
   ".envoy.config.core.v3.HttpUri.cluster": "clusters",
   ".envoy.config.trace.v3.DatadogConfig.collectorCluster": "clusters",
   ".envoy.config.trace.v3.ZipkinConfig.collectorCluster": "clusters",
+  ".envoy.extensions.filters.http.cache_v2.v3.CacheV2Config.overrideUpstreamCluster": "clusters",
   ".envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy.cluster": "clusters",
   ".envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy.WeightedCluster.ClusterWeight.name": "clusters",
   ".envoy.extensions.filters.udp.udp_proxy.v3.Route.cluster": "clusters",
   ".envoy.extensions.filters.udp.udp_proxy.v3.UdpProxyConfig.cluster": "clusters",
+  ".envoy.extensions.router.cluster_specifiers.lua.v3.LuaConfig.defaultCluster": "clusters",
+  ".envoy.extensions.router.cluster_specifiers.priority_group.v3.ClusterWeight.clusterName": "clusters",
   ".envoy.extensions.filters.network.http_connection_manager.v3.Rds.routeConfigName": "routes",
   ".envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig.name": "secrets",
 };
@@ -78,7 +82,7 @@ export function typePlan(type: protobuf.Type): TypePlan {
   for (const field of type.fieldsArray) {
     const rules: Rules | undefined = field.options?.rules;
     const isRegex = field.fullName.endsWith(".RegexMatcher.regex");
-    const fieldPlan = { field, rules, reference: REFERENCES[field.fullName], isRegex };
+    const fieldPlan = { field, rules, reference: REFERENCES[field.fullName] ?? field.options?.reference, isRegex };
     plan.byName.set(field.jsonName, fieldPlan).set(field.protoName, fieldPlan);
     const problem = field.partOf ? undefined : ruleProblem(rules, unsetValue(field));
     if (problem !== undefined) plan.needed.push([field.jsonName, problem]);
@@ -108,9 +112,11 @@ function enforce(problem: string | undefined, path: string): void {
 /**
  * Checks proto3 JSON against the protos' rules. It returns a copy in one canonical form,
  * lowerCamelCase with sorted map keys, so that equal messages encode to equal bytes.
+ * The `hint` is added to the error for a field or a type that the API lacks.
  */
 export function createChecker(
   root: protobuf.Root,
+  hint = "",
 ): (type: protobuf.Type, json: unknown, references: References, leniency?: Leniency) => JsonObject {
   const plans = new Map<protobuf.Type, TypePlan>();
   let found: References;
@@ -126,7 +132,7 @@ export function createChecker(
       const value = json[key];
       if (value === undefined || value === null) continue;
       const fieldPlan = plan.byName.get(key);
-      if (!fieldPlan) throw new EnvoyConfigError(join(path, key), `is not a field of ${type.name}`);
+      if (!fieldPlan) throw new EnvoyConfigError(join(path, key), `is not a field of ${type.name}${hint}`);
       out[fieldPlan.field.jsonName] = fieldValue(fieldPlan, value, join(path, key), depth);
     }
     if (allowed.partial) return out;
@@ -189,11 +195,11 @@ export function createChecker(
   function any(value: unknown, path: string, depth: number): JsonObject {
     const { "@type": url, ...body } = isObject(value) ? value : {};
     if (typeof url !== "string") throw new EnvoyConfigError(path, 'needs an "@type"');
-    const type = root.lookup(`.${url.slice(url.lastIndexOf("/") + 1)}`);
-    if (!(type instanceof protobuf.Type))
+    const type = messageNamed(root, url.slice(url.lastIndexOf("/") + 1));
+    if (!type)
       throw new EnvoyConfigError(
         path,
-        `has the unknown type ${url}; register its proto, or use xds.type.v3.TypedStruct`,
+        `has the unknown type ${url}${hint}; register its proto, or use xds.type.v3.TypedStruct`,
       );
     if (type.parent?.name === "protobuf") return { "@type": url, value: sortedJson(body.value) };
     return { "@type": url, ...message(type, body, path, depth) };

@@ -1,8 +1,13 @@
-import protobuf from "protobufjs";
+import { hash } from "node:crypto";
+import type protobuf from "protobufjs";
 import protojson from "protobufjs/ext/protojson.js";
+import { WeakCache } from "../util/weak-cache.ts";
+import { readDescriptorSet, type EnvoyApi } from "./api/descriptor-set.ts";
+import { API_FIX, blaming, loadApi, type Additions } from "./api/load.ts";
 import { createChecker, EnvoyConfigError, type Leniency, type References } from "./check.ts";
 import { createDirectEncoder } from "./direct.ts";
-import { descriptor } from "./generated/descriptor.ts";
+import { redacted } from "./redact.ts";
+import { withSensitiveHidden } from "./sensitive.ts";
 import type { Message, Messages } from "./types.ts";
 
 /** Turns Envoy's messages from proto3 JSON into bytes and back. */
@@ -12,37 +17,16 @@ export interface Codec {
   /** Checks, then encodes. The bytes may share a pool with others: copy them to keep them. */
   encode<Name extends keyof Messages>(name: Name, json: Message<Name>): { bytes: Uint8Array; references: References };
   decode<Name extends keyof Messages>(name: Name, bytes: Uint8Array): Message<Name>;
+  /** A copy that is safe to show: it has no private key, and no value that the protos mark as sensitive. */
+  redacted<T>(name: keyof Messages, message: T): T;
   type(name: keyof Messages): protobuf.Type;
 }
 
-/** Puts the validation rules of freshly parsed sources where the descriptor keeps those of Envoy's own. */
-function liftRules(object: protobuf.ReflectionObject): void {
-  if (object instanceof protobuf.Namespace) object.nestedArray.forEach(liftRules);
-  if (!(object instanceof protobuf.Type)) return;
-  for (const field of object.fieldsArray) {
-    const found = (field.parsedOptions ?? []).flatMap((option): unknown => option["(validate.rules)"] ?? []);
-    if (found.length > 0) field.setOption("rules", Object.assign({}, ...found));
-  }
-  for (const oneof of object.oneofsArray) if (oneof.getOption("(validate.required)")) oneof.setOption("needed", true);
-}
+const API_HINT = " (if your Envoy has it, give that Envoy's API with --envoy-api, or envoyApi in code)";
 
-function tidy(object: protobuf.ReflectionObject): void {
-  // protobufjs joins a full name afresh each time, and its JSON reader asks for one at every field.
-  Object.defineProperty(object, "fullName", { value: object.fullName });
-  if (!(object instanceof protobuf.Namespace)) return;
-  // Resolving leaves 5 MB of lookups that nothing makes again.
-  Reflect.set(object, "_lookupCache", {});
-  object.nestedArray.forEach(tidy);
-  if (object instanceof protobuf.Type) object.fieldsArray.forEach(tidy);
-}
-
-function loadedCodec(protos: readonly string[]): Codec {
-  const root = protobuf.Root.fromJSON(JSON.parse(descriptor));
-  for (const source of protos) protobuf.parse(source, root);
-  if (protos.length > 0) liftRules(root);
-  root.resolveAll();
-  tidy(root);
-  const check = createChecker(root);
+function loadedCodec(additions: Additions): Codec {
+  const root = loadApi(additions);
+  const check = createChecker(root, additions.descriptorSet ? "" : API_HINT);
   const direct = createDirectEncoder(root);
   const types = new Map<string, protobuf.Type>();
   const type = (name: string) => types.get(name) ?? types.set(name, root.lookupType(`.${name}`)).get(name)!;
@@ -68,13 +52,21 @@ function loadedCodec(protos: readonly string[]): Codec {
       return { bytes: type(name).encode(message).finish(), references };
     },
     decode: (name, bytes) => protojson.toJson(type(name), type(name).decode(bytes)),
+    redacted: (name, message) => redacted(withSensitiveHidden(root, type(name), message) as typeof message),
   };
 }
 
 // Loading takes about 150 ms and the result never changes, so it is done once, on first use.
 let standard: Codec | undefined;
 
-/** A codec for Envoy's API, and for any further `.proto` sources. */
-export function codecFor(protos: readonly string[] = []): Codec {
-  return protos.length > 0 ? loadedCodec(protos) : (standard ??= loadedCodec([]));
+/** `diff` and a plugin's tests load the same additions several times over. */
+const extended = new WeakCache<Codec>();
+
+/** A codec for Envoy's API as we ship it, with any further `.proto` sources, and the API of the user's own Envoy. */
+export function codecFor(protos: Additions["protos"] = [], envoyApi?: EnvoyApi): Codec {
+  if (protos.length === 0 && envoyApi === undefined) return (standard ??= loadedCodec({ protos }));
+  const label = typeof envoyApi === "string" ? `the Envoy API ${envoyApi}` : "envoyApi";
+  const bytes = envoyApi === undefined ? undefined : blaming(label, API_FIX, () => readDescriptorSet(envoyApi));
+  const key = hash("sha256", JSON.stringify([protos, bytes && hash("sha256", bytes)]));
+  return extended.get(key, () => loadedCodec({ protos, descriptorSet: bytes && { label, bytes } }));
 }

@@ -2,6 +2,7 @@
 // It gives up on anything unusual or wrong, and leaves that to them, so they alone say what is refused and why.
 import protobuf from "protobufjs";
 import { isObject } from "../util/plain.ts";
+import { messageNamed } from "./api/merge.ts";
 import { typePlan, type FieldPlan, type References } from "./check.ts";
 import { regexProblem } from "./regex.ts";
 import { ruleProblem, type Rules } from "./rules.ts";
@@ -145,8 +146,8 @@ export function createDirectEncoder(
 
   function packedType(url: string): protobuf.Type | undefined {
     if (packedTypes.has(url)) return packedTypes.get(url);
-    const type = url.startsWith("type.googleapis.com/") && root.lookup(`.${url.slice(url.lastIndexOf("/") + 1)}`);
-    if (!(type instanceof protobuf.Type) || type.parent?.name === "protobuf") return undefined;
+    const type = url.startsWith("type.googleapis.com/") && messageNamed(root, url.slice(url.lastIndexOf("/") + 1));
+    if (!type || type.parent?.name === "protobuf") return undefined;
     packedTypes.set(url, type);
     return type;
   }

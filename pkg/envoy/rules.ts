@@ -13,12 +13,14 @@ interface Constraints {
   lt?: Bound;
   lte?: Bound;
   ignore_empty?: boolean;
+  len?: number;
   min_len?: number;
   max_len?: number;
   min_bytes?: number;
   max_bytes?: number;
   pattern?: string;
   prefix?: string;
+  suffix?: string;
   ip?: boolean;
   well_known_regex?: string;
   strict?: boolean;
@@ -62,6 +64,7 @@ function stringProblem(rule: Constraints, value: string): string | undefined {
   if (value === "" && rule.ignore_empty) return undefined;
   if (rule.pattern !== undefined && !new RegExp(rule.pattern).test(value)) return `must match ${rule.pattern}`;
   if (rule.prefix !== undefined && !value.startsWith(rule.prefix)) return `must start with ${rule.prefix}`;
+  if (rule.suffix !== undefined && !value.endsWith(rule.suffix)) return `must end with ${rule.suffix}`;
   if (rule.ip && isIP(value) === 0) return "must be an IP address";
   if (rule.well_known_regex !== undefined) {
     const name = rule.well_known_regex === "HTTP_HEADER_NAME";
@@ -69,7 +72,7 @@ function stringProblem(rule: Constraints, value: string): string | undefined {
     if (!pattern.test(value)) return `is not a valid HTTP header ${name ? "name" : "value"}`;
   }
   return (
-    sizeProblem(value.length, rule.min_len, rule.max_len) ??
+    sizeProblem(value.length, rule.len ?? rule.min_len, rule.len ?? rule.max_len) ??
     sizeProblem(Buffer.byteLength(value), rule.min_bytes, rule.max_bytes)
   );
 }
@@ -92,7 +95,8 @@ function constraintProblem(kind: string, rule: Constraints, value: unknown): str
   if (typeof value === "object" && value !== null) return sizeProblem(Object.keys(value).length, rule.min_pairs);
   if (typeof value !== "string") return choiceProblem(rule, value) ?? rangeProblem(rule, Number(value), "");
   if (kind === "string") return choiceProblem(rule, value) ?? stringProblem(rule, value);
-  if (kind === "bytes") return sizeProblem(Buffer.byteLength(value, "base64"), rule.min_len, rule.max_len);
+  if (kind === "bytes")
+    return sizeProblem(Buffer.byteLength(value, "base64"), rule.len ?? rule.min_len, rule.len ?? rule.max_len);
   return rangeProblem(rule, Number.parseFloat(value), kind === "duration" ? "s" : "");
 }
 

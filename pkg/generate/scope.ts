@@ -30,7 +30,6 @@ export class Environment {
   readonly #timers = new Map<string, NodeJS.Timeout>();
   readonly #deadlines: InputTable = new Map();
   readonly #expired = new Set<string>();
-  #codec: Codec | undefined;
 
   constructor(registry: Registry, hostAccess: HostAccess = {}, isPreview = false) {
     this.registry = registry;
@@ -39,16 +38,14 @@ export class Environment {
     this.pluginCounts = new Map(registry.plugins.map(({ kind }) => [kind.name, { wanted: 0, built: 0 }]));
   }
 
-  /** It is loaded on first use, which a command that only reads the protocol map never makes. */
+  /** Ours is loaded on first use, which a command that only reads the protocol map never makes. */
   get codec(): Codec {
-    const protos = () => [...new Set(this.registry.plugins.flatMap(({ definition }) => definition.protos ?? []))];
-    return (this.#codec ??= codecFor(protos()));
+    return this.registry.codec ?? codecFor();
   }
 
   /** An environment that shares nothing that changes with this one, so that looking disturbs no cache, count or timer. */
   preview(snapshot: Snapshot, registry = this.registry): Environment {
     const preview = new Environment(registry, this.hostAccess, true);
-    preview.#codec = this.codec;
     preview.snapshot = snapshot;
     return preview;
   }

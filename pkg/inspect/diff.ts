@@ -3,9 +3,9 @@ import { isDeepStrictEqual } from "node:util";
 import { Draft } from "../context/draft.ts";
 import { meshState, resourceOf, resourcesOf, type Snapshot } from "../context/state.ts";
 import { rowsBetween } from "../context/tracking.ts";
-import { redacted } from "../envoy/redact.ts";
+import type { Codec } from "../envoy/codec.ts";
 import { decodedResource, type EncodedResource } from "../envoy/resource.ts";
-import { RESOURCE_TYPES, type Listener, type ResourceType } from "../envoy/types.ts";
+import { MESSAGE_NAMES, RESOURCE_TYPES, type Listener, type ResourceType } from "../envoy/types.ts";
 import { compareText, fieldName, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { AUTHORITY } from "../model/kinds/identity.ts";
 import type { Layer } from "../xds/layer.ts";
@@ -43,8 +43,10 @@ function drained(from: Listener, to: Listener | undefined): Difference["drains"]
 
 type Shape = Omit<Difference, "resources" | "proxies">;
 
-function shapeOf(type: ResourceType, from: object | undefined, to: object | undefined): Shape {
-  const changes = from && to ? fieldChanges(from, to) : [redacted({ path: [], from, to })];
+function shapeOf(codec: Codec, type: ResourceType, from: object | undefined, to: object | undefined): Shape {
+  const redact = (message: object) => codec.redacted(MESSAGE_NAMES[type], message);
+  const whole = () => ({ path: [], ...(from && { from: redact(from) }), ...(to && { to: redact(to) }) });
+  const changes = from && to ? fieldChanges(from, to, redact) : [whole()];
   return {
     type,
     change: from && to ? "changed" : to ? "added" : "removed",
@@ -107,7 +109,7 @@ export async function configDiff(
     const versions = `${type} ${before?.version} ${after?.version}`;
     let group = byVersions.get(versions);
     if (!group) {
-      const shape = shapeOf(type, decoded(before), decoded(after));
+      const shape = shapeOf(preview.environment.codec, type, decoded(before), decoded(after));
       const key = JSON.stringify(shape);
       group = byShape.get(key) ?? { shape, resources: new Set(), proxies: new Set() };
       byShape.set(key, group);

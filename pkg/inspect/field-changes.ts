@@ -49,5 +49,5 @@ function changes(from: Pair, to: Pair, path: Path): FieldChange[] {
 }
 
 /** Where two Envoy messages differ. A private key that changed is listed, but with neither of its values. */
-export const fieldChanges = (from: object, to: object): FieldChange[] =>
-  changes([from, redacted(from)], [to, redacted(to)], []);
+export const fieldChanges = (from: object, to: object, redact: (message: object) => object = redacted): FieldChange[] =>
+  changes([from, redact(from)], [to, redact(to)], []);

@@ -1,7 +1,13 @@
 // What a proxy would be sent, and what would be wrong if every proxy were connected.
-import { redacted } from "../envoy/redact.ts";
 import { decodedResource } from "../envoy/resource.ts";
-import type { Cluster, ClusterLoadAssignment, Listener, ResourceType, RouteConfiguration } from "../envoy/types.ts";
+import {
+  MESSAGE_NAMES,
+  type Cluster,
+  type ClusterLoadAssignment,
+  type Listener,
+  type ResourceType,
+  type RouteConfiguration,
+} from "../envoy/types.ts";
 import type { Client } from "../generate/plan/client.ts";
 import { parsedProxyId } from "../generate/plan/plan.ts";
 import type { Generator } from "../generate/proxies/generator.ts";
@@ -62,10 +68,11 @@ export async function render(
   client: Client,
 ): Promise<{ config: RenderedConfig; diagnostics: Diagnostic[] }> {
   const { proxy, preview } = await previewProxy(inspected, id, client);
+  const { codec } = preview.environment;
   const decode = <Type extends ResourceType>(type: Type) => {
     const resources = proxy.set.resources[type].values().toSorted((a, b) => compareText(a.name, b.name));
     return runInSlices(
-      flatMapInSteps(resources, (each) => [redacted(decodedResource(preview.environment.codec, type, each))]),
+      flatMapInSteps(resources, (each) => [codec.redacted(MESSAGE_NAMES[type], decodedResource(codec, type, each))]),
     );
   };
   const config = {

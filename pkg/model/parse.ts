@@ -171,7 +171,8 @@ function parsedSpec(
   isKubernetes: boolean,
 ): { resource?: Resource; findings: Finding[] } {
   try {
-    const { value, findings: found, uses } = validated(kind.schema, spec);
+    const validate = () => validated(kind.schema, spec);
+    const { value, findings: found, uses } = kind.validating?.(validate) ?? validate();
     const findings = kind.reviewed?.(spec, found, uses) ?? found;
     if (!meta || value === undefined) return { findings };
     const computed = (isKubernetes ? kind.kubernetesLabels?.(value, meta) : undefined) ?? { labels: {} };

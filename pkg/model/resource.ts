@@ -52,6 +52,8 @@ export interface Kind<Spec = unknown> {
   /** In Universal form its fields are at the top level, not under `spec`. */
   readonly flat?: boolean;
   readonly guardsTraffic?: boolean;
+  /** Runs the schema, for a kind whose schema needs something to be in place meanwhile. */
+  validating?<T>(validate: () => T): T;
   /** Has the last word on what the schema found, for rules that span its parts. */
   reviewed?(written: unknown, findings: Finding[], uses: readonly Use[]): Finding[];
   /** Labels that Kuma would compute for it in Kubernetes form, or why it would refuse it. */

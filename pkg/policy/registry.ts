@@ -1,6 +1,7 @@
 import type { FactPlugin } from "../context/mesh-context.ts";
-import { codecFor } from "../envoy/codec.ts";
-import { errorText, fieldName, quoted, type Finding } from "../model/diagnostic.ts";
+import type { EnvoyApi } from "../envoy/api/descriptor-set.ts";
+import type { Codec } from "../envoy/codec.ts";
+import { fieldName, quoted, type Finding } from "../model/diagnostic.ts";
 import { CORE_KINDS } from "../model/kinds/index.ts";
 import { suggestion } from "../model/nearest.ts";
 import { BROKEN, type Kind } from "../model/resource.ts";
@@ -8,6 +9,8 @@ import { validated } from "../model/validate.ts";
 import { deepFrozen } from "../util/plain.ts";
 import { plainData, synchronous } from "../util/results.ts";
 import { SIDES, type Definition, type SideName } from "./define.ts";
+import { boundToCodec, extendedCodec } from "./envoy-api.ts";
+import { withCodec } from "./helpers/messages.ts";
 import { policyKind, type PolicySpec } from "./kind.ts";
 import { sortedPlugins, type PluginList } from "./plugin-list.ts";
 
@@ -24,6 +27,8 @@ export interface Registry {
   readonly plugins: readonly Plugin[];
   readonly kinds: ReadonlyMap<string, Kind>;
   readonly facts: readonly FactPlugin[];
+  /** Present if plugins or the user have added to the Envoy API that we ship. */
+  readonly codec: Codec | undefined;
   /** Warnings about the plugins themselves. */
   readonly findings: readonly Finding[];
 }
@@ -42,17 +47,8 @@ function withCheckedResults({ ...definition }: Definition): Definition {
   return definition;
 }
 
-function checkProtos({ kind, protos = [] }: Definition): void {
-  try {
-    if (protos.length > 0) codecFor(protos);
-  } catch (error) {
-    const fix = "give the text of each .proto file, and of the imports that Envoy's API lacks";
-    throw new TypeError(`plugin ${kind}: protos: ${errorText(error)}; ${fix}`, { cause: error });
-  }
-}
-
-function preparedPlugin(definition: Definition): Plugin {
-  checkProtos(definition);
+function preparedPlugin(definition: Definition, codec: Codec | undefined): Plugin {
+  const validating = <T>(validate: () => T) => withCodec(codec, validate);
   const defaults: Plugin["defaults"] = {};
   for (const name of SIDES) {
     const side = definition[name];
@@ -61,7 +57,7 @@ function preparedPlugin(definition: Definition): Plugin {
     const {
       value,
       findings: [fault],
-    } = validated(schema, side.defaults);
+    } = validating(() => validated(schema, side.defaults));
     if (fault)
       throw new TypeError(
         `plugin ${definition.kind}: ${fieldName([name, "defaults", ...(fault.path ?? [])])}: ${fault.message}`,
@@ -69,9 +65,9 @@ function preparedPlugin(definition: Definition): Plugin {
     defaults[name] = deepFrozen(value);
   }
   return {
-    definition: withCheckedResults(definition),
+    definition: withCheckedResults(codec ? boundToCodec(definition, codec) : definition),
     defaults,
-    kind: policyKind(definition),
+    kind: { ...policyKind(definition), validating },
     shortName: definition.shortName ?? definition.kind.toLowerCase(),
   };
 }
@@ -111,14 +107,15 @@ function orderFindings(plugins: readonly Plugin[]): Finding[] {
   );
 }
 
-export function createRegistry(given: PluginList): Registry {
+export function createRegistry(given: PluginList, envoyApi?: EnvoyApi): Registry {
   const { policies, facts } = sortedPlugins(given);
-  const plugins = inHookOrder(policies).map(preparedPlugin);
+  const codec = extendedCodec(policies, envoyApi);
+  const plugins = inHookOrder(policies).map((definition) => preparedPlugin(definition, codec));
   const kinds = new Map<string, Kind>();
   for (const kind of [...CORE_KINDS, ...plugins.map((plugin) => plugin.kind)]) {
     if (kinds.has(kind.name) || kind.name === BROKEN)
       throw new TypeError(`the kind ${kind.name} is already defined; give the plugin another`);
     kinds.set(kind.name, kind);
   }
-  return { plugins, kinds, facts, findings: orderFindings(plugins) };
+  return { plugins, kinds, facts, codec, findings: orderFindings(plugins) };
 }

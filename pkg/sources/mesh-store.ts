@@ -37,6 +37,8 @@ export interface MeshOptions extends ContextOptions {
   plugins?: PluginList | undefined;
   /** Chooses among the built-in policies. A guard that is left out keeps denying, unless a plugin replaces it. */
   builtIns?: BuiltIns | undefined;
+  /** The API of your own Envoy, as a descriptor set: the path of its file, or its bytes. `meshloom envoy-api` makes one. */
+  envoyApi?: string | Uint8Array | undefined;
 }
 
 export interface ApplyResult {
@@ -92,10 +94,10 @@ export class MeshStore {
   readonly #contexts = new WeakMap<MeshState, MeshContext>();
   readonly #findings = new WeakMap<MeshState, { shared: MeshState | undefined; found: Finding[] }>();
 
-  constructor({ plugins = [], builtIns, backendProtocol, zonalAffinity }: MeshOptions = {}) {
+  constructor({ plugins = [], builtIns, envoyApi, backendProtocol, zonalAffinity }: MeshOptions = {}) {
     if (backendProtocol !== undefined && !BACKEND_RULES.includes(backendProtocol))
       throw new TypeError(`backendProtocol must be one of ${BACKEND_RULES.join(", ")}`);
-    this.registry = createRegistry(withBuiltIns(plugins, builtIns));
+    this.registry = createRegistry(withBuiltIns(plugins, builtIns), envoyApi);
     this.catalog = new Catalog(this.registry.kinds);
     const [modeOf, filingOf] = [tlsModes(this.registry), policyFiling(this.registry)];
     this.builder = new SnapshotBuilder({ backendProtocol, zonalAffinity, modeOf, filingOf });

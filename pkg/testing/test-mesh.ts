@@ -7,6 +7,11 @@ import { DEFAULT_MESH, LABELS } from "../model/resource.ts";
 import { fileDocuments } from "../model/yaml.ts";
 import type { PluginList } from "../policy/plugin-list.ts";
 
+export interface TestOptions {
+  /** The API of your own Envoy, as a descriptor set: the path of its file, or its bytes. */
+  readonly envoyApi?: string | Uint8Array | undefined;
+}
+
 export interface TestMesh {
   readonly mesh: (name?: string) => MeshContext;
   /** What the proxy `<mesh>.<name>` would be sent, decoded from the bytes. */
@@ -28,8 +33,12 @@ export const plainResources = (resources: readonly unknown[]): unknown[] =>
  * const { render } = await testMesh([bufferLimit], [...sampleResources({ orders: "http" }), policy]);
  * const { clusters } = await render("default.client");
  */
-export async function testMesh(plugins: PluginList, resources: readonly unknown[]): Promise<TestMesh> {
-  const engine = new Engine({ plugins });
+export async function testMesh(
+  plugins: PluginList,
+  resources: readonly unknown[],
+  { envoyApi }: TestOptions = {},
+): Promise<TestMesh> {
+  const engine = new Engine({ plugins, envoyApi });
   const { diagnostics } = await engine.publish(engine.store.apply(plainResources(resources)));
   return {
     mesh: (name = DEFAULT_MESH) => engine.store.mesh(name),

@@ -1,7 +1,6 @@
 import { status, type ServiceDefinition, type UntypedServiceImplementation } from "@grpc/grpc-js";
 import protojson from "protobufjs/ext/protojson.js";
 import type { Codec } from "../envoy/codec.ts";
-import { redacted } from "../envoy/redact.ts";
 import { decodedResource } from "../envoy/resource.ts";
 import { MESSAGE_NAMES, typeUrl, type Message } from "../envoy/types.ts";
 import { endCall, type Gate } from "./access/gate.ts";
@@ -28,7 +27,9 @@ function clientConfig(
         configStatus,
         versionInfo: resource?.version ?? "",
         ...(resource &&
-          withContents && { xdsConfig: { "@type": url, ...redacted(decodedResource(codec, type, resource)) } }),
+          withContents && {
+            xdsConfig: { "@type": url, ...codec.redacted(MESSAGE_NAMES[type], decodedResource(codec, type, resource)) },
+          }),
         ...(rejection && { errorState: { details: rejection.message, versionInfo: resource?.version ?? "" } }),
       };
     },

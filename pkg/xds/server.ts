@@ -18,8 +18,10 @@ export type XdsResources = { readonly [Type in ResourceType]?: readonly Resource
 export interface XdsServerOptions extends AdsAccess {
   /** Names the group that a node belongs to. By default each node id is its own group. */
   group?: (node: Node) => string;
-  /** `.proto` sources for message types that Envoy's API, as we ship it, lacks. */
+  /** `.proto` sources for the messages and fields that Envoy's API, as we ship it, lacks. */
   protos?: readonly string[];
+  /** The API of your own Envoy, as a descriptor set: the path of its file, or its bytes. */
+  envoyApi?: string | Uint8Array | undefined;
   limits?: Partial<XdsLimits>;
   logger?: Logger;
 }
@@ -116,14 +118,15 @@ function encodedSet(
  */
 export function createXdsServer({
   group = (node) => node.id ?? "",
-  protos,
+  protos = [],
+  envoyApi,
   limits,
   logger = silentLogger,
   tls,
   authenticate,
   insecure,
 }: XdsServerOptions = {}): XdsServer {
-  const codec = codecFor(protos);
+  const codec = codecFor(protos.length > 0 ? [{ label: "protos", sources: protos }] : [], envoyApi);
   const encode = sharingEncoder(codec);
   const layerOf = sharingLayers();
   const events = new EventEmitter();

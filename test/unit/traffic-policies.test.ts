@@ -149,11 +149,16 @@ test("only a caller with a tag that some fault names sends it, encoded", async (
 
 test("a plugin's own protos keep their validation rules", () => {
   const codec = codecFor([
-    `syntax = "proto3"; package acme;
+    {
+      label: "acme",
+      sources: [
+        `syntax = "proto3"; package acme;
      message Quota {
        uint32 size = 1 [(validate.rules).uint32 = {gt: 0}];
        oneof owner { option (validate.required) = true; string user = 2; string team = 3; }
      }`,
+      ],
+    },
   ]);
   const check = (json: object) => () => codec.checked("acme.Quota" as never, json);
   expect(check({ size: 0, user: "a" })).toThrow("size: must be more than 0");

@@ -1,11 +1,26 @@
 // For messages that users write themselves.
 import protobuf from "protobufjs";
-import { codecFor } from "../../envoy/codec.ts";
+import { codecFor, type Codec } from "../../envoy/codec.ts";
 import type { Message, Messages } from "../../envoy/types.ts";
 import { duration } from "../../model/fields.ts";
 import { isObject } from "../../util/plain.ts";
 
 type JsonObject = Record<string, unknown>;
+
+/** Schemas and hooks are synchronous, so control planes with different APIs can take turns at this. */
+let inUse: Codec | undefined;
+const codec = () => inUse ?? codecFor();
+
+/** Runs a plugin's code so that the helpers here know its control plane's API, which may be larger than ours. */
+export function withCodec<T>(given: Codec | undefined, run: () => T): T {
+  const outer = inUse;
+  inUse = given;
+  try {
+    return run();
+  } finally {
+    inUse = outer;
+  }
+}
 
 /**
  * A copy of proto3 JSON in lowerCamelCase, whichever spelling it had. Durations may be Kuma's, such as `3h`.
@@ -17,7 +32,7 @@ export function checkedMessage<Name extends keyof Messages>(
   json: unknown,
   options?: { partial?: boolean },
 ): Message<Name> {
-  return codecFor().checked(name, json, { ...options, duration: (written) => duration.safeParse(written).data });
+  return codec().checked(name, json, { ...options, duration: (written) => duration.safeParse(written).data });
 }
 
 function mergedValue({ resolvedType: type }: protobuf.Field, old: unknown, patch: unknown): unknown {
@@ -52,5 +67,5 @@ export function mergeMessage<Name extends keyof Messages>(
   target: Message<Name>,
   patch: Message<Name>,
 ): void {
-  mergedInto(codecFor().type(name), target as JsonObject, structuredClone(patch) as JsonObject);
+  mergedInto(codec().type(name), target as JsonObject, structuredClone(patch) as JsonObject);
 }
