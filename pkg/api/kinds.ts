@@ -46,7 +46,7 @@ export function apiKind({ store }: Engine, name: string): ApiKind {
 
 /** Also the stored kinds whose plugin is gone, so that their resources can be seen and deleted. */
 export function apiKinds(engine: Engine): ApiKind[] {
-  const names = new Set([...engine.store.registry.kinds.keys(), ...NATIVE_KINDS, ...engine.records.writtenKinds]);
+  const names = new Set([...engine.store.registry.kinds.keys(), ...NATIVE_KINDS, ...engine.records.resources.kinds]);
   return [...names].toSorted().map((name) => apiKind(engine, name));
 }
 

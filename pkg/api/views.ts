@@ -53,7 +53,7 @@ export const withLabels = (meta: Meta, added: Labels | undefined): Meta => ({
 
 /** Its labels are those that a GET shows. */
 export const shownMeta = (engine: Engine, meta: Meta): Meta =>
-  withLabels(meta, engine.records.written(resourceKey(meta))?.addedLabels);
+  withLabels(meta, engine.records.resources.get(resourceKey(meta))?.addedLabels);
 
 export function definitionOf(engine: Engine, key: string): Definition {
   const definition = engine.store.catalog.definition(key);
@@ -65,7 +65,7 @@ export function definitionOf(engine: Engine, key: string): Definition {
 function shownEnvelope(engine: Engine, own: Meta): Json {
   const meta = shownMeta(engine, own);
   const { shortName, scope } = apiKind(engine, meta.kind);
-  const written = engine.records.written(resourceKey(meta));
+  const written = engine.records.resources.get(resourceKey(meta));
   return {
     type: meta.kind,
     ...(scope === "Mesh" && { mesh: meta.mesh }),

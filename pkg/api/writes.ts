@@ -1,7 +1,7 @@
 // What may be stored, and storing it. A request is checked as a whole before anything is written.
 import { isDeepStrictEqual } from "node:util";
 import type { Engine } from "../control-plane/engine.ts";
-import { API_OWNER, type Written } from "../controllers/records.ts";
+import { API_OWNER, type WritePlan, type Written } from "../controllers/stored-resources.ts";
 import { errorText, formatDiagnostic, hasErrors, quoted, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { displayName, LABELS } from "../model/resource.ts";
 import type { Document } from "../model/yaml.ts";
@@ -30,7 +30,7 @@ const DNS_ADVICE = 'up to 63 lower-case letters, digits and "-", starting with a
 function storedDocument(engine: Engine, { document, parsed: { key = "" } }: Definition): Document {
   const json = asObject(document.value);
   if ("metadata" in json || key === "") return document;
-  const added = engine.records.written(key)?.addedLabels ?? {};
+  const added = engine.records.resources.get(key)?.addedLabels ?? {};
   const stored = Object.fromEntries(Object.entries(json).filter(([field]) => !SERVER_SET.has(field)));
   const labels = asObject(json.labels);
   if (Object.keys(added).length > 0 && Object.entries(added).every(([label, value]) => labels[label] === value)) {
@@ -104,14 +104,15 @@ function refusal(diagnostics: readonly Diagnostic[]): ApiError {
   return new ApiError(400, errors.slice(0, 1).map(formatDiagnostic).join(), parameters, { diagnostics });
 }
 
-const written = (engine: Engine, records: ReadonlyMap<string, Written | undefined>) =>
-  engine.records.write(records).catch((error: unknown) => {
+/** The checks run in the plan, so that they see what another replica may just have stored. */
+const written = <Plan extends WritePlan>(engine: Engine, plan: () => Plan) =>
+  engine.records.resources.write(plan).catch((error: unknown) => {
+    if (error instanceof ApiError) throw error;
     engine.logger.error({ err: error }, "cannot store what the API was sent");
     throw new ApiError(503, errorText(error));
   });
 
-/** Stores all of them as one revision, or refuses them all. Kubernetes kinds that we do not read are left out. */
-export async function putResources(engine: Engine, documents: readonly Document[]): Promise<WriteResult> {
+function planPut(engine: Engine, documents: readonly Document[]) {
   const { catalog } = engine.store;
   const stored = catalog.read(API_OWNER, documents).map((definition) => storedDocument(engine, definition));
   const all = catalog.read(API_OWNER, stored);
@@ -139,7 +140,7 @@ export async function putResources(engine: Engine, documents: readonly Document[
   const resources: WriteResult["resources"] = [];
   const records = new Map<string, Written>();
   for (const [key, definition] of byKey) {
-    const [earlier, document] = [engine.records.written(key), asObject(definition.document.value)];
+    const [earlier, document] = [engine.records.resources.get(key), asObject(definition.document.value)];
     const same = isDeepStrictEqual(earlier?.document, document) ? earlier : undefined;
     resources.push({ resource: key, result: same ? "unchanged" : earlier ? "updated" : "created" });
     // Even an unchanged one is written, since this replica may be behind the store.
@@ -153,24 +154,27 @@ export async function putResources(engine: Engine, documents: readonly Document[
       },
     );
   }
-  const { revision, diagnostics } = await written(engine, records);
-  const placed = diagnostics.map((each) => {
-    const definition = byKey.get(each.resource ?? "");
-    return { ...each, item: definition && items.get(definition) };
-  });
+  const itemOf = new Map(Array.from(byKey, ([key, definition]) => [key, items.get(definition)]));
   const ofSkipped = all.flatMap((definition, item) =>
     definition.parsed.skipped ? ownDiagnostics(definition).map((each) => ({ ...each, item })) : [],
   );
   const deprecated = found.filter(({ code }) => code === "deprecated");
-  return { revision, resources, diagnostics: [...placed, ...deprecated, ...ofSkipped] };
+  return { records, resources, itemOf, notices: [...deprecated, ...ofSkipped] };
 }
 
-export async function deleteResources(engine: Engine, keys: readonly string[]): Promise<WriteResult> {
+/** Stores all of them as one revision, or refuses them all. Kubernetes kinds that we do not read are left out. */
+export async function putResources(engine: Engine, documents: readonly Document[]): Promise<WriteResult> {
+  const { revision, diagnostics, plan } = await written(engine, () => planPut(engine, documents));
+  const placed = diagnostics.map((each) => ({ ...each, item: plan.itemOf.get(each.resource ?? "") }));
+  return { revision, resources: plan.resources, diagnostics: [...placed, ...plan.notices] };
+}
+
+function planDeletion(engine: Engine, keys: readonly string[]) {
   const { catalog } = engine.store;
   const doomed = new Map(keys.map((key) => [key, undefined]));
   for (const key of keys) {
     // If a file defines it too, deleting the stored one settles the conflict.
-    if (!engine.records.written(key))
+    if (!catalog.definitions(key).some(({ owner }) => owner === API_OWNER))
       throw new ApiError(409, `${key} comes from ${placeOf(definitionOf(engine, key))}; remove it there`);
     const [kind, mesh] = key.split("/");
     // Without its Mesh, `default` would be implied again, and so lose its mutual TLS.
@@ -178,6 +182,10 @@ export async function deleteResources(engine: Engine, keys: readonly string[]): 
     const member = isLast && catalog.keys(`Dataplane/${mesh}/`).find((each) => !doomed.has(each));
     if (member) throw invalidParameter("mesh", `still has Dataplanes, such as ${member}; delete them first`);
   }
-  const result = await written(engine, doomed);
-  return { ...result, resources: [...doomed.keys()].map((resource) => ({ resource, result: "deleted" })) };
+  return { records: doomed };
+}
+
+export async function deleteResources(engine: Engine, keys: readonly string[]): Promise<WriteResult> {
+  const { plan, ...result } = await written(engine, () => planDeletion(engine, keys));
+  return { ...result, resources: [...plan.records.keys()].map((resource) => ({ resource, result: "deleted" })) };
 }

@@ -1,5 +1,6 @@
 import type { Server } from "@grpc/grpc-js";
 import type { MeshContext } from "../context/mesh-context.ts";
+import type { ApplyOptions } from "../controllers/apply.ts";
 import { hostAndPort } from "../envoy/bootstrap.ts";
 import type { HostAccess } from "../identity/host-access.ts";
 import type { TokenHolder } from "../identity/tokens.ts";
@@ -54,8 +55,10 @@ export interface ControlPlane {
   /**
    * Adds or replaces resources, given as plain objects in Universal or Kubernetes form, as one revision. Calls take effect
    * in order. One with more than 256 resources lets the event loop turn, so `mesh()` may lack it until it resolves.
+   * So may one with an `owner`, which is stored first, and rejects if that fails. If anything is invalid, nothing is deleted.
    */
-  apply(resources: readonly unknown[]): Promise<ApplyResult>;
+  apply(resources: readonly unknown[], options?: ApplyOptions): Promise<ApplyResult>;
+  /** Deletes resources that `apply` added, with or without an owner. */
   delete(resources: readonly ResourceRef[]): Promise<ApplyResult>;
   /** The mesh as it is now. Later changes leave this context as it is. */
   mesh(name?: string): MeshContext;
@@ -92,7 +95,7 @@ export class InvalidResourcesError extends Error {
 
 /** Such a fault must not stop the start, since only the running API can mend it. Until then the resource fails closed. */
 function isAboutStored({ records, store }: Engine, { resource, file, code }: Diagnostic): boolean {
-  if (resource === null || !records.written(resource)) return false;
+  if (resource === null || !records.resources.get(resource)) return false;
   return file === null || (code === "duplicate" && store.catalog.definitions(resource).length === 2);
 }
 
@@ -142,8 +145,8 @@ export async function servedPlane(
     get revision() {
       return store.revision;
     },
-    apply: (resources) => whileOpen(() => engine.apply(resources)),
-    delete: (resources) => whileOpen(() => engine.delete(resources)),
+    apply: (resources, options) => whileOpen(() => engine.apply(resources, options)),
+    delete: (resources) => whileOpen(() => engine.apply([], { delete: [resources].flat() })),
     mesh: (name = DEFAULT_MESH) => store.mesh(name),
     render: (proxy, { zone, grpc } = {}) =>
       whileOpen(

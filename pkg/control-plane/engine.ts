@@ -1,6 +1,8 @@
 import { Allocator, type Recorder } from "../controllers/allocator.ts";
+import { applyRequest, planApply, type ApplyOptions } from "../controllers/apply.ts";
 import { Records } from "../controllers/records.ts";
 import { Security } from "../controllers/security.ts";
+import type { WritePlan } from "../controllers/stored-resources.ts";
 import type { Client } from "../generate/plan/client.ts";
 import { Generator } from "../generate/proxies/generator.ts";
 import { Environment } from "../generate/scope.ts";
@@ -9,15 +11,7 @@ import { fullDiagnostics, render, withheldAdvice } from "../inspect/render.ts";
 import { sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import type { Outcome } from "../sources/catalog.ts";
 import { FileSource } from "../sources/file-source.ts";
-import {
-  CODE,
-  copyResources,
-  MeshStore,
-  type ApplyResult,
-  type Commit,
-  type MeshOptions,
-  type ResourceRef,
-} from "../sources/mesh-store.ts";
+import { MeshStore, type ApplyResult, type Commit, type MeshOptions } from "../sources/mesh-store.ts";
 import { memoryStore, type Store } from "../sources/stores/store.ts";
 import { runInSlices } from "../util/steps.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
@@ -49,7 +43,7 @@ export class Engine {
   constructor({ logger = silentLogger, records = memoryStore(), hostAccess, ...options }: EngineOptions = {}) {
     this.logger = logger;
     this.store = new MeshStore(options);
-    this.records = new Records(records, this.store, (commit) => this.publish(commit));
+    this.records = new Records(records, this.store, (commit) => this.publish(commit), logger);
     this.addAllocator(this.records);
     this.security = new Security(this.store, this.records, (error) =>
       logger.error({ err: error }, "cannot record a CA or TLS readiness; trying again"),
@@ -98,20 +92,28 @@ export class Engine {
     return { revision, diagnostics: found.length > 0 ? sortedDiagnostics([...diagnostics, ...found]) : diagnostics };
   }
 
-  /** Applies resources from code as one revision, after every earlier change from code. */
-  apply(resources: readonly unknown[]): Promise<ApplyResult> {
-    // They are copied now, since the caller may change its objects as soon as this returns.
-    const { documents, refusals } = copyResources(resources);
-    const { catalog } = this.store;
-    const outcomes = () => [refusals, catalog.claim(CODE, documents)];
-    return documents.length <= AT_ONCE
-      ? this.#inOrder(() => this.publish(this.store.commit(outcomes())))
-      : this.#inOrder(() => this.#publishInSlices(outcomes()), catalog.validateInSlices(documents));
+  /** Applies and deletes resources from code as one revision, after every earlier change from code. */
+  apply(resources: readonly unknown[], options?: ApplyOptions): Promise<ApplyResult> {
+    const request = applyRequest(resources, options);
+    const { documents, owner, deleted } = request;
+    const plan = () => planApply(this.store, this.records.resources, request);
+    const preparation = documents.length > AT_ONCE ? this.store.catalog.validateInSlices(documents) : undefined;
+    // An earlier change may yet give a resource an owner.
+    const mayBeOwned = (key: string) => Boolean(this.#backlog ?? this.records.resources.get(key)?.owner);
+    if (owner !== undefined || deleted.some(mayBeOwned)) return this.#storeInOrder(plan, preparation);
+    return preparation
+      ? this.#inOrder(() => this.#publishInSlices(plan().outcomes()), preparation)
+      : this.#inOrder(() => this.publish(this.store.commit(plan().outcomes())));
   }
 
-  delete(refs: readonly ResourceRef[]): Promise<ApplyResult> {
-    const copies = [refs].flat().map(({ type, name, mesh }) => ({ type, name, mesh }));
-    return this.#inOrder(() => this.publish(this.store.delete(copies)));
+  /** Later changes wait until this one has come back from the store. */
+  async #storeInOrder(plan: () => WritePlan, preparation?: Promise<unknown>): Promise<ApplyResult> {
+    const written = Promise.allSettled([this.#backlog, preparation]).then(() => this.records.resources.write(plan));
+    const turn = (this.#backlog = Promise.allSettled([written]));
+    await turn;
+    if (this.#backlog === turn) this.#backlog = undefined;
+    const { revision, diagnostics } = await written;
+    return { revision, diagnostics };
   }
 
   /** Calls `commit` once the earlier changes are committed and `preparation` is done: at once, if there are neither. */
@@ -198,6 +200,7 @@ export class Engine {
 
   async close(): Promise<void> {
     await this.#backlog;
+    await this.records.resources.idle();
     await Promise.all([...this.#sources, ...this.#writers].map((each) => each.close()));
     await this.records.store.close();
     await this.generator.idle();

@@ -83,14 +83,21 @@ export class Catalog {
   /** Like `put`, but refuses a resource that another owner defines, for a caller who is there to be told. */
   claim(owner: string, documents: readonly Document[]): Outcome {
     const refusals: Diagnostic[] = [];
-    const free = this.read(owner, documents).filter(({ parsed: { key } }) => {
-      const rival = this.#entries.get(key ?? "")?.definitions.find((other) => other.owner !== owner);
-      const message = rival && `is already defined in ${placeOf(rival)}; change it there, or rename this one`;
-      if (message) refusals.push(traced({ severity: "error", code: "not-owner", resource: key, message }, undefined));
-      return !rival;
+    const free = this.read(owner, documents).filter(({ parsed: { key = "" } }) => {
+      const refusal = this.rivalry(owner, key);
+      if (refusal) refusals.push(refusal);
+      return !refusal;
     });
     const outcome = this.#write(owner, free);
     return { ...outcome, diagnostics: [...refusals, ...outcome.diagnostics] };
+  }
+
+  /** Why the owner may not define the resource, if another already does. */
+  rivalry(owner: string, key: string): Diagnostic | undefined {
+    const rival = this.definitions(key).find((other) => other.owner !== owner);
+    if (!rival) return undefined;
+    const message = `is already defined in ${placeOf(rival)}; change it there, or rename this one`;
+    return traced({ severity: "error", code: "not-owner", resource: key, message }, undefined);
   }
 
   /** Adds or updates resources that the control plane made itself, and that no user can write. */

@@ -72,6 +72,14 @@ export function copyResources(resources: readonly unknown[]): { documents: Docum
   return { documents, refusals: { changes: [], diagnostics, keys: [] } };
 }
 
+export const keysOf = (refs: readonly ResourceRef[]): string[] =>
+  [refs].flat().map(({ type, name, mesh = DEFAULT_MESH }) => {
+    if (typeof type !== "string" || typeof name !== "string")
+      throw new TypeError('name each resource to delete like { type: "Dataplane", name: "web-1" }');
+    const isShared = CLUSTER_WIDE_KINDS.includes(type);
+    return resourceKey({ kind: type, name, mesh: type === "Mesh" ? name : isShared ? CLUSTER_WIDE : mesh });
+  });
+
 /** Several changes to one resource become one, and one that is undone becomes none. */
 function netChanges(outcomes: readonly Outcome[]): ResourceChange[] {
   const net = new Map<string, ResourceChange>();
@@ -134,30 +142,22 @@ export class MeshStore {
   }
 
   delete(refs: readonly ResourceRef[]): Commit {
-    const keys = [refs].flat().map(({ type, name, mesh = DEFAULT_MESH }) => {
-      if (typeof type !== "string" || typeof name !== "string")
-        throw new TypeError('name each resource to delete like { type: "Dataplane", name: "web-1" }');
-      const isShared = CLUSTER_WIDE_KINDS.includes(type);
-      return resourceKey({ kind: type, name, mesh: type === "Mesh" ? name : isShared ? CLUSTER_WIDE : mesh });
-    });
-    const refusals = keys.flatMap((resource): Finding[] => {
-      const owner = this.catalog.definition(resource)?.owner;
-      if (owner === undefined)
-        return [
-          {
-            severity: "warning",
-            code: "not-found",
-            resource,
-            message: "does not exist, so nothing was deleted; check its type, mesh and name",
-          },
-        ];
-      return owner === CODE
-        ? []
-        : [{ severity: "error", code: "not-owner", resource, message: `comes from ${owner}; remove it there` }];
-    });
-    const diagnostics = this.traced(refusals);
-    const commit = this.commit([this.catalog.remove(CODE, keys)]);
-    return { ...commit, diagnostics: [...diagnostics, ...commit.diagnostics] };
+    const keys = keysOf(refs);
+    const refusals = this.deletionRefusals(keys.filter((key) => this.catalog.definition(key)?.owner !== CODE));
+    return this.commit([{ ...this.catalog.remove(CODE, keys), diagnostics: refusals }]);
+  }
+
+  /** What to tell a caller who asks to delete resources that are not theirs. */
+  deletionRefusals(keys: readonly string[]): Diagnostic[] {
+    const absent = "does not exist, so nothing was deleted; check its type, mesh and name";
+    return this.traced(
+      keys.map((resource) => {
+        const owner = this.catalog.definition(resource)?.owner;
+        return owner === undefined
+          ? { severity: "warning", code: "not-found", resource, message: absent }
+          : { severity: "error", code: "not-owner", resource, message: `comes from ${owner}; remove it there` };
+      }),
+    );
   }
 
   /** Takes the catalog's changes as one revision. The diagnostics are those of the resources and services that it touched. */

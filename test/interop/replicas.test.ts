@@ -94,6 +94,28 @@ describe.runIf(POSTGRES.available)("two replicas on one PostgreSQL", () => {
   }, 600_000);
   afterAll(() => postgres?.close());
 
+  test("never give one resource to two owners, and one's prune follows the other's", async () => {
+    const url = await postgres.database();
+    const planes = await Promise.all([0, 1].map(() => embedded(url, [])));
+    const apps = (...names) => names.map((name) => endpoint(name, name, "http", 80));
+    const names = (plane) =>
+      plane
+        .mesh()
+        .services()
+        .map(({ name }) => name);
+    const claims = await Promise.all(
+      planes.map((plane, side) => plane.apply(apps("prize"), { owner: `side ${side}` })),
+    );
+    expect(claims.flatMap(({ diagnostics }) => diagnostics)).toMatchObject([{ code: "not-owner" }]);
+
+    await Promise.all(
+      planes.map((plane, side) => plane.apply(apps(`a${side}`, `b${side}`), { owner: "sync", prune: true })),
+    );
+    const stored = names(await embedded(url, []));
+    expect(["a0,b0,prize", "a1,b1,prize"]).toContain(stored.join());
+    await until(() => expect(planes.map(names)).toEqual([stored, stored]));
+  });
+
   test("never give one address to two Services", async () => {
     const url = await postgres.database();
     const planes = await Promise.all([0, 1].map(() => embedded(url, [loadBalancer(["10.9.0.0/27"])])));

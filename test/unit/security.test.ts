@@ -298,13 +298,16 @@ test("a stored guard still fails closed after a start without its plugin", async
     plugins: [definePolicy({ kind: "MeshGate", guardsTraffic: true, conf: z.object({}), inbound: {} })],
   });
   const [key, document] = ["MeshGate/default/g", policy("MeshGate", "g", { rules: [{ default: {} }] })];
-  await first.records.write(new Map([[key, { document, creationTime: "", modificationTime: "" }]]));
+  await first.records.open();
+  await first.records.resources.write(() => ({
+    records: new Map([[key, { document, creationTime: "", modificationTime: "" }]]),
+  }));
   const { engine, listeners } = await loaded([API], { records });
   await engine.records.open();
   expect([await listeners(), engine.diagnostics()[0].message]).toEqual([
     [],
     expect.stringContaining("plugin is not loaded"),
   ]);
-  await engine.records.write(new Map([[key, undefined]]));
+  await engine.records.resources.write(() => ({ records: new Map([[key, undefined]]) }));
   expect(await listeners()).toEqual(["self_inbound_dp_80"]);
 });

@@ -1,7 +1,7 @@
 // Kuma's routes for resources, and ours for several at once.
 import { Hono, type Context, type HonoRequest } from "hono";
 import type { Engine } from "../../control-plane/engine.ts";
-import { API_OWNER } from "../../controllers/records.ts";
+import { API_OWNER } from "../../controllers/stored-resources.ts";
 import { quoted } from "../../model/diagnostic.ts";
 import type { Labels } from "../../model/fields.ts";
 import { DATAPLANE, inboundTags } from "../../model/kinds/dataplane.ts";

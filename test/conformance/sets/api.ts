@@ -63,7 +63,8 @@ async function send(documents, requests): Promise<void> {
     const { type: kind, name, mesh = kind === "Mesh" ? name : "default" } = document;
     return [resourceKey({ kind, mesh, name }), { document, creationTime: "", modificationTime: "" }];
   });
-  await engine.records.write(new Map(stored));
+  await engine.records.open();
+  await engine.records.resources.write(() => ({ records: new Map(stored) }));
   const [served, api] = [await servedPlane(engine), await startedApi({ listen: "127.0.0.1:0" })];
   api.serve({ engine, ...served });
   try {
