@@ -1,3 +1,4 @@
+import { isObject } from "../util/plain.ts";
 import {
   typeUrl,
   type Address,
@@ -39,6 +40,9 @@ export function socketAddress(address: string, port: number): Address {
 export function adsSource(): ConfigSource {
   return { ads: {}, resourceApiVersion: "V3" };
 }
+
+/** Whether a config source leads back to the server that sent it. */
+export const isAdsSource = (source: unknown): boolean => isObject(source) && isObject(source.ads ?? source.self);
 
 function networkFilters<Name extends keyof Messages>(listener: Listener, name: Name): Message<Name>[] {
   const chains = [...(listener.filterChains ?? []), listener.defaultFilterChain];

@@ -1,6 +1,7 @@
 import { hash } from "node:crypto";
 import { kept } from "../util/lists.ts";
-import { adsSource, tcpProxies } from "./builders.ts";
+import { isObject } from "../util/plain.ts";
+import { adsSource, isAdsSource, TCP_PROXY, tcpProxies, unpacked } from "./builders.ts";
 import type { Codec } from "./codec.ts";
 import {
   MESSAGE_NAMES,
@@ -10,6 +11,7 @@ import {
   type Listener,
   type ResourceType,
   type ResourceTypes,
+  type TypedExtensionConfig,
 } from "./types.ts";
 
 /** A resource that is checked, encoded and hashed once, and then shared by every stream that needs it. */
@@ -31,7 +33,11 @@ export interface EncodedResource {
   readonly secrets: readonly string[];
   /** Equal for resources that fetch their routes, or their secrets, in the same way. Nothing, if it has neither. */
   readonly configSources?: ConfigSources | undefined;
-  /** For a listener, the clusters that its open connections go on calling while it drains. */
+  /** For a listener, the extension configs that it asks ADS for, if there are any. */
+  readonly extensionConfigs?: readonly string[];
+  /** For an extension config, what to send in its place if the client rejects it, so that no older version stays in use. */
+  readonly ifRejected?: EncodedResource;
+  /** For a listener or an extension config, the clusters that open connections go on calling once it is replaced. */
   readonly drainClusters?: readonly string[] | undefined;
   /** For a cluster, the assignment that it takes its endpoints from. */
   readonly assignment?: string | undefined;
@@ -89,11 +95,25 @@ function assignmentOf({ type, edsClusterConfig, name }: Cluster): string | undef
   return type === "EDS" ? edsClusterConfig?.serviceName || name : undefined;
 }
 
+const DISCOVERY_FIELDS = ["configDiscovery", "config_discovery"];
+
+/** A filter's name is also the name of the extension config that it asks for. */
+function collectExtensionConfigs(value: unknown, found: string[] = []): string[] {
+  if (Array.isArray(value)) for (const item of value) collectExtensionConfigs(item, found);
+  if (!isObject(value)) return found;
+  for (const key in value) {
+    const item = value[key];
+    if (!DISCOVERY_FIELDS.includes(key)) collectExtensionConfigs(item, found);
+    else if (isObject(item) && isAdsSource(item.configSource ?? item.config_source)) found.push(String(value.name));
+  }
+  return found;
+}
+
 function collectFields(value: unknown, names: readonly string[], found = new Set<string>()): Set<string> {
   if (typeof value !== "object" || value === null) return found;
   for (const [key, item] of Object.entries(value)) {
     if (names.includes(key)) found.add(JSON.stringify(item));
-    else collectFields(item, names, found);
+    else if (!DISCOVERY_FIELDS.includes(key)) collectFields(item, names, found);
   }
   return found;
 }
@@ -105,11 +125,10 @@ function configSourcesOf(json: object): ConfigSources {
 }
 
 /** A TCP proxy picks its upstream as the connection opens, so a draining one has no more use for its cluster. */
-function drainClustersOf(listener: Listener, clusters: readonly string[]): readonly string[] {
-  const proxied = tcpProxies(listener).flatMap(({ cluster, weightedClusters }) => [
-    cluster,
-    ...(weightedClusters?.clusters?.map(({ name }) => name) ?? []),
-  ]);
+function drainClustersOf(json: Listener & TypedExtensionConfig, clusters: readonly string[]): readonly string[] {
+  const proxied = [...tcpProxies(json), unpacked(TCP_PROXY, json.typedConfig) ?? {}].flatMap(
+    ({ cluster, weightedClusters }) => [cluster, ...(weightedClusters?.clusters?.map(({ name }) => name) ?? [])],
+  );
   return kept(clusters.filter((name) => !proxied.includes(name)));
 }
 
@@ -142,7 +161,9 @@ export function encodedResource<T extends ResourceType>(
   wire.set(url, at);
   wire.set(bytes, writeHeader(wire, at + url.length, 2, bytes.length));
   const [text, clusters] = [wire.toString("latin1"), kept(references.clusters)];
-  return {
+  const hasFilters = type === "listeners" || type === "extensionConfigs";
+  const extensionConfigs = type === "listeners" ? collectExtensionConfigs(json) : [];
+  const resource = {
     type,
     name,
     // A slice keeps its whole string alive, so this is cut from one that is kept anyway.
@@ -155,9 +176,10 @@ export function encodedResource<T extends ResourceType>(
     routes: kept(references.routes),
     secrets: kept(references.secrets),
     configSources: references.routes.length + references.secrets.length > 0 ? configSourcesOf(json) : undefined,
-    drainClusters: type === "listeners" && clusters.length > 0 ? drainClustersOf(json, clusters) : undefined,
+    drainClusters: hasFilters && clusters.length > 0 ? drainClustersOf(json, clusters) : undefined,
     assignment: type === "clusters" ? assignmentOf(json) : undefined,
     socket: type === "listeners" ? socketOf(json) : undefined,
     binding,
   };
+  return extensionConfigs.length > 0 ? { ...resource, extensionConfigs } : resource;
 }

@@ -18,8 +18,10 @@ export type Listener = api.envoy_config_listener_v3_Listener;
 export type Node = api.envoy_config_core_v3_Node;
 export type Route = api.envoy_config_route_v3_Route;
 export type RouteConfiguration = api.envoy_config_route_v3_RouteConfiguration;
+export type Runtime = api.envoy_service_runtime_v3_Runtime;
 export type Secret = api.envoy_extensions_transport_sockets_tls_v3_Secret;
 export type TcpProxy = api.envoy_extensions_filters_network_tcp_proxy_v3_TcpProxy;
+export type TypedExtensionConfig = api.envoy_config_core_v3_TypedExtensionConfig;
 export type VirtualHost = api.envoy_config_route_v3_VirtualHost;
 
 export interface ResourceTypes {
@@ -28,6 +30,8 @@ export interface ResourceTypes {
   secrets: Secret;
   listeners: Listener;
   routes: RouteConfiguration;
+  extensionConfigs: TypedExtensionConfig;
+  runtimes: Runtime;
 }
 
 export type ResourceType = keyof ResourceTypes;
@@ -38,10 +42,20 @@ export const MESSAGE_NAMES = {
   secrets: "envoy.extensions.transport_sockets.tls.v3.Secret",
   listeners: "envoy.config.listener.v3.Listener",
   routes: "envoy.config.route.v3.RouteConfiguration",
+  extensionConfigs: "envoy.config.core.v3.TypedExtensionConfig",
+  runtimes: "envoy.service.runtime.v3.Runtime",
 } as const;
 
 /** In the order that they are sent: what is referred to goes before what refers to it. */
-export const RESOURCE_TYPES: readonly ResourceType[] = ["clusters", "endpoints", "secrets", "listeners", "routes"];
+export const RESOURCE_TYPES: readonly ResourceType[] = [
+  "runtimes",
+  "clusters",
+  "endpoints",
+  "secrets",
+  "extensionConfigs",
+  "listeners",
+  "routes",
+];
 
 export function perType<T>(make: (type: ResourceType) => T): Record<ResourceType, T> {
   return {
@@ -50,6 +64,8 @@ export function perType<T>(make: (type: ResourceType) => T): Record<ResourceType
     secrets: make("secrets"),
     listeners: make("listeners"),
     routes: make("routes"),
+    extensionConfigs: make("extensionConfigs"),
+    runtimes: make("runtimes"),
   };
 }
 

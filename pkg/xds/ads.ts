@@ -4,8 +4,9 @@ import { status, type Server } from "@grpc/grpc-js";
 import { requiredHostAndPort } from "../envoy/bootstrap.ts";
 import type { Codec } from "../envoy/codec.ts";
 import type { SentNode } from "../envoy/node.ts";
-import { encodedResource } from "../envoy/resource.ts";
+import { encodedResource, type EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType } from "../envoy/types.ts";
+import { WeakCache } from "../util/weak-cache.ts";
 import { allowsNode, Gate, type Authenticator, type Call, type GateHost, type Grant } from "./access/gate.ts";
 import { checkExposure } from "./access/loopback.ts";
 import { watchedTls, type TlsFiles } from "./access/tls-files.ts";
@@ -69,6 +70,7 @@ export class AdsServer implements StreamHost, GateHost {
   readonly #loading = new Set<Stream>();
   /** Each client's latest session, kept for a while after it ends in case the client returns. */
   readonly #latest = new Map<string, { session: Session; expiry?: NodeJS.Timeout }>();
+  readonly #emptyResources = new WeakCache<EncodedResource>();
   readonly #listeners: Listening[] = [];
   #closing: Promise<void> | undefined;
 
@@ -161,8 +163,10 @@ export class AdsServer implements StreamHost, GateHost {
         maxResponseBytes: this.limits.maxResponseBytes,
         now: () => performance.now(),
         revision: () => this.#options.revision(),
-        emptyAssignment: (clusterName) =>
-          encodedResource(this.codec, "endpoints", { clusterName: clusterName || "unnamed" }),
+        emptyResource: (type, name) =>
+          this.#emptyResources.get(`${type} ${name}`, () =>
+            encodedResource(this.codec, type, { [type === "endpoints" ? "clusterName" : "name"]: name || "unnamed" }),
+          ),
       },
       lease.set.resources,
       previous?.session,

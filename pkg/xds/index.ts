@@ -9,7 +9,9 @@ export type {
   Message,
   Node,
   RouteConfiguration,
+  Runtime,
   Secret,
+  TypedExtensionConfig,
 } from "../envoy/types.ts";
 export type { Authenticator, Caller, Grant } from "./access/gate.ts";
 export type { XdsLimits } from "./limits.ts";

@@ -4,6 +4,10 @@ import { NONE } from "../util/lists.ts";
 /** Resources by name. `null` hides the resource that a lower layer has under that name. */
 export type Entries = ReadonlyMap<string, EncodedResource | null>;
 
+/** The types that a resource may name. */
+export const REFERRED_TYPES = ["clusters", "routes", "secrets", "extensionConfigs"] as const;
+export type ReferredType = (typeof REFERRED_TYPES)[number];
+
 type Referrers = Map<string, EncodedResource[]>;
 
 export const sameVersion = (a: EncodedResource | undefined, b: EncodedResource | undefined): boolean =>
@@ -84,8 +88,8 @@ export class Layer {
     return this.#changed;
   }
 
-  /** The resources that name a cluster, route configuration or secret. Some may be hidden by a higher layer. */
-  referrers(type: "clusters" | "routes" | "secrets", name: string): EncodedResource[] {
+  /** The resources that name this one. Some may be hidden by a higher layer. */
+  referrers(type: ReferredType, name: string): EncodedResource[] {
     let index = this.#referrers?.deref();
     if (!index) this.#referrers = new WeakRef((index = indexReferences(this.entries)));
     return [...(index.get(`${type} ${name}`) ?? []), ...(this.#below?.referrers(type, name) ?? [])];
@@ -106,8 +110,8 @@ function indexReferences(entries: Entries): Referrers {
   const index: Referrers = new Map();
   for (const resource of entries.values()) {
     if (!resource) continue;
-    for (const type of ["clusters", "routes", "secrets"] as const)
-      for (const key of resource[type].map((name) => `${type} ${name}`))
+    for (const type of REFERRED_TYPES)
+      for (const key of (resource[type] ?? NONE).map((name) => `${type} ${name}`))
         if (!index.get(key)?.push(resource)) index.set(key, [resource]);
   }
   return index;

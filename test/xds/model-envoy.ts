@@ -23,6 +23,8 @@ export class ModelEnvoy {
   #heldBack: Partial<Request>[] = [];
   #draining: ModelResource[] = [];
   #hasClusters = false;
+  /** Extension configs that listeners have stopped waiting for, which a rejection of any of them brings about. */
+  readonly #givenUp = new Set<string>();
 
   constructor(mode: Mode) {
     this.#mode = mode;
@@ -61,6 +63,10 @@ export class ModelEnvoy {
         : removed;
     const wanted: ModelResource[] = resources.filter(({ name }) => isWildcard(type) || this.#watched[type].has(name));
     const error = isWildcard(type) ? this.#applyEach(type, wanted, gone) : this.#applyInTurn(type, wanted);
+    if (type === "extensionConfigs") {
+      for (const name of removed) this.active[type].delete(name);
+      if (error !== undefined) for (const name of this.#watched[type]) this.#givenUp.add(name);
+    }
     if (error === undefined) {
       for (const resource of wanted) this.#noted[type].set(resource.name, resource.version);
       for (const name of removed) this.#noted[type].delete(name);
@@ -79,11 +85,18 @@ export class ModelEnvoy {
     const routes = listeners.flatMap(({ routes: names }) =>
       names.flatMap((name) => this.active.routes.get(name) ?? []),
     );
-    return [...listeners, ...routes].flatMap(({ name, clusters }) =>
+    const filters = listeners.flatMap(({ extensionConfigs = [] }) => extensionConfigs);
+    const configs = filters.flatMap((name) => this.active.extensionConfigs.get(name) ?? []);
+    const unreachable = [...listeners, ...routes, ...configs].flatMap(({ name, clusters }) =>
       clusters
         .filter((cluster) => !this.active.clusters.has(cluster) || this.active.endpoints.get(cluster)?.empty)
         .map((cluster) => `${name} -> ${cluster}`),
     );
+    return [...unreachable, ...filters.filter((name) => !this.#isSettled(name))];
+  }
+
+  #isSettled(extensionConfig: string) {
+    return this.active.extensionConfigs.has(extensionConfig) || this.#givenUp.has(extensionConfig);
   }
 
   #all(type: ResourceType) {
@@ -127,8 +140,12 @@ export class ModelEnvoy {
   #settle() {
     for (const { name, assignment } of this.warming.clusters.values())
       if (assignment === undefined) this.#activate("clusters", name);
-    for (const { name, routes } of this.warming.listeners.values())
-      if (routes.every((route) => this.active.routes.has(route))) this.#activate("listeners", name);
+    for (const { name, routes, extensionConfigs = [] } of this.warming.listeners.values())
+      if (
+        routes.every((route) => this.active.routes.has(route)) &&
+        extensionConfigs.every((each) => this.#isSettled(each))
+      )
+        this.#activate("listeners", name);
     this.#watch(
       "endpoints",
       this.#all("clusters").flatMap(({ assignment }) => assignment ?? []),
@@ -137,6 +154,11 @@ export class ModelEnvoy {
       "routes",
       [...this.#all("listeners"), ...this.#draining].flatMap(({ routes }) => routes),
     );
+    this.#watch(
+      "extensionConfigs",
+      [...this.#all("listeners"), ...this.#draining].flatMap(({ extensionConfigs = [] }) => extensionConfigs),
+    );
+    for (const name of this.#givenUp) if (!this.#watched.extensionConfigs.has(name)) this.#givenUp.delete(name);
     if (this.warming.clusters.size > 0) return;
     const heldBack = this.#heldBack.splice(0);
     for (const request of this.#mode === "sotw" ? heldBack.slice(-1) : heldBack) this.#request("clusters", request);

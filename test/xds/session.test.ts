@@ -33,12 +33,15 @@ interface Setting {
   fault?: Fault | undefined;
 }
 
-/** Three TCP proxies, two HTTP listeners, and one whose filter calls a cluster. */
+/** Three TCP proxies, two HTTP listeners, one whose filter calls a cluster, none, and two with extension configs. */
 const LISTENERS = [
   ...["c0", "c1", "c2"].map((cluster) => ({ clusters: [cluster] })),
   { routes: ["r1"] },
   { routes: ["r0"] },
   { routes: ["r1"], clusters: ["c3"], drainClusters: ["c3"] },
+  undefined,
+  { extensionConfigs: ["x0"] },
+  { routes: ["r0"], extensionConfigs: ["x0", "x1"] },
 ];
 
 /** Listeners `l0` to `l2`, and whatever they lead to. */
@@ -49,13 +52,16 @@ function configuration(settings: Map<string, Setting>): ModelResource[] {
     const made = resource(type, name, { ...content(value), fault });
     all.set(key, made);
     for (const route of made.routes) add("routes", route, (to) => ({ clusters: [`c${to % 4}`] }));
+    for (const config of made.extensionConfigs ?? [])
+      add("extensionConfigs", config, (to) => ({ clusters: [`c${to % 4}`] }));
     for (const cluster of made.clusters) {
       add("clusters", cluster, (variant) => ({ variant, assignment: cluster }));
       add("endpoints", `e${cluster[1]}`, (variant) => ({ variant }), cluster);
     }
   };
   for (const name of ["l0", "l1", "l2"]) {
-    if (settings.has(name) && settings.get(name)!.value < 6) add("listeners", name, (to) => LISTENERS[to]);
+    const listener = settings.has(name) && LISTENERS[settings.get(name)!.value];
+    if (listener) add("listeners", name, () => listener);
   }
   return [...all.values()];
 }
@@ -97,7 +103,7 @@ class Simulation {
       maxResponseBytes: this.#maxResponseBytes,
       now: () => this.now,
       revision: () => this.revision,
-      emptyAssignment: (name: string) => resource("endpoints", name, { empty: true }),
+      emptyResource: (type: ResourceType, name: string) => resource(type, name, { empty: true }),
     };
     this.session = new Session(options, this.desired, previous);
     this.inFlight = [];
@@ -183,8 +189,8 @@ class Simulation {
 
 const edit = fc
   .tuple(
-    fc.constantFrom(..."l0 l0 l1 l1 l2 r0 r0 r1 r1 c0 c1 c2 c3 e0 e1".split(" ")),
-    fc.nat(6),
+    fc.constantFrom(..."l0 l0 l1 l1 l2 r0 r0 r1 r1 x0 x1 c0 c1 c2 c3 e0 e1".split(" ")),
+    fc.nat(8),
     fc.option(fc.constantFrom<Fault>("alone", "alone", "named", "unnamed", "misleading"), { nil: undefined, freq: 2 }),
     fc.boolean(),
   )
@@ -257,6 +263,8 @@ describe.for(MODES)("a session and a model of Envoy (%s)", (mode) => {
     "settle l1=6 l0=2 flush l1=1,c2=0!misleading settle reconnect flush",
     "flush l0=1,c0=0!misleading settle reconnect flush reconnect l0=0,r0=0!alone settle reconnect",
     "l2=0,l0=0!alone settle l2=3!unnamed restart r0=1,r1=1 l0=6",
+    "x1=5,l0=8 settle l1=6,l0=6 settle x0=1!alone,l0=7 turn drain",
+    "l0=7 settle l0=0 settle l1=7 flush drain l1=0",
   ])("%s", (script) => {
     const edits = (word: string) =>
       Array.from(word.matchAll(/(\w+)=(\d)!?(\w+)?/g), ([, key, value, fault]) => [

@@ -1,7 +1,7 @@
 // Small Envoy resources, and a server to publish them on.
 import { expect, onTestFinished } from "vitest";
 import { HTTP_MANAGER, httpManagerConfig, TCP_PROXY } from "../../pkg/envoy/builders.ts";
-import { RESOURCE_TYPES, type ResourceType } from "../../pkg/envoy/types.ts";
+import type { ResourceType } from "../../pkg/envoy/types.ts";
 import {
   adsSource,
   createXdsServer,
@@ -117,4 +117,9 @@ export async function startXds(
 }
 
 export const namesHeld = ({ held }: AdsClient) =>
-  Object.fromEntries(RESOURCE_TYPES.map((type) => [type, [...held[type].keys()].toSorted()]));
+  Object.fromEntries(
+    (["clusters", "endpoints", "secrets", "listeners", "routes"] as const).map((type) => [
+      type,
+      [...held[type].keys()].toSorted(),
+    ]),
+  );

@@ -31,6 +31,8 @@ function translation(scope: Scope, type: ResourceType, name: string, resource?: 
     clusters: () => grpcCluster({ ...decoded("clusters"), name }, losses, companions),
     endpoints: () => grpcAssignment({ ...decoded("endpoints"), clusterName: name }, losses),
     secrets: () => ({ name }),
+    extensionConfigs: () => ({ name }),
+    runtimes: () => ({ name }),
   };
   const value = translate[type]();
   return { value, companions, losses: losses.all, output: JSON.stringify([value, companions]) };

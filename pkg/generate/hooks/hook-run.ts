@@ -84,6 +84,8 @@ export const FINISHED_TYPES = {
   listeners: "listener",
   routes: "routes",
   secrets: undefined,
+  extensionConfigs: undefined,
+  runtimes: undefined,
 } as const;
 
 function checkClusterName({ name }: Pick<Cluster, "name">): void {

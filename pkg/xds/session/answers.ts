@@ -12,6 +12,7 @@ function accept(subscription: Subscription, state: ResourceState, usage: Usage):
   state.accepted = state.sent;
   state.unanswered = undefined;
   state.usable = state.sent !== undefined;
+  if (subscription.type === "extensionConfigs") usage.drain(state.superseded ?? []);
   // An accepted listener may still be warming while its predecessor serves, so `Usage` lets that go.
   if (subscription.type === "listeners") state.supersededOpaque ||= state.opaque;
   else state.superseded = undefined;
@@ -34,6 +35,12 @@ export function recordAck(subscription: Subscription, sequence: number, usage: U
     subscription.setSent(state, state.sent);
     accept(subscription, state, usage);
   }
+}
+
+/** Envoy remembers an extension config that it refused: it would give that to new listeners, and ACK it if sent it again. */
+function replaceRejected(subscription: Subscription, state: ResourceState): void {
+  state.accepted = state.sent?.ifRejected ?? state.accepted;
+  if (state.accepted) (subscription.replacements ??= []).push(state.accepted);
 }
 
 /** Records a NACK. What it does not blame is sent again without the culprits, and counts as applied if the client says so. */
@@ -73,6 +80,7 @@ export function recordNack(
     if (state.unanswered === state.sent) state.unanswered = undefined;
     state.usable &&= state.accepted !== undefined;
     subscription.rejected.add(state);
+    if (type === "extensionConfigs") replaceRejected(subscription, state);
     // Nobody will correct what is already deleted, so it is rolled back.
     if (subscription.retained?.has(state.name)) subscription.mark(state.name, state.from);
   }

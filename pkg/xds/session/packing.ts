@@ -1,4 +1,5 @@
 import type { EncodedResource } from "../../envoy/resource.ts";
+import { NONE } from "../../util/lists.ts";
 import type { Response } from "../protocol.ts";
 import type { ResourceState } from "./resource-state.ts";
 import type { Subscription } from "./subscription.ts";
@@ -22,6 +23,10 @@ export function sizeOf(resources: readonly EncodedResource[]): number {
   return size;
 }
 
+/** Each extension config goes alone, since Envoy does not say which one it refused, and a wrong guess could close a guard. */
+export const responseLimit = ({ type }: Subscription, { maxResponseBytes }: Packing): number =>
+  type === "extensionConfigs" ? 0 : maxResponseBytes;
+
 /**
  * Turns the baseline's resources, which must fit in one response, and the updates into as few responses as the size
  * limit allows, and records them as sent.
@@ -40,10 +45,14 @@ export function packResponses(
     const response: Response = { type, version: "", nonce, resources: [], removed: [] };
     subscription.lastSent = sequence;
     responses.push(response);
-    room = wholeState ? Infinity : packing.maxResponseBytes;
+    room = wholeState ? Infinity : responseLimit(subscription, packing);
     return response;
   }
 
+  // They change no state: the rejection stands, and the next version of the resource goes as usual.
+  for (const replacement of subscription.replacements ?? NONE)
+    if (subscription.accepted(replacement.name) === replacement) begin().resources.push(replacement);
+  subscription.replacements = undefined;
   if (bulk.length > 0) {
     begin().resources = bulk.slice();
     if (updates.length > 0) room -= sizeOf(bulk);

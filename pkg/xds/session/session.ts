@@ -1,12 +1,13 @@
 import type { EncodedResource } from "../../envoy/resource.ts";
 import { perType, RESOURCE_TYPES, type ResourceType } from "../../envoy/types.ts";
 import { NONE } from "../../util/lists.ts";
+import { Layer } from "../layer.ts";
 import type { Mode, Rejection, Request, Response } from "../protocol.ts";
 import type { Resources } from "../resource-set.ts";
 import { recordAck, recordNack } from "./answers.ts";
 import { isBusyPort, isItemised } from "./blame.ts";
 import { applyNames } from "./names.ts";
-import { packResponses, sizeOf, type Packing, type Update } from "./packing.ts";
+import { packResponses, responseLimit, sizeOf, type Packing, type Update } from "./packing.ts";
 import type { ResourceState } from "./resource-state.ts";
 import { inherit, open } from "./resume.ts";
 import { listenersInTurn, withdrawDisplaced } from "./sockets.ts";
@@ -22,11 +23,17 @@ export interface SessionOptions {
   maxResponseBytes: number;
   now: () => number;
   revision: () => number;
-  emptyAssignment: (name: string) => EncodedResource;
+  emptyResource: (type: "endpoints" | "runtimes", name: string) => EncodedResource;
 }
 
 const FIRST_RETRY_MS = 1000;
 const LAST_RETRY_MS = 60_000;
+
+/** Many clients use neither type, so all sessions share these, unchanged, until they need their own. */
+const UNUSED: Partial<Record<ResourceType, Subscription>> = {
+  extensionConfigs: new Subscription("extensionConfigs", "delta", Layer.EMPTY),
+  runtimes: new Subscription("runtimes", "delta", Layer.EMPTY),
+};
 
 /** Why a resource must wait. With a rejection, it will wait until that is corrected. */
 type Obstacle = { rejection?: Rejection | undefined } | undefined;
@@ -35,15 +42,16 @@ type Obstacle = { rejection?: Rejection | undefined } | undefined;
  * Decides what one client is sent, and when. It does no I/O, and serves both modes.
  *
  * - Each type has one response in flight; later changes fold into the next.
- * - A listener or route waits until the client has accepted the clusters that it uses.
+ * - A listener, route or extension config waits until the client has accepted the clusters that it uses.
  * - A cluster stays, with its endpoints, until the client has accepted that nothing uses it.
  * - What a draining listener uses stays while it drains.
+ * - An extension config stays for as long as the client asks for it.
  * - Rejected content is not sent again.
  */
 export class Session implements Packing {
   readonly subscriptions: Record<ResourceType, Subscription>;
-  /** The same, in order of sending. */
-  readonly #all: readonly Subscription[];
+  /** Those that are its own, in order of sending. */
+  #all: readonly Subscription[] = NONE;
   readonly #options: SessionOptions;
   readonly #usage: Usage;
   #sequence = 0;
@@ -61,13 +69,15 @@ export class Session implements Packing {
   /** `previous` is the same client's last session, which knows what it may still hold. */
   constructor(options: SessionOptions, desired: Resources, previous?: Session) {
     this.#options = options;
-    this.subscriptions = perType((type) => new Subscription(type, options.mode, desired[type]));
-    this.#all = RESOURCE_TYPES.map((type) => this.subscriptions[type]);
+    this.subscriptions = perType((type) => {
+      const isUsed = desired[type] !== Layer.EMPTY || (previous && previous.subscriptions[type] !== UNUSED[type]);
+      return (!isUsed && UNUSED[type]) || new Subscription(type, options.mode, desired[type]);
+    });
+    this.#listSubscriptions();
     this.#usage = new Usage(this.subscriptions, options, previous && previous.#usage);
     if (!previous) return;
     // The next client with this id must not be handed another's keys.
-    for (const type of RESOURCE_TYPES)
-      if (type !== "secrets") inherit(this.subscriptions[type], previous.subscriptions[type]);
+    for (const each of previous.#all) if (each.type !== "secrets") inherit(this.subscriptions[each.type], each);
     Object.assign(this.#configSources, previous.#configSources);
     this.#inheritedWildcard = previous.#gated;
     this.#inheritedRejections = this.#all.some((each) => each.heldStates().some(({ rejection }) => rejection));
@@ -116,17 +126,16 @@ export class Session implements Packing {
   update(desired: Resources, revision: number): boolean {
     let cares = false;
     this.#behindSince = undefined;
-    for (const subscription of this.#all) {
-      const { type } = subscription;
-      if (desired[type] === subscription.desired) continue;
+    for (const type of RESOURCE_TYPES) {
+      if (desired[type] === this.subscriptions[type].desired) continue;
       if (type !== "endpoints") this.#usage.invalidate();
-      if (subscription.update(desired[type], revision, Math.max(revision, this.revision()))) cares = true;
+      if (this.#own(type).update(desired[type], revision, Math.max(revision, this.revision()))) cares = true;
     }
     return cares;
   }
 
   receive(type: ResourceType, request: Request): { acked: boolean; rejection?: Rejection; resubscribed: boolean } {
-    const subscription = this.subscriptions[type];
+    const subscription = this.#own(type);
     const { noncePrefix } = this.#options;
     const first = !subscription.opened;
     this.#behindSince = undefined;
@@ -137,7 +146,7 @@ export class Session implements Packing {
     const resubscribed = applyNames(subscription, request);
     if (first) open(subscription, request);
     if (type !== "endpoints" && (first || answers || resubscribed)) this.#usage.invalidate();
-    if (type === "listeners" || type === "routes") this.#usage.reviewListeners();
+    if (type === "listeners" || type === "routes" || type === "extensionConfigs") this.#usage.reviewListeners();
     this.#compact();
     return { acked: answers && !rejection, rejection, resubscribed };
   }
@@ -190,6 +199,19 @@ export class Session implements Packing {
     if (rejection) return rejection;
     const since = (this.#behindSince ??= this.#firstUnaccepted());
     return since === Infinity || revision < since;
+  }
+
+  #own(type: ResourceType): Subscription {
+    if (this.subscriptions[type] === UNUSED[type]) {
+      this.subscriptions[type] = new Subscription(type, this.#options.mode, Layer.EMPTY);
+      this.#listSubscriptions();
+    }
+    return this.subscriptions[type];
+  }
+
+  #listSubscriptions(): void {
+    const types = RESOURCE_TYPES.filter((type) => this.subscriptions[type] !== UNUSED[type]);
+    this.#all = types.map((type) => this.subscriptions[type]);
   }
 
   #compact(): void {
@@ -260,7 +282,7 @@ export class Session implements Packing {
   /** Set if the resource uses something that the client is not ready to use. */
   #obstacle(resource: EncodedResource | undefined): Obstacle {
     if (!resource || resource.type === "clusters" || resource.type === "endpoints" || !this.#gated) return undefined;
-    const { clusters, endpoints, routes } = this.subscriptions;
+    const { clusters, endpoints, routes, extensionConfigs } = this.subscriptions;
     for (const name of this.#clustersSettled ? NONE : resource.clusters) {
       const cluster = clusters.desired.get(name);
       if (!cluster) continue; // It may be one of the bootstrap's.
@@ -278,6 +300,15 @@ export class Session implements Packing {
       if (!routes.isNamed(name) || !routes.desired.has(name) || routes.isUsable(name)) continue;
       const state = routes.state(name);
       if (state.held) return { rejection: routes.dirty.has(state) ? this.#blocker(routes, state) : state.rejection };
+    }
+    for (const name of resource.extensionConfigs ?? NONE) {
+      const config = extensionConfigs.desired.get(name);
+      // The listener would warm until this could be sent.
+      const obstacle = this.#obstacle(config);
+      if (obstacle) return obstacle;
+      // A client that already has a version would start the listener with that.
+      if (!config || !extensionConfigs.isNamed(name)) continue;
+      if (extensionConfigs.sent(name)?.version !== config.version) return {};
     }
     return undefined;
   }
@@ -333,7 +364,7 @@ export class Session implements Packing {
     if (type === "listeners" && this.#holdsBackAllListeners(waiting)) return undefined;
     // A listener's turn depends on the other listeners, and a NACK must be traced to one response.
     const entangled = type === "listeners" && dirty.size + waiting.length > 0;
-    if (entangled || (!wholeState && sizeOf(resources) > this.maxResponseBytes)) subscription.itemizeDue();
+    if (entangled || (!wholeState && sizeOf(resources) > responseLimit(subscription, this))) subscription.itemizeDue();
     else if (waiting.length === 0) return resources;
     for (const { name } of waiting) subscription.state(name);
     return subscription.dueByBaseline();
@@ -356,11 +387,14 @@ export class Session implements Packing {
       } else {
         subscription.retained?.delete(name);
         // Envoy ignores the removal of an assignment, and a warming cluster waits for one.
-        if (!resource && type === "endpoints") resource = this.#options.emptyAssignment(name);
+        // It also waits for its runtime layer, whose removal a state-of-the-world response cannot express.
+        if (!resource && (type === "endpoints" || type === "runtimes"))
+          resource = this.#options.emptyResource(type, name);
       }
       const differs = resource?.version !== state.sent?.version;
       // Told that a secret does not exist, Envoy stops waiting and serves without it.
-      if (type === "secrets" && !resource && !held) forced.delete(state);
+      // It drops an extension config that it may have taken just as it asked for it again.
+      if ((type === "secrets" || type === "extensionConfigs") && !resource && !held) forced.delete(state);
       // A resource that is still needed but has no accepted version is not mentioned, so the client keeps what it has.
       // The exception is one that would get every response that lists all resources rejected.
       const silent = retained && !resource && !(differs && wholeState && !isItemised(state.rejection?.message));
@@ -385,7 +419,7 @@ export class Session implements Packing {
 
   /** Has whatever must follow these resources sent after them. */
   #noteSent(resources: readonly EncodedResource[], revision: number): void {
-    const { clusters, endpoints } = this.subscriptions;
+    const { clusters, endpoints, extensionConfigs } = this.subscriptions;
     // A changed cluster warms until it is sent its endpoints again, changed or not.
     const assignments = new Set<string>();
     for (const resource of resources) {
@@ -393,6 +427,9 @@ export class Session implements Packing {
       if (assignment !== undefined && endpoints.nameCount > 0 && endpoints.isNamed(assignment))
         assignments.add(assignment);
       if (configSources !== undefined) this.#resendForNewSource(resource, revision);
+      // The listener may fetch one in a new way, and Envoy would then wait for it without asking again.
+      for (const name of resource.extensionConfigs ?? NONE)
+        if (extensionConfigs.isNamed(name)) extensionConfigs.force(name, revision);
       if (this.#gated) continue;
       for (const name of resource.clusters)
         if (clusters.desired.has(name) || clusters.states.get(name)?.held) clusters.hold(name).used = true;

@@ -22,8 +22,11 @@ function statusOf(subscription: Subscription, name: string): ResourceStatus {
   return { type, name, status, resource: sent ?? desired.get(name), rejection };
 }
 
-const exceptionsOf = ({ states, desired }: Subscription) =>
-  [...states.values()].flatMap(({ name, held, named }) => (held || named || desired.has(name) ? name : []));
+/** Every Envoy asks for a runtime layer, so one that was never published is not worth listing. */
+const exceptionsOf = ({ type, states, desired }: Subscription) =>
+  [...states.values()].flatMap(({ name, held, named }) =>
+    desired.has(name) || (type !== "runtimes" && (held || named)) ? name : [],
+  );
 
 /** Where each resource that a client has or wants stands. */
 export function* resourceStatuses(session: Session): Generator<ResourceStatus> {

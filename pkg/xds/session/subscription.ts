@@ -10,6 +10,7 @@ export const sameReferences = (a: EncodedResource, b: EncodedResource | undefine
   a.assignment === b?.assignment &&
   sameItems(a.clusters, b?.clusters ?? NONE) &&
   sameItems(a.routes, b?.routes ?? NONE) &&
+  sameItems(a.extensionConfigs ?? NONE, b?.extensionConfigs ?? NONE) &&
   sameItems(a.secrets, b?.secrets ?? NONE);
 
 const DIGEST_RANGE = 2 ** 48;
@@ -57,8 +58,10 @@ export class Subscription {
   readonly suspects = new StateSet();
   /** Names that are gone, but that the client still needs, each with the revision that removed it. */
   retained: Map<string, number> | undefined;
-  /** Routes that were on their way when the client dropped them. It may have asked again in time to take them. */
+  /** Routes or extension configs that were on their way when the client dropped them. It may have asked again in time to take them. */
   strays: Map<string, EncodedResource[]> | undefined;
+  /** To be sent in place of extension configs that the client has just rejected. */
+  replacements: EncodedResource[] | undefined;
   /** A response is owed even if nothing has changed. */
   owed = false;
   stalled = false;
@@ -90,7 +93,7 @@ export class Subscription {
 
   /** Something may have to be sent. */
   get due(): boolean {
-    return this.owed || this.dirty.size > 0 || this.baseline?.due !== undefined;
+    return this.owed || this.dirty.size > 0 || this.replacements !== undefined || this.baseline?.due !== undefined;
   }
 
   /** Nothing is due, in flight or rejected. */
@@ -357,7 +360,8 @@ export class Subscription {
 
   /** Drops all that we know of a resource, other than that it is asked for. */
   forget(state: ResourceState): void {
-    if (this.type === "routes" && this.unanswered.has(state))
+    const isOnItsWay = this.unanswered.has(state) || (this.type === "extensionConfigs" && state.rejection);
+    if ((this.type === "routes" || this.type === "extensionConfigs") && isOnItsWay)
       (this.strays ??= new Map()).set(state.name, state.versions);
     this.acquit(state);
     this.setSent(state, undefined);

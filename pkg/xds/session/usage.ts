@@ -1,5 +1,6 @@
 import type { EncodedResource } from "../../envoy/resource.ts";
 import type { ResourceType } from "../../envoy/types.ts";
+import { REFERRED_TYPES, type ReferredType } from "../layer.ts";
 import type { ResourceState } from "./resource-state.ts";
 import type { Subscription } from "./subscription.ts";
 
@@ -8,7 +9,7 @@ interface Options {
   now: () => number;
 }
 
-interface Used extends Record<ResourceType, Set<string>> {
+interface Used extends Record<ReferredType | "endpoints", Set<string>> {
   /** The client holds a listener or route that we cannot see into, and that might use any cluster. */
   anyCluster: boolean;
 }
@@ -53,7 +54,7 @@ export class Usage {
     this.invalidate();
   }
 
-  /** Notes that these versions of a listener have been replaced or removed, and now drain. */
+  /** Notes that these versions of a listener or an extension config have been replaced or removed, and now drain. */
   drain(listeners: readonly EncodedResource[]): void {
     const { now, drainMs } = this.#options;
     for (const name of listeners.flatMap(({ drainClusters = [] }) => drainClusters))
@@ -73,7 +74,9 @@ export class Usage {
 
   needs(type: ResourceType, name: string): boolean {
     const { clusters } = this.#subscriptions;
-    if (type === "listeners") return false;
+    if (type === "listeners" || type === "runtimes") return false;
+    // Envoy obeys its removal even in a listener that is draining, and unsubscribes once no listener has the filter.
+    if (type === "extensionConfigs") return true;
     // A client that names its clusters goes on using one until it unsubscribes.
     if (type === "clusters" && !clusters.wildcard && clusters.states.get(name)?.used) return true;
     const used = (this.#used ??= this.#scan());
@@ -82,48 +85,51 @@ export class Usage {
     return type !== "endpoints" && this.#neededByBaseline(type, name);
   }
 
-  #neededByBaseline(type: "clusters" | "routes" | "secrets", name: string): boolean {
-    const { listeners, routes, clusters } = this.#subscriptions;
-    return (type === "secrets" ? [listeners, routes, clusters] : [listeners, routes]).some(({ baseline, states }) =>
-      baseline?.sent
-        .referrers(type, name)
-        .some((each) => !states.has(each.name) && baseline.sent.get(each.name) === each),
+  #neededByBaseline(type: ReferredType, name: string): boolean {
+    const { listeners, routes, extensionConfigs, clusters } = this.#subscriptions;
+    return [listeners, routes, extensionConfigs, ...(type === "secrets" ? [clusters] : [])].some(
+      ({ baseline, states }) =>
+        baseline?.sent
+          .referrers(type, name)
+          .some((each) => !states.has(each.name) && baseline.sent.get(each.name) === each),
     );
   }
 
   /** What is used by the resources that have states of their own. */
   #scan(): Used {
-    const { listeners, routes, clusters } = this.#subscriptions;
+    const { listeners, routes, extensionConfigs, clusters } = this.#subscriptions;
     const { now, drainMs } = this.#options;
     const used: Used = {
       clusters: new Set(),
       endpoints: new Set(),
       secrets: new Set(),
-      listeners: new Set(),
       routes: new Set(),
+      extensionConfigs: new Set(),
       anyCluster: false,
     };
     const add = (state: ResourceState) => {
       used.anyCluster ||= state.opaque || state.supersededOpaque;
       for (const version of state.versions) {
-        for (const type of ["clusters", "routes", "secrets"] as const)
-          for (const name of version[type]) used[type].add(name);
+        for (const type of REFERRED_TYPES) for (const name of version[type] ?? []) used[type].add(name);
       }
     };
-    const isRouted = (name: string) => used.routes.has(name) || this.#neededByBaseline("routes", name);
+    const isUsed = (type: ReferredType, name: string) => used[type].has(name) || this.#neededByBaseline(type, name);
 
     this.reviewListeners();
-    for (const state of listeners.heldStates()) add(state);
-    for (const [name, versions] of routes.strays ?? []) {
-      if (!isRouted(name) && !routes.isNamed(name)) routes.strays?.delete(name);
-      else for (const cluster of versions.flatMap((version) => version.clusters)) used.clusters.add(cluster);
+    for (const state of [...listeners.heldStates(), ...extensionConfigs.heldStates()]) add(state);
+    for (const type of ["extensionConfigs", "routes"] as const) {
+      const subscription = this.#subscriptions[type];
+      for (const [name, versions] of subscription.strays ?? []) {
+        if (!isUsed(type, name) && !subscription.isNamed(name)) subscription.strays?.delete(name);
+        else for (const cluster of versions.flatMap((version) => version.clusters)) used.clusters.add(cluster);
+      }
     }
     // Envoy unsubscribes from a route when the last listener that uses it has drained, which removes its state.
     const draining = new Map<string, number>();
     const hasListeners = listeners.opened || this.#resumed;
     for (const state of routes.heldStates()) {
       const { name } = state;
-      if (hasListeners && !routes.desired.has(name) && !isRouted(name)) {
+      if (hasListeners && !routes.desired.has(name) && !isUsed("routes", name)) {
         const until = this.#drainingRoutes?.get(name) ?? now() + drainMs;
         draining.set(name, until);
         if (until === 0) continue;
@@ -146,13 +152,15 @@ export class Usage {
     return used;
   }
 
-  /** The listener is accepted and has its routes, so it has taken over from its predecessors. */
+  /** The listener is accepted and has its routes and extension configs, so it has taken over from its predecessors. */
   #isServing(state: ResourceState): boolean {
-    const { listeners, routes } = this.#subscriptions;
+    const { listeners, routes, extensionConfigs } = this.#subscriptions;
     const { sent } = state;
     if (!listeners.opened || !sent || state.accepted !== sent || listeners.unanswered.has(state)) return false;
     // A route that was never published is not waited for; one that was deleted along with this version never comes.
     const current = listeners.desired.get(state.name)?.version === sent.version;
-    return sent.routes.every((name) => routes.isUsable(name) || (current && !routes.desired.has(name)));
+    const hasArrived = (from: Subscription) => (name: string) =>
+      from.isUsable(name) || (current && !from.desired.has(name));
+    return sent.routes.every(hasArrived(routes)) && (sent.extensionConfigs ?? []).every(hasArrived(extensionConfigs));
   }
 }
