@@ -40,12 +40,23 @@ function instructionCount({ runes }: { runes: readonly number[] }): number {
   return (runes.at(-1) ?? 0) < 0x80 ? Math.max(1, 2 * ranges - 1) : 8 + 2.5 * ranges;
 }
 
-// Every HTTP listener carries the same pattern, and compiling it would be most of the cost of encoding one.
-let lastAccepted: string | undefined;
+// Many listeners carry the same patterns, and compiling those would be most of the cost of encoding each.
+const accepted = new Set<string>();
+const ACCEPTED_CHARACTERS_AT_MOST = 2 ** 22;
+let acceptedCharacters = 0;
+
+function rememberAccepted(pattern: string): void {
+  acceptedCharacters += pattern.length;
+  if (acceptedCharacters > ACCEPTED_CHARACTERS_AT_MOST) {
+    accepted.clear();
+    acceptedCharacters = pattern.length;
+  }
+  accepted.add(pattern);
+}
 
 /** Why Envoy's regular expression engine would refuse the pattern, if it would. */
 export function regexProblem(pattern: string): string | undefined {
-  if (pattern === lastAccepted) return undefined;
+  if (accepted.has(pattern)) return undefined;
   try {
     const asText = inGoDialect(pattern);
     const asBytes = Buffer.from(asText).toString("latin1");
@@ -53,7 +64,7 @@ export function regexProblem(pattern: string): string | undefined {
     if (asBytes !== asText) RE2JS.compile(asBytes);
     const size = instructions.reduce((sum, each) => sum + instructionCount(each), 0);
     if (size > MAX_INSTRUCTIONS) return "is too large for RE2 to compile (lower its repeat counts)";
-    lastAccepted = pattern;
+    rememberAccepted(pattern);
     return undefined;
   } catch (error) {
     return `is not an RE2 regular expression (${error instanceof Error ? error.message : String(error)})`;

@@ -122,6 +122,12 @@ function ownAims(scope: Scope, { key, policies }: ProxyClass): ReadonlyMap<strin
 
 /** Gives a test of whether the class may have other resources for a destination than its base class has. */
 export function departsFromBase(scope: Scope, proxyClass: ProxyClass): (aim: Aim | undefined) => boolean {
+  const terms = departingTerms(scope, proxyClass);
+  return (aim) => !terms || (aim?.terms.some((term) => terms.has(term)) ?? false);
+}
+
+/** The terms of the destinations for which it may. Nothing, if that may be any destination. */
+export function departingTerms(scope: Scope, proxyClass: ProxyClass): ReadonlyMap<string, unknown> | undefined {
   const aims = ownAims(scope, proxyClass);
   const everywhere =
     [...aims.keys()].some(isRouteTerm) ||
@@ -131,7 +137,7 @@ export function departsFromBase(scope: Scope, proxyClass: ProxyClass): (aim: Aim
         ? (outbound ?? proxy)
         : proxy && ofKind(proxyClass.policies, plugin).length > 0;
     });
-  return (aim) => everywhere || (aim?.terms.some((term) => aims.has(term)) ?? false);
+  return everywhere ? undefined : aims;
 }
 
 /** One plugin's outbound policies, as every destination and class that has just those policies uses them. */

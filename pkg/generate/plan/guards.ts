@@ -4,9 +4,7 @@ import { resourcesOf } from "../../context/state.ts";
 import type { Finding } from "../../model/diagnostic.ts";
 import type { Dataplane, DataplaneInbound } from "../../model/kinds/dataplane.ts";
 import { BROKEN, resourceKey, type BrokenSpec, type Resource } from "../../model/resource.ts";
-import { validated } from "../../model/validate.ts";
-import { topTargetRef } from "../../policy/kind.ts";
-import { policyId } from "../../policy/match/policy-index.ts";
+import { brokenSelector, policiesNear, policyId, resourcesAmong } from "../../policy/match/policy-index.ts";
 import { selectionMiss, selectsEveryProxy, type Selector } from "../../policy/match/select.ts";
 import type { Scope } from "../scope.ts";
 import { lackOf } from "./client.ts";
@@ -28,16 +26,13 @@ interface Guard {
 
 const EVERYWHERE: Selector = { name: "", labels: {}, spec: {} };
 
-/** One whose target cannot be read is taken to apply as far as it can reach. */
-function selectorOf(broken: Resource<BrokenSpec>): Selector {
-  const { value: targetRef, findings } = validated(topTargetRef.optional(), broken.spec.targetRef);
-  return { ...broken, spec: findings.length > 0 ? {} : { targetRef } };
-}
+const brokenNear = (scope: Scope, dataplane: Dataplane): Resource<BrokenSpec>[] =>
+  scope.get("kinds", BROKEN) ? resourcesAmong(scope, BROKEN, policiesNear(scope, dataplane)) : [];
 
 export function closuresOf(scope: Scope, dataplane: Dataplane, proxyClass: ProxyClass): Closures {
   const { registry } = scope.environment;
-  const guards: Guard[] = resourcesOf<BrokenSpec>(scope, { name: BROKEN }).map((broken) => ({
-    selector: selectorOf(broken),
+  const guards: Guard[] = brokenNear(scope, dataplane).map((broken) => ({
+    selector: brokenSelector(broken),
     inbound: true,
     outbound: registry.plugins.some(({ kind, definition }) => kind.name === broken.spec.kind && definition.outbound),
   }));

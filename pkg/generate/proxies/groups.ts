@@ -5,9 +5,10 @@ import { contentHash, type EncodedResource } from "../../envoy/resource.ts";
 import type { Derivation } from "../../incremental/graph.ts";
 import type { Finding } from "../../model/diagnostic.ts";
 import { kept, NONE } from "../../util/lists.ts";
+import { once } from "../../util/once.ts";
 import { refusingBuilder } from "../grpc/build.ts";
 import { additionsOf } from "../hooks/build.ts";
-import { proxyPolicies } from "../plan/effective-policies.ts";
+import { departingTerms, proxyPolicies } from "../plan/effective-policies.ts";
 import { baseClassOf, type ProxyClass } from "../plan/proxy-class.ts";
 import type { PlanItem } from "../plan/types.ts";
 import { virtualOutbounds } from "../plan/virtual-outbounds.ts";
@@ -33,6 +34,8 @@ interface BaseGroup extends Group {
   readonly roots: readonly ResourceBuilder[];
   readonly byKey: ReadonlyMap<string, ConfigNode>;
   readonly addressFindings: readonly Finding[];
+  /** The terms of the policy index that may be for any of its nodes. */
+  readonly terms: () => ReadonlySet<string>;
 }
 
 function groupFrom(proxyClass: ProxyClass, walk: NodeWalk, withdrawn: Group["withdrawn"] = NONE): Group {
@@ -115,9 +118,18 @@ export function baseGroupOf(scope: Scope, baseClass: ProxyClass, shard: number):
     const { roots, findings } = rootsOf(scope, shard);
     const walk = new NodeWalk(scope, baseClass);
     for (const root of roots) walk.visit(root);
-    return Object.assign(groupFrom(baseClass, walk), { roots, byKey: walk.nodes, addressFindings: findings });
+    const byKey = walk.nodes;
+    return Object.assign(groupFrom(baseClass, walk), {
+      roots,
+      byKey,
+      addressFindings: findings,
+      terms: termsOf(byKey),
+    });
   });
 }
+
+const termsOf = (nodes: ReadonlyMap<string, ConfigNode>) =>
+  once(() => new Set([...nodes.values()].flatMap(({ aim }) => aim?.terms ?? NONE)));
 
 function rootsOf(scope: Scope, shard: number) {
   return scope.cached(`roots ${shard}`, () => {
@@ -139,6 +151,12 @@ function baseStructure(scope: Scope, baseClass: ProxyClass, shard: number): Base
 export function overlayGroupOf(scope: Scope, proxyClass: ProxyClass, shard: number): Derivation<Group> {
   const compute = () => {
     const base = baseStructure(scope, baseClassOf(scope, proxyClass), shard);
+    const terms = departingTerms(scope, proxyClass);
+    // Where each workload has policies of its own, a walk for every class would cost proxies times services.
+    if (terms && ![...terms.keys()].some((term) => base.terms().has(term))) {
+      const findings = kept([...base.findings, ...base.addressFindings]);
+      return { proxyClass, nodes: NONE, withdrawn: NONE, findings, dangling: base.dangling };
+    }
     const walk = new NodeWalk(scope, proxyClass, base.byKey);
     for (const root of base.roots) walk.visit(root);
     walk.findings.push(...base.addressFindings);

@@ -7,10 +7,20 @@ import { DATAPLANE_LABELS, dataplaneTerms, NAMES, TAGS } from "../../context/tab
 import type { Service } from "../../context/types.ts";
 import type { Dataplane } from "../../model/kinds/dataplane.ts";
 import type { TargetRef } from "../../model/references.ts";
-import { displayName, LABELS, selectableLabels, type Meta, type Resource } from "../../model/resource.ts";
-import type { Policy } from "../kind.ts";
+import {
+  BROKEN,
+  displayName,
+  LABELS,
+  selectableLabels,
+  type BrokenSpec,
+  type Meta,
+  type Resource,
+} from "../../model/resource.ts";
+import { validated } from "../../model/validate.ts";
+import { topTargetRef, type Policy } from "../kind.ts";
 import type { Registry } from "../registry.ts";
-import { isShadow, reach, selectsEveryProxy, wantedTags } from "./select.ts";
+import { oncePer } from "./label-index.ts";
+import { isShadow, reach, selectsEveryProxy, wantedTags, type Selector } from "./select.ts";
 
 /** `<kind>/<name>`, which is also its key among the mesh's resources. */
 export const policyId = ({ kind, name }: Pick<Meta, "kind" | "name">): string => `${kind}/${name}`;
@@ -42,7 +52,7 @@ export const routeTerms = (route: Policy): string[] => termsOf(ROUTE, route);
 export const isRouteTerm = (key: string): boolean => key.startsWith(ROUTE);
 
 /** Terms that every Dataplane which the policy selects has. */
-function wantedTerms(policy: Policy): string[] {
+function wantedTerms(policy: Selector): string[] {
   const { targetRef: ref = { kind: "Mesh" } } = policy.spec;
   const { namespace } = reach(policy);
   const own = selectorTerms(DATAPLANE_LABELS, namespace === undefined ? {} : { [LABELS.namespace]: namespace });
@@ -57,16 +67,25 @@ const selecting = (key: string) => `policy selects ${key}`;
 const aimedAt = (key: string) => `policy aims at ${key}`;
 const beyondOutbounds = (kind: string) => `policy for every inbound or proxy ${kind}`;
 
+/** An invalid guard whose target cannot be read is taken to apply as far as it can reach. */
+export const brokenSelector = oncePer((broken: Resource): Selector => {
+  const { value: targetRef, findings } = validated(topTargetRef.optional(), (broken.spec as BrokenSpec).targetRef);
+  return { ...broken, spec: findings.length > 0 ? {} : { targetRef } };
+});
+
+function bySelector(reader: Reader, item: string, selector: Selector): Filing {
+  const wanted = wantedTerms(selector);
+  return { item, terms: [selecting(rarest(reader, wanted))], possible: wanted.map(selecting) };
+}
+
 export function policyFiling({ plugins }: Registry): (reader: Reader, resource: Resource) => Filing | undefined {
   const kinds = new Set(plugins.map(({ kind }) => kind.name));
   return (reader, resource) => {
+    if (resource.kind === BROKEN) return bySelector(reader, policyId(resource), brokenSelector(resource));
     if (!kinds.has(resource.kind)) return undefined;
     const [policy, item] = [resource as Policy, policyId(resource)];
     if (isShadow(policy)) return { item, terms: [] };
-    if (!selectsEveryProxy(policy)) {
-      const wanted = wantedTerms(policy);
-      return { item, terms: [selecting(rarest(reader, wanted))], possible: wanted.map(selecting) };
-    }
+    if (!selectsEveryProxy(policy)) return bySelector(reader, item, policy);
     const { rules, from, default: own } = policy.spec;
     const rest = (rules ?? from ?? own) === undefined ? [] : [beyondOutbounds(policy.kind)];
     return { item, terms: [...aimsOf(policy).map(aimedAt), ...rest] };
@@ -76,12 +95,19 @@ export function policyFiling({ plugins }: Registry): (reader: Reader, resource: 
 const idsUnder = (reader: Reader, keys: readonly string[]) =>
   [...new Set(keys.flatMap((key) => [...indexed(reader, key)]))].toSorted();
 
-/** The ids of a superset of the policies that select the Dataplane, leaving out those that select every proxy. */
+/**
+ * The ids of a superset of the policies that select the Dataplane, leaving out those that select every proxy, and of
+ * the invalid guards that do, leaving out none.
+ */
 export function policiesNear(reader: Reader, dataplane: Dataplane): string[] {
   const { inbounds, gatewayTags = dataplane.labels } = dataplane.spec;
   const own = [...dataplaneTerms(dataplane), ...(inbounds.length === 0 ? terms(TAGS, gatewayTags) : [])];
   return idsUnder(reader, own.map(selecting));
 }
+
+/** The resources of one kind among those ids. */
+export const resourcesAmong = <Found>(reader: Reader, kind: string, ids: readonly string[]): Found[] =>
+  ids.flatMap((id) => (id.startsWith(`${kind}/`) ? (reader.get("resources", id) as Found) : []));
 
 /** Of the policies that select every proxy, the ids of those with a `to` entry under one of the terms. */
 export const meshWideAimedAt = (reader: Reader, keys: readonly string[]): string[] =>

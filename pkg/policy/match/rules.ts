@@ -90,6 +90,11 @@ export function mergeLayers({ definition }: Plugin, side: SideName, layers: read
   }
 }
 
+/** The entries that have one of its names, or no name. */
+const entriesNear = (byName: ReadonlyMap<string | undefined, ToEntry[]>, named: Pick<Service, "name" | "labels">) => [
+  ...new Set([undefined, named.name, displayName(named)].flatMap((name) => byName.get(name) ?? [])),
+];
+
 /** One kind's policies that select a proxy. Proxies that the same policies select share one, and so share its merges. */
 export class PolicySet {
   readonly plugin: Plugin;
@@ -99,7 +104,7 @@ export class PolicySet {
   readonly #withDefaults: boolean | "fallback";
   /** So that a mesh with a route for every service does not try each route on each service. */
   readonly #byName = new Map<string | undefined, ToEntry[]>();
-  readonly #forRoutes: ToEntry[] = [];
+  readonly #byRouteName = new Map<string | undefined, ToEntry[]>();
   readonly #merges = new Map<string, Merged | undefined>();
 
   constructor(plugin: Plugin, policies: readonly Policy[], withDefaults: boolean | "fallback") {
@@ -112,31 +117,30 @@ export class PolicySet {
     });
     for (const entry of this.to) {
       const { name } = entry.targetRef;
-      if (entry.routeRef) this.#forRoutes.push(entry);
-      else
-        for (const key of new Set([name, legacyName(name)?.name ?? name]))
-          if (!this.#byName.get(key)?.push(entry)) this.#byName.set(key, [entry]);
+      const index = entry.routeRef ? this.#byRouteName : this.#byName;
+      for (const key of entry.routeRef ? [entry.routeRef.name] : new Set([name, legacyName(name)?.name ?? name]))
+        if (!index.get(key)?.push(entry)) index.set(key, [entry]);
     }
   }
 
   /** The entries for a destination, weakest first. */
   outboundEntries(target: Target): ToEntry[] {
     const { service } = target;
-    const candidates = new Set(
-      [undefined, service.name, displayName(service)].flatMap((name) => this.#byName.get(name) ?? []),
+    const entries = entriesNear(this.#byName, service).filter((entry) =>
+      coversTarget(entry.targetRef, entry.policy, target),
     );
-    const entries = [...candidates].filter((entry) => coversTarget(entry.targetRef, entry.policy, target));
     return entries.toSorted(service.kind === "Tag" ? (a, b) => a.position - b.position : byResourceOrder);
   }
 
   /** The entries aimed at the routes of one route policy. Merge them after the destination's. */
   routeEntries(target: Target, route: Policy): ToEntry[] {
-    return this.#forRoutes.filter(
+    const entries = entriesNear(this.#byRouteName, route).filter(
       ({ routeRef, targetRef, policy }) =>
         routeRef?.kind === route.kind &&
         refersTo(routeRef, policy, route) &&
         (targetRef === routeRef || coversTarget(targetRef, policy, target)),
     );
+    return entries.toSorted((a, b) => a.position - b.position);
   }
 
   /** One entry for each match, from `rules` and `from`. */
