@@ -33,6 +33,28 @@ export const hideKeys = (text: string): string =>
 
 export const holdsKey = (text: string): boolean => hideKeys(text) !== text;
 
+// Shorter runs would blot out a message's ordinary words.
+const QUOTED_AT_LEAST = 6;
+
+/** The text without what it quotes of some data, which is given in base64. Protobuf quotes other bytes in octal. */
+export function hideQuotes(text: string, base64: string): string {
+  const hidden = new Uint8Array(text.length);
+  for (const form of [base64, Buffer.from(base64, "base64").toString().trim()]) {
+    const length = Math.min(QUOTED_AT_LEAST, form.length);
+    const runs = new Map(Array.from(hidden, (_, at) => [text.slice(at, at + length), false]));
+    for (let at = 0; at + length <= form.length; at++) {
+      const run = form.slice(at, at + length);
+      if (runs.has(run)) runs.set(run, true);
+    }
+    for (let at = 0; at < text.length; at++) if (runs.get(text.slice(at, at + length))) hidden.fill(1, at, at + length);
+  }
+  return text
+    .replaceAll(/\S+/g, (word, at: number) =>
+      hidden.subarray(at, at + word.length).includes(1) || /\\[0-3][0-7]{2}/.test(word) ? "[Secret]" : word,
+    )
+    .replaceAll(/\[Secret](\s+\[Secret])+/g, "[Secret]");
+}
+
 /** A copy of some JSON data, with `hideKeys` applied to its text and to the names of its fields. */
 export function withKeysHidden<T>(data: T): T;
 export function withKeysHidden(data: unknown): unknown {

@@ -45,6 +45,8 @@ export interface EncodedResource {
   readonly socket?: string | undefined;
   /** For a listener with `reuse_port` off, a hash of how its socket is bound. */
   readonly binding?: string | undefined;
+  /** For a resource that holds the data of Secrets: that data in base64, and the version to show people, which lacks it. */
+  readonly confidential?: { readonly data: readonly string[]; readonly shown: EncodedResource };
 }
 
 export const contentHash = (content: Uint8Array | string): string => hash("sha256", content, "hex").slice(0, 16);
@@ -70,12 +72,16 @@ function writeHeader(bytes: Buffer, at: number, field: number, length: number): 
 export const valueBytes = (resource: EncodedResource): Buffer =>
   Buffer.from(resource.wire.slice(resource.valueAt), "latin1");
 
+/** Whatever a policy took from a Secret is left out, so that no view of a resource can show it. */
 export function decodedResource<T extends ResourceType>(
   codec: Codec,
   type: T,
   resource: EncodedResource,
 ): ResourceTypes[T] {
-  return codec.decode<(typeof MESSAGE_NAMES)[ResourceType]>(MESSAGE_NAMES[type], valueBytes(resource));
+  return codec.decode<(typeof MESSAGE_NAMES)[ResourceType]>(
+    MESSAGE_NAMES[type],
+    valueBytes(resource.confidential?.shown ?? resource),
+  );
 }
 
 function socketOf({ address }: Listener): string | undefined {

@@ -11,7 +11,8 @@ export type Mark =
   | { type: "caution"; code: string; warning: (value: unknown) => string | undefined }
   | { type: "httpOnly" }
   | { type: "meshWide" }
-  | { type: "backend" };
+  | { type: "backend" }
+  | { type: "secret" };
 
 // A property, not a registry, so that it still works when a plugin brings its own copy of this package.
 const MARK = Symbol.for("meshloom.mark");

@@ -15,6 +15,7 @@ import {
   type Meta,
   type Resource,
 } from "./resource.ts";
+import { withSecretsConfined } from "./secret-ref.ts";
 import { validated } from "./validate.ts";
 
 /** What one document turned out to be. */
@@ -180,7 +181,13 @@ function parsedSpec(
     return {
       findings,
       // A spread that came first would give each resource a hidden class of its own.
-      resource: deepFrozen({ annotations, spec: value, uses, ...meta, labels: { ...meta.labels, ...computed.labels } }),
+      resource: deepFrozen({
+        annotations,
+        spec: withSecretsConfined(value, meta),
+        uses,
+        ...meta,
+        labels: { ...meta.labels, ...computed.labels },
+      }),
     };
   } catch (error) {
     return {

@@ -6,7 +6,7 @@ import { suggestion } from "./nearest.ts";
 
 /** A marked field that a resource sets. */
 export interface Use {
-  type: "httpOnly" | "meshWide" | "backend";
+  type: "httpOnly" | "meshWide" | "backend" | "secret";
   path: Path;
   value: unknown;
 }

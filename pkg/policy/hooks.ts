@@ -11,6 +11,7 @@ import type {
   VirtualHost,
 } from "../envoy/types.ts";
 import type { Labels } from "../model/fields.ts";
+import type { SecretRef } from "../model/secret-ref.ts";
 
 /** The policy, and the entry within it, that a piece of configuration came from. */
 export interface Origin {
@@ -70,6 +71,10 @@ export interface HookContext<Conf, Caller> {
   readonly useCluster: (destination: Destination) => string;
   /** Adds a cluster of the plugin's own, such as a collector's. Returns its name. */
   readonly addCluster: (cluster: Cluster) => string;
+  /** Has the Secret sent to the proxy over SDS, as a generic secret. Returns what goes in a field that asks for one. */
+  readonly useSecret: (secret: SecretRef) => Message<"envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig">;
+  /** For a field that cannot use SDS. Returns a placeholder, in whose place only the proxy gets the Secret's data. */
+  readonly useSecretData: (secret: SecretRef) => Message<"envoy.config.core.v3.DataSource">;
   /** Reports that some of the configuration has no effect here, or is `risky`. Give the problem, then the fix. */
   readonly warn: (message: string, code?: "no-effect" | "risky") => void;
 }

@@ -7,6 +7,7 @@ export { addHttpFilter, httpManagers, httpOptions, tcpProxies, typed, udpProxies
 
 export type { Cluster, Duration, Listener, Message, Route } from "../envoy/types.ts";
 export { isHttp, type Protocol } from "../model/protocol.ts";
+export type { SecretRef } from "../model/secret-ref.ts";
 export { splitRoutes, weightedClusters } from "./helpers/backends.ts";
 export {
   callerFilter,

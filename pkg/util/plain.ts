@@ -6,3 +6,17 @@ export function deepFrozen<T>(value: T): T {
   for (const item of Object.values(Object.freeze(value))) deepFrozen(item);
   return value;
 }
+
+/** The data, with each object replaced for which `replacement` returns something. What holds no such object is not copied. */
+export function withReplaced<T>(data: T, replacement: (object: Record<string, unknown>) => object | undefined): T;
+export function withReplaced(data: unknown, replacement: (object: Record<string, unknown>) => object | undefined) {
+  if (typeof data !== "object" || data === null || ArrayBuffer.isView(data)) return data;
+  let result = isObject(data) ? replacement(data) : undefined;
+  if (result) return result;
+  for (const [key, item] of Object.entries(data)) {
+    const replaced: unknown = withReplaced(item, replacement);
+    if (!Object.is(replaced, item))
+      Reflect.set((result ??= Array.isArray(data) ? [...data] : { ...data }), key, replaced);
+  }
+  return result ?? data;
+}

@@ -7,7 +7,8 @@ import { resourceKey } from "../../model/resource.ts";
 import type { EffectivePolicy } from "../plan/effective-policies.ts";
 import { nameOf, type ResourceBuilder } from "../resources/builder.ts";
 import type { Scope } from "../scope.ts";
-import { addedBuilder, FINISHED_TYPES, HookFailure, HookRun, type Built, type Problem } from "./hook-run.ts";
+import { FINISHED_TYPES, HookFailure, HookRun, type Built, type Problem } from "./hook-run.ts";
+import { SecretUnavailable } from "./policy-secrets.ts";
 
 export { FINISHED_TYPES, type Built, type BuiltResource, type Problem } from "./hook-run.ts";
 
@@ -26,6 +27,10 @@ interface Fault {
 
 const isGuard = ({ plugin }: EffectivePolicy) => plugin.definition.guardsTraffic === true;
 
+/** A last good version would go on using a Secret that has been taken away, so such a fault never keeps one. */
+const secretFault = (error: unknown) =>
+  error instanceof HookFailure && error.cause instanceof SecretUnavailable ? error.cause : undefined;
+
 /** What is served in place of a resource whose guard failed: something that carries no traffic. */
 function closedResource({ environment: { codec } }: Scope, { type }: ResourceBuilder, name: string): Built["resource"] {
   if (type === "endpoints") return encodedResource(codec, type, { clusterName: name });
@@ -35,20 +40,21 @@ function closedResource({ environment: { codec } }: Scope, { type }: ResourceBui
   return encodedResource(codec, type, { name, virtualHosts: [{ name, domains: ["*"], routes }] });
 }
 
-function problemOf({ step, error, aimedAt }: Fault, subject: string, guarded: boolean): Problem {
+function problemOf({ step, error, aimedAt }: Fault, subject: string, noLastGood: boolean): Problem {
   const kind = step.plugin.kind.name;
   const threw = error instanceof HookFailure;
   const fault = threw ? `failed on ${subject}` : `made ${subject} into one that Envoy would reject`;
   const outcome = isGuard(step)
     ? "it guards traffic, so that is closed"
-    : guarded
+    : noLastGood
       ? "that goes without it"
       : "that keeps its last good version, or goes without it,";
+  const secret = secretFault(error);
   return {
     kind,
     severity: "error",
-    code: threw ? "plugin-failed" : "invalid-output",
-    message: `${kind} ${fault}: ${errorText(error)}; ${outcome} until the policy or the plugin is corrected`,
+    code: secret?.code ?? (threw ? "plugin-failed" : "invalid-output"),
+    message: `${kind} ${fault}: ${errorText(error)}; ${outcome} until ${secret ? "then" : "the policy or the plugin is corrected"}`,
     ...(aimedAt !== undefined && { route: aimedAt }),
   };
 }
@@ -157,15 +163,16 @@ export function buildResource(
 
   const name = nameOf(builder);
   const whole = `the ${FINISHED_TYPES[builder.type]} ${JSON.stringify(name)}`;
+  const noLastGood = guarded || salvage.faults.some(({ error }) => secretFault(error));
   const problems = salvage.faults.map((fault) =>
     problemOf(
       fault,
       fault.route === undefined || isGuard(fault.step) ? whole : `a route of ${JSON.stringify(name)}`,
-      guarded,
+      noLastGood,
     ),
   );
   if (!result) return { resource: closedResource(scope, builder, name), needs: [], problems, degraded: false };
-  return { ...result, problems: [...result.problems, ...problems], degraded: !guarded };
+  return { ...result, problems: [...result.problems, ...problems], degraded: !noLastGood };
 }
 
 function addResources(scope: Scope, step: EffectivePolicy): Built {
@@ -174,13 +181,14 @@ function addResources(scope: Scope, step: EffectivePolicy): Built {
     run.run(step, (context) => {
       const added = step.plugin.definition.proxy?.resources?.(context);
       for (const type of ["clusters", "listeners"] as const)
-        for (const json of added?.[type] ?? []) run.need(addedBuilder(scope, step, type, json));
+        for (const json of added?.[type] ?? []) run.add(step, type, json);
       return added;
     });
     return run.result(undefined);
   } catch (error) {
-    const problem = problemOf({ step, error }, "what it adds to the proxy", false);
-    return { ...NOTHING, problems: [problem], degraded: true };
+    const noLastGood = secretFault(error) !== undefined;
+    const problem = problemOf({ step, error }, "what it adds to the proxy", noLastGood);
+    return { ...NOTHING, problems: [problem], degraded: !noLastGood };
   }
 }
 

@@ -14,14 +14,16 @@ import {
 import { errorText, type Severity } from "../../model/diagnostic.ts";
 import type { Finished, HookContext } from "../../policy/hooks.ts";
 import type { Merged } from "../../policy/match/rules.ts";
-import { kept } from "../../util/lists.ts";
+import { kept, NONE } from "../../util/lists.ts";
 import { plainData, synchronous } from "../../util/results.ts";
 import type { EffectivePolicy } from "../plan/effective-policies.ts";
 import { nameOf, type ResourceBuilder, type RunHook } from "../resources/builder.ts";
 import { clusterBuilder } from "../resources/outbound.ts";
+import { sdsSource } from "../resources/secrets.ts";
 import { ignoreOtherUpgrades } from "../resources/upgrades.ts";
 import type { Scope } from "../scope.ts";
 import { placementFault } from "./guard-placement.ts";
+import { encodedWithSecrets, genericSecretBuilder, placeholderOf, secretsIn, usableSecret } from "./policy-secrets.ts";
 import { refersTo, uncoveredReferences, type Unserved } from "./unserved.ts";
 
 /** Something to tell the user, about whichever policies of the kind were in play. */
@@ -94,19 +96,22 @@ function checkClusterName({ name }: Pick<Cluster, "name">): void {
 }
 
 /** A builder for a resource that a plugin supplied whole. Throws if Envoy would reject it. */
-export function addedBuilder(
+function addedBuilder(
   scope: Scope,
   { plugin }: EffectivePolicy,
   type: "clusters" | "listeners",
   json: object,
+  usedSecrets: readonly string[],
 ): ResourceBuilder {
   const checked = scope.environment.codec.checked(MESSAGE_NAMES[type], json);
   if (!checked.name) throw new TypeError("an added resource needs a name");
   if (type === "clusters") checkClusterName(checked);
   const text = JSON.stringify(checked);
+  const secrets = secretsIn(text, usedSecrets);
   return {
-    key: `added ${plugin.kind.name} ${type} ${contentHash(text)}`,
+    key: `added ${plugin.kind.name} ${type} ${contentHash(text + secrets.join())}`,
     type,
+    secrets,
     addedBy: plugin.kind.name,
     name: checked.name,
     make: () => JSON.parse(text),
@@ -123,6 +128,8 @@ export class HookRun {
   #runs: Map<EffectivePolicy, (Merged | undefined)[]> | undefined;
   #mesh: MeshContext | undefined;
   #facts: FactRead[] | undefined;
+  /** The Secrets whose placeholders may be in the draft. */
+  #secrets: readonly string[] = NONE;
   /** The kind of the plugin whose hook is running. */
   #running: string | undefined;
 
@@ -133,6 +140,11 @@ export class HookRun {
 
   need(builder: ResourceBuilder): void {
     this.#needs.set(builder.key, builder);
+  }
+
+  /** Takes a resource that a plugin supplied whole. */
+  add(step: EffectivePolicy, type: "clusters" | "listeners", json: object): void {
+    this.need(addedBuilder(this.#scope, step, type, json, this.#secrets));
   }
 
   routeRun(step: EffectivePolicy, route: number): RouteRun | undefined {
@@ -162,12 +174,13 @@ export class HookRun {
 
   /** Throws `HookFailure`, or whatever Envoy's rules have against the result. */
   build(builder: ResourceBuilder, hooks: readonly EffectivePolicy[], finishers: readonly EffectivePolicy[]): Built {
+    this.#secrets = builder.secrets ?? NONE;
     const value = this.#draft(builder, hooks, finishers);
     if (!value) return { ...this.result(undefined), needs: [], backends: [] };
     if (builder.type === "listeners") this.#checkGuards(builder, hooks, finishers);
     if (builder.type === "listeners" && builder.direction) ignoreOtherUpgrades(value as Listener);
     if (builder.type === "clusters") checkClusterName(value as Cluster);
-    const resource = encodedResource(this.#scope.environment.codec, builder.type, value);
+    const resource = encodedWithSecrets(this.#scope, builder.type, value, this.#secrets);
     if (resource.name === "") throw new TypeError("the resource has no name");
     for (const need of builder.needs?.(resource) ?? []) this.need(need);
     return this.result(
@@ -285,8 +298,18 @@ export class HookRun {
         return destination.cluster;
       },
       addCluster: (cluster) => {
-        this.need(addedBuilder(scope, step, "clusters", cluster));
+        this.add(step, "clusters", cluster);
         return cluster.name ?? "";
+      },
+      useSecret: (ref) => {
+        const builder = genericSecretBuilder(usableSecret(scope, ref));
+        this.need(builder);
+        return sdsSource(builder.name);
+      },
+      useSecretData: (ref) => {
+        const secret = usableSecret(scope, ref);
+        if (!this.#secrets.includes(secret)) this.#secrets = [...this.#secrets, secret];
+        return placeholderOf(secret);
       },
       warn: (message, code = "no-effect") => void this.#problems.push({ kind, severity: "warning", code, message }),
     };

@@ -62,7 +62,7 @@ export function uncoveredReferences(
 const ADVICE = {
   clusters: ["the cluster", "get it from useCluster or addCluster, or in a MeshProxyPatch add it"],
   routes: ["the route configuration", "write the routes in routeConfig instead"],
-  secrets: ["the secret", "give the certificate inline or as a file instead"],
+  secrets: ["the secret", "get it from useSecret, or give it inline or as a file"],
   endpoints: ["the endpoints", "list them in loadAssignment, or get the cluster from useCluster"],
 };
 

@@ -33,6 +33,8 @@ export interface ResourceBuilder<Type extends ResourceType = ResourceType> {
   readonly source?: string | undefined;
   /** The kind of the plugin that supplied it whole. It then replaces any of the host's that has its name. */
   readonly addedBy?: string;
+  /** The Secrets whose placeholders `make` may leave in the resource, beside those that its hooks ask for. */
+  readonly secrets?: readonly string[];
   /** Why it is not what was asked for. */
   readonly findings?: readonly Finding[];
   /** The builder to use in this one's place, for a resource that depends on the class's zone or certificate. */

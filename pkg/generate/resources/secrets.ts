@@ -1,4 +1,5 @@
 // Builders for what goes over SDS: a proxy's certificate, and the CAs that it trusts.
+import { secretNamed } from "../../context/secrets.ts";
 import { resourceOf, resourcesOf } from "../../context/state.ts";
 import { issuers, type Issuer } from "../../context/tables/identities.ts";
 import type { Identity } from "../../context/types.ts";
@@ -17,8 +18,8 @@ import { hostFile, hostVariable } from "../../identity/host-access.ts";
 import { isRoot, keyIdIn, pathFrom } from "../../identity/path.ts";
 import { compareText, quoted, type Finding } from "../../model/diagnostic.ts";
 import { AUTHORITY, MESH_TRUST, type KeyPair } from "../../model/kinds/identity.ts";
-import { SECRET, type DataSource } from "../../model/kinds/tls.ts";
-import { resourceKey, SYSTEM_NAMESPACE } from "../../model/resource.ts";
+import type { DataSource } from "../../model/kinds/tls.ts";
+import { resourceKey } from "../../model/resource.ts";
 import { meshTlsSettings, type TlsSettings } from "../../policy/match/tls-modes.ts";
 import type { CertificatePlan } from "../plan/types.ts";
 import type { Scope } from "../scope.ts";
@@ -71,11 +72,10 @@ export function dataOf(scope: Scope, source: DataSource): string {
   if ("inline" in source) return source.inline;
   if ("variable" in source) return hostVariable(source.variable, scope.environment.hostAccess);
   if ("secret" in source) {
-    const names = [source.secret, `${source.secret}.${SYSTEM_NAMESPACE}`];
-    const data = names.map((name) => resourceOf(scope, SECRET, name)?.spec.data).find((each) => each !== undefined);
+    const data = secretNamed(scope, source.secret)?.spec.data;
     if (data === undefined)
       throw new CertificateError(`there is no Secret ${quoted(source.secret)}; add it`, { code: "not-found" });
-    return data;
+    return Buffer.from(data, "base64").toString();
   }
   const read = () => {
     scope.expire(`file ${source.file}`, REREAD_MS);

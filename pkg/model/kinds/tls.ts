@@ -16,12 +16,14 @@ export type DataSource =
 /** For a refinement that must report even when a field beside it is invalid. */
 export const ALWAYS = { when: ({ value }: { value: unknown }) => isObject(value) };
 
-const base64Text = z.string({ error: "is not text; write the data in base64" }).transform((value, context) => {
+const base64 = z.string({ error: "is not text; write the data in base64" }).transform((value, context) => {
   const compact = value.replaceAll(/\s/g, "");
   if (!/^[A-Za-z\d+/]*={0,2}$/.test(compact))
     context.addIssue("is not base64; encode the file, as with `base64 -w0 FILE`");
-  return Buffer.from(compact, "base64").toString();
+  return Buffer.from(compact, "base64").toString("base64");
 });
+
+const base64Text = base64.transform((value) => Buffer.from(value, "base64").toString());
 
 const TYPED_FIELDS = { File: "file", Secret: "secretRef", EnvVar: "envVar", InsecureInline: "insecureInline" } as const;
 
@@ -145,4 +147,5 @@ export function publicRootsFindings(externalService: unknown): Finding[] {
   return [{ severity: "warning", code: "public-ca", path: ["networking", "tls"], message }];
 }
 
-export const SECRET: Kind<{ data: string }> = { name: "Secret", schema: z.object({ data: base64Text }), flat: true };
+/** The data stays in base64, since it need not be text. */
+export const SECRET: Kind<{ data: string }> = { name: "Secret", schema: z.object({ data: base64 }), flat: true };

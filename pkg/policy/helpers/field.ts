@@ -22,6 +22,7 @@ export {
 export { tlsVersions } from "../../model/kinds/tls.ts";
 export { callerMatch } from "../kind.ts";
 export { backendRef } from "../../model/references.ts";
+export { secretRef } from "../../model/secret-ref.ts";
 export { collectorAddress, collectorUrl, logPath, openTelemetryCollector } from "./collectors.ts";
 export { changeableHeaderName, headerChanges, headerMatch, headerName } from "./headers.ts";
 

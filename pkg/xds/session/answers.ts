@@ -1,5 +1,5 @@
 // What an ACK or a NACK tells us about the client.
-import { hideKeys } from "../../envoy/redact.ts";
+import { hideKeys, hideQuotes } from "../../envoy/redact.ts";
 import type { Rejection, Request } from "../protocol.ts";
 import { blame } from "./blame.ts";
 import type { ResourceState } from "./resource-state.ts";
@@ -28,7 +28,9 @@ function accept(subscription: Subscription, state: ResourceState, usage: Usage):
 /** Records an ACK of the responses up to `sequence`. */
 export function recordAck(subscription: Subscription, sequence: number, usage: Usage): void {
   for (const state of subscription.answered(sequence, true).batch) accept(subscription, state, usage);
-  if (!subscription.wholeState || sequence < subscription.lastSent) return;
+  if (sequence < subscription.lastSent) return;
+  subscription.replacedSecrets = undefined;
+  if (!subscription.wholeState) return;
   for (const state of subscription.rejected.list) {
     // It was repeated in a response that has now been accepted, so the fault was another resource's.
     if (!state.sent || state.offered !== state.sent) continue;
@@ -41,6 +43,12 @@ export function recordAck(subscription: Subscription, sequence: number, usage: U
 function replaceRejected(subscription: Subscription, state: ResourceState): void {
   state.accepted = state.sent?.ifRejected ?? state.accepted;
   if (state.accepted) (subscription.replacements ??= []).push(state.accepted);
+}
+
+/** Envoy's complaint may quote what it refuses, which may have come from a Secret. */
+function shownReason(error: string, subscription: Subscription, suspects: Iterable<ResourceState>): string {
+  const sent = [...suspects, ...subscription.unanswered.list].flatMap((state) => state.sent?.confidential?.data ?? []);
+  return [...new Set([...sent, ...(subscription.replacedSecrets ?? [])])].reduce(hideQuotes, hideKeys(error));
 }
 
 /** Records a NACK. What it does not blame is sent again without the culprits, and counts as applied if the client says so. */
@@ -61,7 +69,7 @@ export function recordNack(
   );
   const restApplied = itemised && names.length > 0;
   const guessed = names.length > 0 ? names : Array.from(suspects, ({ name }) => name);
-  const rejection = { type, nonce, message: hideKeys(error), names: guessed };
+  const rejection = { type, nonce, message: shownReason(error, subscription, suspects), names: guessed };
   // What was merely repeated is blamed too, since only blame takes it out of later responses.
   const named = new Set([
     ...guessed,

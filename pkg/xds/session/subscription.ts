@@ -53,6 +53,8 @@ export class Subscription {
   /** To be sent even if the client seems to have them. */
   readonly forced = new StateSet();
   readonly unanswered = new StateSet();
+  /** The data of Secrets in versions that were replaced since the client last accepted everything. A NACK may quote it. */
+  replacedSecrets: Set<string> | undefined;
   readonly rejected = new StateSet();
   /** Those of a rejected response in which we cannot be sure which was at fault. */
   readonly suspects = new StateSet();
@@ -335,6 +337,7 @@ export class Subscription {
 
   setSent(state: ResourceState, resource: EncodedResource | undefined): void {
     const previous = state.sent;
+    for (const data of previous?.confidential?.data ?? NONE) (this.replacedSecrets ??= new Set()).add(data);
     if (
       previous &&
       this.type !== "endpoints" &&

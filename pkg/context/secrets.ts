@@ -1,0 +1,55 @@
+// Which Secret a policy's reference means, and whether the policy may have it.
+import { quoted } from "../model/diagnostic.ts";
+import { MESH_IDENTITY } from "../model/kinds/identity.ts";
+import { MESH } from "../model/kinds/mesh.ts";
+import { SECRET } from "../model/kinds/tls.ts";
+import { LABELS, SYSTEM_NAMESPACE, type Resource } from "../model/resource.ts";
+import type { SecretRef } from "../model/secret-ref.ts";
+import { resourceOf, resourcesOf, type Reader } from "./state.ts";
+
+// Kubernetes' limit, and a quarter of what gRPC takes in one message.
+const SECRET_BYTES_AT_MOST = 2 ** 20;
+
+type Secret = Resource<{ data: string }>;
+
+/** The resource names that a name can mean when it is written outside any tenant's namespace, the likeliest first. */
+const meanings = (name: string) => [name, `${name}.${SYSTEM_NAMESPACE}`];
+
+export function secretNamed(reader: Reader, name: string, namespace: string | null = null): Secret | undefined {
+  if (namespace === null) return meanings(name).flatMap((each) => resourceOf(reader, SECRET, each) ?? [])[0];
+  const secret = resourceOf(reader, SECRET, `${name}.${namespace}`);
+  // One from outside Kubernetes may merely have a name that ends like this.
+  return secret?.labels[LABELS.namespace] === namespace ? secret : undefined;
+}
+
+/** A CA that is not enabled counts too, since it may be next. */
+function holdsCaKey(reader: Reader, { name }: Secret): boolean {
+  const keys = [
+    ...(resourceOf(reader, MESH, reader.mesh)?.spec.mtls?.backends ?? []).map(({ conf }) => conf.key),
+    ...resourcesOf(reader, MESH_IDENTITY).map(({ spec }) => spec.provider?.bundled?.ca?.privateKey),
+  ];
+  return keys.some((key) => key && "secret" in key && meanings(key.secret).includes(name));
+}
+
+/** Why no policy may send the Secret to a proxy, with the fix. */
+export function secretRefusal(reader: Reader, secret: Secret): string | undefined {
+  const [subject, size] = [`the Secret ${quoted(secret.name)}`, Buffer.byteLength(secret.spec.data, "base64")];
+  if (holdsCaKey(reader, secret)) return `${subject} is the key of a CA, which no proxy is sent; name another`;
+  if (size === 0) return `${subject} is empty; give it data`;
+  return size > SECRET_BYTES_AT_MOST ? `${subject} is over 1 MiB; make it smaller` : undefined;
+}
+
+export type ResolvedSecret =
+  | { readonly name: string }
+  | { readonly code: "not-found" | "invalid"; readonly fault: string };
+
+/** It holds no data, and so stays equal when the Secret is rotated. */
+export function resolvedSecret(reader: Reader, { $secret: name, $namespace: namespace }: SecretRef): ResolvedSecret {
+  const secret = secretNamed(reader, name, namespace);
+  if (!secret) {
+    const place = namespace === null ? "" : ` in the namespace ${quoted(namespace)}`;
+    return { code: "not-found", fault: `there is no Secret ${quoted(name)}${place}; add it, or correct the name` };
+  }
+  const fault = secretRefusal(reader, secret);
+  return fault === undefined ? { name: secret.name } : { code: "invalid", fault };
+}
