@@ -14,9 +14,8 @@ const PLUGIN = "--plugin meshloom-plugin-header-limit";
 
 describeWithEnvoy("fields that only the newer Envoy has", () => {
   test("are set by a plugin and by MeshProxyPatch, checked, and taken by Envoy", INSTALLING, async () => {
-    const orders = await httpBackend("orders", (_, response) =>
-      response.setHeader("x-large", "x".repeat(100_000)).end(),
-    );
+    const large = Object.fromEntries(Array.from({ length: 10 }, (_, index) => [`x-${index}`, "x".repeat(10_000)]));
+    const orders = await httpBackend("orders", (_, response) => response.writeHead(200, large).end());
     const [inbound, outbound, xds] = [nextPort(), nextPort(), `${HOST}:${nextPort()}`];
     const mesh = [
       NO_RETRIES,

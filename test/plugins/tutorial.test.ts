@@ -2,9 +2,10 @@ import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { createJiti } from "jiti";
 import { expect, test } from "vitest";
-import { sampleResources, testMesh } from "../../pkg/testing/index.ts";
+import { extractDescriptorSet } from "../../pkg/envoy/api/binary.ts";
+import { assertPure, sampleResources, testMesh } from "../../pkg/testing/index.ts";
 import * as api from "../../pkg/policy/index.ts";
-import { describeWithEnvoy } from "../support/envoy.ts";
+import { describeWithEnvoy, ENVOY } from "../support/envoy.ts";
 import { get, HOST, httpBackend, nextPort } from "../support/network.ts";
 import { startMesh } from "../support/plane.ts";
 import { project, ROOT } from "../support/project.ts";
@@ -104,6 +105,17 @@ test("a plugin's own proto has its validation rules enforced", async () => {
 });
 
 describeWithEnvoy("through Envoy", () => {
+  test("a plugin sets a newer field with Envoy's own API, beside one that declares a filter of that API again", async () => {
+    const envoyApi = extractDescriptorSet(readFileSync(ENVOY)).bytes;
+    const plugins = await Promise.all([FILES["flush-timeout.ts"], FILES["api-key.ts"]].map(loaded));
+    const resources = [...sampleResources({ orders: "http" }), toPolicy("MeshFlushTimeout", "f", { timeout: "1m" })];
+    const { diagnostics, render } = await testMesh(plugins, resources, { envoyApi });
+    expect(diagnostics).toEqual([]);
+    const { listeners } = await render("default.client");
+    expect(listeners.flatMap(api.httpManagers)).toMatchObject([{ streamFlushTimeout: "60s" }]);
+    await assertPure(plugins, resources, { envoyApi });
+  });
+
   test("plugins add a filter whose proto we lack, a cluster, and a header from the caller", async () => {
     const [orders, recorder] = [await httpBackend("orders"), await httpBackend("recorder")];
     const [inbound, outbound] = [nextPort(), nextPort()];
