@@ -1,4 +1,5 @@
 import { compareText } from "../model/diagnostic.ts";
+import type { Labels } from "../model/fields.ts";
 import { inboundProtocol, inboundSection, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
 import type { BackendProtocol } from "../model/kinds/load-balancer.ts";
 import { commonProtocol, type Protocol, type Transport } from "../model/protocol.ts";
@@ -6,11 +7,13 @@ import type { BackendRef, Referrer } from "../model/references.ts";
 import { hasLabels } from "../model/resource.ts";
 import { resolvedDestination } from "./destinations.ts";
 import type { Reader } from "./state.ts";
+import { customResource, customResources, type KindPlugin } from "./tables/custom.ts";
 import { issuers, socketKey } from "./tables/identities.ts";
 import { selectingServices, servesPort } from "./tables/selection.ts";
 import {
   portId,
   serviceId,
+  type CustomResource,
   type Destination,
   type Endpoint,
   type Inbound,
@@ -48,6 +51,10 @@ export interface MeshContext {
   backendProtocol(service: string): BackendProtocol | undefined;
   /** The whole protocol map, by name and port. */
   services(): ServicePort[];
+  /** A resource of a plugin's kind. An invalid one keeps its last good version, and without one it is absent. */
+  resource<Spec>(kind: KindPlugin<Spec>, name: string): CustomResource<Spec> | undefined;
+  /** The resources of a plugin's kind that have all the labels, in order of name. */
+  resources<Spec>(kind: KindPlugin<Spec>, filter?: { readonly labels?: Labels | undefined }): CustomResource<Spec>[];
   /**
    * Computed once for each key, whoever asks, and again only when something that it read has changed. The result is
    * frozen. Throws if the fact does, or if it reads itself.
@@ -133,6 +140,8 @@ export function builtInContext(reader: Reader): BuiltInContext {
     },
     backendProtocol: (service) => reader.get("balanced", service)?.backend,
     services: () => protocolMap(reader).map(([, entry]) => entry),
+    resource: (kind, name) => customResource(reader, kind, name),
+    resources: (kind, filter) => customResources(reader, kind, filter),
   };
 }
 

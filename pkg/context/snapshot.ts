@@ -115,6 +115,8 @@ export class SnapshotBuilder {
     const next = after ? ofKind.set(name, after) : ofKind.delete(name);
     draft.set("kinds", kind, next.isEmpty() ? undefined : next);
     draft.set("resources", `${kind}/${name}`, after);
+    if (resource.isCustom)
+      draft.update("custom", `${kind}/${name}`, after && { name, labels: after.labels, spec: after.spec });
     const [was, is] = [before, after].map(
       (each) => each && (this.#options.filingOf?.(draft, each) ?? filingOf(draft, each)),
     );

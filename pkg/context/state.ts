@@ -1,7 +1,16 @@
 import { Map as ImmutableMap, type Set as ImmutableSet } from "immutable";
 import type { Kind, Resource } from "../model/resource.ts";
 import type { Balanced } from "./tables/balanced.ts";
-import type { Endpoint, Identity, Service, ServicePort, ServiceTls, SidecarCoverage, ZonalAffinity } from "./types.ts";
+import type {
+  CustomResource,
+  Endpoint,
+  Identity,
+  Service,
+  ServicePort,
+  ServiceTls,
+  SidecarCoverage,
+  ZonalAffinity,
+} from "./types.ts";
 
 /** Every fact about a mesh is a row of one of these tables, so a read and a change are both just a table and a key. */
 export interface Rows {
@@ -9,6 +18,8 @@ export interface Rows {
   resources: Resource;
   /** The resources of a kind, by name. */
   kinds: ImmutableMap<string, Resource>;
+  /** By `<kind>/<name>`, the resources of plugins' kinds. */
+  custom: CustomResource;
   /** What has a given tag, label or selector. Unordered. */
   index: ImmutableSet<string>;
   /** By service id. */
@@ -38,6 +49,7 @@ const NO_ROWS = ImmutableMap<string, never>();
 const NO_TABLES: Tables = {
   resources: NO_ROWS,
   kinds: NO_ROWS,
+  custom: NO_ROWS,
   index: NO_ROWS,
   services: NO_ROWS,
   endpoints: NO_ROWS,

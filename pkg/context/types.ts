@@ -42,6 +42,14 @@ export interface Destination {
   readonly cluster: string;
 }
 
+/** A resource of a kind that a plugin defines. It is frozen. */
+export interface CustomResource<Spec = unknown> {
+  /** `<name>.<namespace>` for one that was given in Kubernetes form with a namespace. */
+  readonly name: string;
+  readonly labels: Labels;
+  readonly spec: Spec;
+}
+
 /** How far a client prefers endpoints in its own `topology.kubernetes.io/zone`. */
 export interface ZonalAffinity {
   readonly mode: "DISABLED" | "SPILL_CROSS_ZONE" | "STAY_WITHIN_ZONE";

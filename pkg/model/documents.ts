@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { deepFrozen, isObject } from "../util/plain.ts";
 import { annotatedService, ignoredAnnotations } from "./annotations.ts";
-import { errorText, hasErrors, type Finding } from "./diagnostic.ts";
+import { errorText, hasErrors, quoted, type Finding } from "./diagnostic.ts";
 import { ipAddress } from "./fields.ts";
 import { affinityFindings } from "./kinds/affinity.ts";
 import { isKind } from "./kinds/index.ts";
@@ -153,6 +153,21 @@ function confined(parsed: Parsed, { metadata }: Json): Parsed {
   };
 }
 
+/** Another project may have a kind of the same name, so one under its API group is skipped, but not in silence. */
+function asCustom(parsed: Parsed, { apiVersion, kind }: Json): Parsed {
+  const { resource, skipped } = parsed;
+  if (!skipped) return { ...parsed, resource: resource && deepFrozen({ ...resource, isCustom: true }) };
+  const message = `${quoted(apiVersion)} is not the version of the plugin's ${String(kind)}, so this is not read; write kuma.io/v1alpha1`;
+  const finding: Finding = {
+    severity: "warning",
+    code: "unsupported",
+    path: ["apiVersion"],
+    inDocument: true,
+    message,
+  };
+  return { ...parsed, findings: [finding] };
+}
+
 export function parsedResource(document: unknown, kinds: ReadonlyMap<string, Kind>): Parsed {
   const json = isObject(document) ? document : {};
   const native =
@@ -160,7 +175,9 @@ export function parsedResource(document: unknown, kinds: ReadonlyMap<string, Kin
     typeof json.kind === "string" &&
     NATIVE_READERS.get(`${json.apiVersion} ${json.kind}`);
   const read = native && ((each: Json) => native(each, isObject(each.metadata) ? each.metadata : {}));
-  const parsed = read ? (LIVE in json ? parsedLeniently(json, read) : read(json)) : parsedDocument(document, kinds);
+  const found = read ? (LIVE in json ? parsedLeniently(json, read) : read(json)) : parsedDocument(document, kinds);
+  const kind = found.resource?.kind ?? json.kind;
+  const parsed = typeof kind === "string" && kinds.get(kind)?.isCustom ? asCustom(found, json) : found;
   const { resource } = parsed;
   if (!resource) return confined(parsed, json);
   const metadataPath = "metadata" in json ? ["metadata"] : [];

@@ -34,6 +34,8 @@ export interface Resource<Spec = unknown> extends Meta {
   readonly annotations: Labels;
   readonly spec: Spec;
   readonly uses: readonly Use[];
+  /** Its kind comes from `defineKind`. */
+  readonly isCustom?: boolean;
 }
 
 /** Stands in for an invalid resource that has no last good version, where leaving it out would open something. */
@@ -52,6 +54,8 @@ export interface Kind<Spec = unknown> {
   /** In Universal form its fields are at the top level, not under `spec`. */
   readonly flat?: boolean;
   readonly guardsTraffic?: boolean;
+  /** It comes from `defineKind`. */
+  readonly isCustom?: boolean;
   /** Runs the schema, for a kind whose schema needs something to be in place meanwhile. */
   validating?<T>(validate: () => T): T;
   /** Has the last word on what the schema found, for rules that span its parts. */
@@ -67,6 +71,15 @@ export interface ResourceChange {
 }
 
 export const resourceKey = ({ kind, mesh, name }: Omit<Meta, "labels">): string => `${kind}/${mesh}/${name}`;
+
+/** A kind's name in the paths of our API and of Kubernetes'. */
+export function pluralOf(kind: string): string {
+  const stem = kind
+    .toLowerCase()
+    .replace(/(s|x|z|ch|sh)$/, "$1e")
+    .replace(/([^aeiou])y$/, "$1ie");
+  return `${stem}s`;
+}
 
 export const displayName = ({ labels, name }: Pick<Meta, "labels" | "name">): string =>
   labels[LABELS.displayName] ?? name;

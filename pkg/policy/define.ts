@@ -136,6 +136,14 @@ const KEYS = {
 
 const isStringList = (list: unknown) => Array.isArray(list) && list.every((item) => typeof item === "string");
 
+export function checkKeys(prefix: string, object: object, known: readonly string[]): void {
+  const stray = Object.keys(object).find((key) => !known.includes(key));
+  if (stray !== undefined)
+    throw new TypeError(
+      `${prefix}${stray} is not known; ${suggestion(stray, known, `use one of ${known.join(", ")}`)}`,
+    );
+}
+
 /** Plugins written in JavaScript, or loaded without a type check, get their errors here. */
 export function checkedDefinition(plugin: unknown): Definition {
   if (!isObject(plugin) || typeof plugin.kind !== "string" || !/^[A-Z][A-Za-z\d]*$/.test(plugin.kind)) {
@@ -144,14 +152,7 @@ export function checkedDefinition(plugin: unknown): Definition {
     );
   }
   const { kind } = plugin;
-  const checkKeys = (object: object, known: readonly string[], prefix: string) => {
-    const stray = Object.keys(object).find((key) => !known.includes(key));
-    if (stray !== undefined)
-      throw new TypeError(
-        `plugin ${kind}: ${prefix}${stray} is not known; ${suggestion(stray, known, `use one of ${known.join(", ")}`)}`,
-      );
-  };
-  checkKeys(plugin, KEYS.top, "");
+  checkKeys(`plugin ${kind}: `, plugin, KEYS.top);
   const expect = (field: string, value: unknown, isRight: boolean, wanted: string) => {
     if (value !== undefined && !isRight) throw new TypeError(`plugin ${kind}: ${field} must be ${wanted}`);
   };
@@ -162,7 +163,7 @@ export function checkedDefinition(plugin: unknown): Definition {
   expect("requires", plugin.requires, isObject(plugin.requires), 'like { envoy: "1.39.0" }');
   if (isObject(plugin.requires)) {
     const { envoy, extensions } = plugin.requires;
-    checkKeys(plugin.requires, ["envoy", "extensions"], "requires.");
+    checkKeys(`plugin ${kind}: requires.`, plugin.requires, ["envoy", "extensions"]);
     expect("requires.envoy", envoy, typeof envoy === "string" && /^\d+\.\d+\.\d+$/.test(envoy), 'like "1.39.0"');
     expect("requires.extensions", extensions, isStringList(extensions), "a list of strings");
   }
@@ -172,7 +173,7 @@ export function checkedDefinition(plugin: unknown): Definition {
     const side = plugin[name];
     expect(name, side, isObject(side), "an object of hooks");
     if (!isObject(side)) continue;
-    checkKeys(side, KEYS[name], `${name}.`);
+    checkKeys(`plugin ${kind}: ${name}.`, side, KEYS[name]);
     for (const [key, value] of Object.entries(side))
       expect(`${name}.${key}`, value, SETTINGS.has(key) || typeof value === "function", "a function");
     const schema = side.conf ?? plugin.conf;

@@ -2,7 +2,8 @@
 export { z } from "zod";
 export { defineFact } from "../context/define-fact.ts";
 export type { FactPlugin, MeshContext } from "../context/mesh-context.ts";
-export type { Destination, Endpoint, Inbound, ServicePort } from "../context/types.ts";
+export type { KindPlugin } from "../context/tables/custom.ts";
+export type { CustomResource, Destination, Endpoint, Inbound, ServicePort } from "../context/types.ts";
 export { addHttpFilter, httpManagers, httpOptions, tcpProxies, typed, udpProxies } from "../envoy/builders.ts";
 
 export type { Cluster, Duration, Listener, Message, Route } from "../envoy/types.ts";
@@ -17,6 +18,7 @@ export {
   warnOfUnmatchable,
 } from "./helpers/callers.ts";
 export { collectorCluster, otlpService, workloadName } from "./helpers/collectors.ts";
+export { defineKind } from "./define-kind.ts";
 export { definePolicy, type PolicyPlugin } from "./define.ts";
 export * as field from "./helpers/field.ts";
 export { admitByRules, admitOnly } from "./helpers/handshake.ts";

@@ -2,12 +2,14 @@ import type { FactPlugin } from "../context/mesh-context.ts";
 import type { EnvoyApi } from "../envoy/api/descriptor-set.ts";
 import type { Codec } from "../envoy/codec.ts";
 import { fieldName, quoted, type Finding } from "../model/diagnostic.ts";
-import { CORE_KINDS } from "../model/kinds/index.ts";
+import { CORE_KINDS, RESERVED_KINDS } from "../model/kinds/index.ts";
+import { ENDPOINTS } from "../model/kinds/kubernetes.ts";
 import { suggestion } from "../model/nearest.ts";
-import { BROKEN, type Kind } from "../model/resource.ts";
+import { pluralOf, type Kind } from "../model/resource.ts";
 import { validated } from "../model/validate.ts";
 import { deepFrozen } from "../util/plain.ts";
 import { plainData, synchronous } from "../util/results.ts";
+import { customKinds } from "./define-kind.ts";
 import { SIDES, type Definition, type SideName } from "./define.ts";
 import { boundToCodec, extendedCodec } from "./envoy-api.ts";
 import { withCodec } from "./helpers/messages.ts";
@@ -107,15 +109,29 @@ function orderFindings(plugins: readonly Plugin[]): Finding[] {
   );
 }
 
+/** Names must differ as paths too, since those are in lower case and plural. */
+function kindsByName(kinds: readonly Kind[]): Map<string, Kind> {
+  const byPath = new Map(RESERVED_KINDS.map((name) => [name === ENDPOINTS.name ? "endpoints" : pluralOf(name), name]));
+  for (const { name } of kinds) {
+    const other = RESERVED_KINDS.includes(name) ? name : byPath.get(pluralOf(name));
+    if (other !== undefined) {
+      const clash = other === name ? "is already defined" : `would have the same path in the API as ${other}`;
+      throw new TypeError(`the kind ${name} ${clash}; give the plugin another`);
+    }
+    byPath.set(pluralOf(name), name);
+  }
+  return new Map(kinds.map((kind) => [kind.name, kind]));
+}
+
 export function createRegistry(given: PluginList, envoyApi?: EnvoyApi): Registry {
-  const { policies, facts } = sortedPlugins(given);
+  const { policies, facts, kinds: custom } = sortedPlugins(given);
   const codec = extendedCodec(policies, envoyApi);
   const plugins = inHookOrder(policies).map((definition) => preparedPlugin(definition, codec));
-  const kinds = new Map<string, Kind>();
-  for (const kind of [...CORE_KINDS, ...plugins.map((plugin) => plugin.kind)]) {
-    if (kinds.has(kind.name) || kind.name === BROKEN)
-      throw new TypeError(`the kind ${kind.name} is already defined; give the plugin another`);
-    kinds.set(kind.name, kind);
-  }
+  const validating = <T>(validate: () => T) => withCodec(codec, validate);
+  const kinds = kindsByName([
+    ...CORE_KINDS,
+    ...plugins.map((plugin) => plugin.kind),
+    ...customKinds(custom).map((kind) => ({ ...kind, validating })),
+  ]);
   return { plugins, kinds, facts, codec, findings: orderFindings(plugins) };
 }

@@ -17,6 +17,7 @@ import { allocationTerms } from "../allocation.ts";
 import { indexed, rarest, term, type Filing } from "../indexes.ts";
 import { resourceOf, type Reader } from "../state.ts";
 import type { Endpoint, Service, ServiceKind } from "../types.ts";
+import { customTerms } from "./custom.ts";
 import { kubernetesPorts, sliceTerms } from "./kubernetes.ts";
 import type { PortWithEndpoints } from "./protocols.ts";
 import {
@@ -43,6 +44,7 @@ export function filingOf(reader: Reader, resource: Resource): Filing {
 }
 
 function fixedTerms(resource: Resource): string[] {
+  if (resource.isCustom) return customTerms(resource);
   if (isKind(DATAPLANE, resource)) return dataplaneTerms(resource);
   return isKind(EXTERNAL_SERVICE, resource)
     ? [externalTerm(resource.spec.tags[LABELS.service])]

@@ -1,7 +1,8 @@
-import type { Kind, Resource } from "../resource.ts";
+import { BROKEN, type Kind, type Resource } from "../resource.ts";
 import { DATAPLANE } from "./dataplane.ts";
-import { MESH_IDENTITY, MESH_TRUST } from "./identity.ts";
-import { LOAD_BALANCER } from "./load-balancer.ts";
+import { AUTHORITY, MESH_IDENTITY, MESH_TRUST, TLS_READY } from "./identity.ts";
+import { ENDPOINT_SLICE, ENDPOINTS, NODE, SERVICE } from "./kubernetes.ts";
+import { ALLOCATION, LOAD_BALANCER } from "./load-balancer.ts";
 import { MESH } from "./mesh.ts";
 import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE, MESH_SERVICE } from "./services.ts";
 import { SECRET } from "./tls.ts";
@@ -16,6 +17,13 @@ export const CORE_KINDS: readonly Kind[] = [
   MESH_IDENTITY,
   MESH_TRUST,
   SECRET,
+];
+
+/** The other names that a plugin cannot take: Kubernetes' own kinds, and the records that we keep beside resources. */
+export const RESERVED_KINDS: readonly string[] = [
+  ...[SERVICE, ENDPOINT_SLICE, ENDPOINTS, NODE, ALLOCATION, AUTHORITY, TLS_READY].map(({ name }) => name),
+  "List",
+  BROKEN,
 ];
 
 /** Kuma's kinds that would let traffic in, or leave it unencrypted, if they were ignored. */

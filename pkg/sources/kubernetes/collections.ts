@@ -3,7 +3,7 @@ import { KUMA_GUARD_KINDS } from "../../model/kinds/index.ts";
 import { ENDPOINT_SLICE, NODE, SERVICE, SERVICE_NAME_LABEL } from "../../model/kinds/kubernetes.ts";
 import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { SECRET } from "../../model/kinds/tls.ts";
-import type { Kind } from "../../model/resource.ts";
+import { pluralOf, type Kind } from "../../model/resource.ts";
 
 export interface Collection {
   readonly kind: string;
@@ -38,12 +38,8 @@ export const DEFINITIONS: Collection = {
 };
 
 export function customCollection(kind: string): Collection {
-  const stem = kind
-    .toLowerCase()
-    .replace(/(s|x|z|ch|sh)$/, "$1e")
-    .replace(/([^aeiou])y$/, "$1ie");
   const group = kind === LOAD_BALANCER.name ? "meshloom.io" : "kuma.io";
-  return { kind, group, version: "v1alpha1", plural: `${stem}s` };
+  return { kind, group, version: "v1alpha1", plural: pluralOf(kind) };
 }
 
 /** A Secret is no custom resource, and we do not ask to read the cluster's own. */
