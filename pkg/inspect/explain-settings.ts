@@ -12,6 +12,7 @@ import type { ProxyClass } from "../generate/plan/proxy-class.ts";
 import type { Scope } from "../generate/scope.ts";
 import { fieldName, type Path } from "../model/diagnostic.ts";
 import { isHttp, type Protocol } from "../model/protocol.ts";
+import { isSecretRef } from "../model/secret-ref.ts";
 import { validated } from "../model/validate.ts";
 import type { SideName } from "../policy/define.ts";
 import type { CallerMatch } from "../policy/hooks.ts";
@@ -20,6 +21,7 @@ import { mergeLayers, type Merged } from "../policy/match/rules.ts";
 import { confPath, startsWith, type Setting } from "../policy/match/settings.ts";
 import type { Plugin } from "../policy/registry.ts";
 import type { Catalog } from "../sources/catalog.ts";
+import { withReplaced } from "../util/plain.ts";
 import { placeOf, type Miss, type Place } from "./explain-misses.ts";
 import { mergedValues, type MergedValue } from "./provenance.ts";
 
@@ -50,6 +52,8 @@ interface Subject {
   readonly protocol?: Protocol;
   readonly unused: Miss[];
 }
+
+const asWritten = (value: unknown) => withReplaced(value, (each) => (isSecretRef(each) ? each.$secret : undefined));
 
 export class Settings {
   readonly #scope: Scope;
@@ -161,9 +165,9 @@ export class Settings {
       .filter(({ path, setting }) => !httpOnly.some((prefix) => startsWith(setting?.path ?? path, prefix)))
       .map(({ path, value, setting, overrode }) => ({
         field: fieldName(path),
-        value,
+        value: asWritten(value),
         setBy: sourceOf(setting),
-        overrode: overrode.map((each) => ({ value: each.value, setBy: sourceOf(each) })),
+        overrode: overrode.map((each) => ({ value: asWritten(each.value), setBy: sourceOf(each) })),
       }));
     return values.length > 0 ? [{ kind: plugin.kind.name, ...only, values }] : [];
   }

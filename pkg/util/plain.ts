@@ -8,11 +8,12 @@ export function deepFrozen<T>(value: T): T {
 }
 
 /** The data, with each object replaced for which `replacement` returns something. What holds no such object is not copied. */
-export function withReplaced<T>(data: T, replacement: (object: Record<string, unknown>) => object | undefined): T;
-export function withReplaced(data: unknown, replacement: (object: Record<string, unknown>) => object | undefined) {
+export function withReplaced<T>(data: T, replacement: (object: Record<string, unknown>) => unknown): T;
+export function withReplaced(data: unknown, replacement: (object: Record<string, unknown>) => unknown) {
   if (typeof data !== "object" || data === null || ArrayBuffer.isView(data)) return data;
-  let result = isObject(data) ? replacement(data) : undefined;
-  if (result) return result;
+  const whole = isObject(data) ? replacement(data) : undefined;
+  if (whole !== undefined) return whole;
+  let result: object | undefined;
   for (const [key, item] of Object.entries(data)) {
     const replaced: unknown = withReplaced(item, replacement);
     if (!Object.is(replaced, item))

@@ -7,6 +7,7 @@ import { createMeshContextBuilder } from "../../pkg/control-plane/index.ts";
 import { decodedResource } from "../../pkg/envoy/resource.ts";
 import { defineFact, definePolicy, z } from "../../pkg/policy/index.ts";
 import { assertPure, testMesh } from "../../pkg/testing/index.ts";
+import { startPlane } from "../support/plane.ts";
 import { project } from "../support/project.ts";
 import { caller, endpoint, toPolicy } from "../support/resources.ts";
 import { until } from "../support/wait.ts";
@@ -83,6 +84,18 @@ describe("with no server", () => {
     expect([inner.keys, outer.keys]).toEqual([["a", "a"], [undefined]]);
     builder.apply([tagged("b")]);
     expect(builder.mesh().fact(outer.fact)).toEqual(["red", "nobody"]);
+  });
+
+  test("the protocol map and a fact that reads it are each derived only for the key that changed", () => {
+    const [{ fact, keys }, { store }] = [counted((mesh, service) => mesh.protocol(service)), new Engine({})];
+    const protocols = () => ["a", "b"].map((name) => store.mesh("default").fact(fact, name));
+    store.apply([tagged("a"), tagged("b")]);
+    expect([protocols(), store.builder.protocolsComputed]).toEqual([["http", "http"], 2]);
+    store.apply([tagged("a", {}, 81)]);
+    expect([protocols(), store.builder.protocolsComputed]).toEqual([["http", "http"], 2]);
+    store.apply([endpoint("b", "b", "grpc", 80)]);
+    expect([protocols(), store.builder.protocolsComputed]).toEqual([["http", "grpc"], 3]);
+    expect(keys).toEqual(["a", "b", "b"]);
   });
 
   test("facts of one name, keys of different types, and meshes are all kept apart", () => {
@@ -248,6 +261,19 @@ describe("in hooks", () => {
     });
     await fc.assert(property, { seed: 14, numRuns: 10 });
   });
+});
+
+test("a running control plane's contexts give facts", async () => {
+  const { fact, keys } = countedTeam();
+  const { plane, apply } = await startPlane([tagged("a", { team: "red" })], { plugins: [fact] });
+  const before = plane.mesh();
+  await apply(tagged("a", { team: "blue" }));
+  expect([plane.mesh(), plane.mesh(), before].map((mesh) => mesh.fact(fact, "a").team)).toEqual([
+    "blue",
+    "blue",
+    "red",
+  ]);
+  expect(keys).toHaveLength(2);
 });
 
 test("meshloom/testing computes a fact once for its diagnostics, renderings and contexts", async () => {

@@ -146,6 +146,16 @@ describe("which Secret a policy may name", () => {
   });
 });
 
+test("explain shows a reference as the name that was written", async () => {
+  const weaker = toPolicy("MeshToken", "weaker", { token: { name: "old" } });
+  const { plane, call } = await startApi({ plugins: [injector()] });
+  await plane.apply([...MESH, weaker, tokenPolicy("new"), secret("old", "hush"), secret("new", "hush")]);
+  const { outbounds } = (await call("GET /_proxies/default.web/explain")).body;
+  expect(outbounds[0].policies.find(({ kind }) => kind === "MeshToken").values).toMatchObject([
+    { field: "token", value: "new", overrode: [{ value: "old" }] },
+  ]);
+});
+
 describe("useSecretData", () => {
   test("a placeholder that is used as text is refused, since anyone could guess it", async () => {
     const plugin = scripter((data) => ({ statPrefix: data.inlineString }));

@@ -1,6 +1,7 @@
 // The settings that a merged configuration was made from. To learn what one of them does, whatever its plugin,
 // the configuration is merged again without it: that is how `explain` and the warnings for gRPC clients find their source.
 import type { Path } from "../../model/diagnostic.ts";
+import { isSecretRef } from "../../model/secret-ref.ts";
 import { isObject } from "../../util/plain.ts";
 import type { SideName } from "../define.ts";
 import type { Plugin } from "../registry.ts";
@@ -13,8 +14,9 @@ export interface Setting<Of extends Layer = Layer> {
   readonly value: unknown;
 }
 
+/** A reference to a Secret is one value, as it is written. */
 export const childrenOf = (value: unknown): [string | number, unknown][] =>
-  Array.isArray(value) ? [...value.entries()] : isObject(value) ? Object.entries(value) : [];
+  Array.isArray(value) ? [...value.entries()] : isObject(value) && !isSecretRef(value) ? Object.entries(value) : [];
 
 export const partsOf = <Whole extends Setting>(whole: Whole): Whole[] =>
   childrenOf(whole.value).map(([key, value]) => ({ ...whole, path: [...whole.path, key], value }));
