@@ -1,6 +1,7 @@
 import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { createJiti } from "jiti";
+import { loadAll } from "js-yaml";
 import { expect, test } from "vitest";
 import { extractDescriptorSet } from "../../pkg/envoy/api/binary.ts";
 import { assertPure, sampleResources, testMesh } from "../../pkg/testing/index.ts";
@@ -12,7 +13,7 @@ import { project, ROOT } from "../support/project.ts";
 import { caller, endpoint, policy, toPolicy } from "../support/resources.ts";
 import { until } from "../support/wait.ts";
 
-const PAGE = readFileSync(join(ROOT, "docs/plugins.md"), "utf8");
+const PAGE = ["plugins", "facts"].map((name) => readFileSync(join(ROOT, `docs/${name}.md`), "utf8")).join("\n");
 const FILES = Object.fromEntries(
   Array.from(PAGE.matchAll(/^```\w+ title="(.+)"\n([^]*?)^```/gm), ([, name, text]) => [name, text]),
 );
@@ -104,7 +105,29 @@ test("a plugin's own proto has its validation rules enforced", async () => {
   expect((await render("default.orders")).listeners).toEqual([]);
 });
 
+test("the tutorial's fact counts a service's zones", async () => {
+  const zoned = ["a", "b", "a"].map((zone, index) =>
+    endpoint(`orders-${index}`, "orders", "http", 80 + index, { tags: { "topology.kubernetes.io/zone": zone } }),
+  );
+  const budget = toPolicy("MeshZoneBudget", "budget", { connectionsPerZone: 10 });
+  const resources = [...zoned, caller("web", { 1: "orders" }), budget];
+  const { render } = await testMesh([await loaded(FILES["zone-budget.ts"])], resources);
+  expect((await render("default.web")).clusters[0].circuitBreakers.thresholds).toEqual([{ maxConnections: 20 }]);
+});
+
 describeWithEnvoy("through Envoy", () => {
+  test("a plugin sends a credential from a Secret", async () => {
+    const [orders, port] = [await httpBackend("orders"), nextPort()];
+    const mesh = [endpoint("orders", "orders", "http", orders.port), caller("web", { [port]: "orders" })];
+    const { proxy } = await startMesh("delta", [...mesh, ...loadAll(FILES["credential.yaml"])], {
+      plugins: [await loaded(FILES["credential.ts"])],
+    });
+    const envoy = await proxy("web");
+    await get(port);
+    expect(orders.requests.map(({ headers }) => headers.authorization)).toEqual(["Bearer s3cret"]);
+    await envoy.expectNoNacks();
+  });
+
   test("a plugin sets a newer field with Envoy's own API, beside one that declares a filter of that API again", async () => {
     const envoyApi = extractDescriptorSet(readFileSync(ENVOY)).bytes;
     const plugins = await Promise.all([FILES["flush-timeout.ts"], FILES["api-key.ts"]].map(loaded));
