@@ -3,6 +3,7 @@ import type { Engine } from "../control-plane/engine.ts";
 import { explanation, type Explanation } from "../inspect/explain.ts";
 import { serviceRows, type ServiceRow } from "../inspect/service-rows.ts";
 import type { Diagnostic } from "../model/diagnostic.ts";
+import { runInSlices } from "../util/steps.ts";
 import { clientFor, pathOf, Refusal, type Client, type ClientOptions } from "./client.ts";
 import { loadedEngine, type InputOptions } from "./input.ts";
 import { reported } from "./output.ts";
@@ -20,7 +21,7 @@ const local = (engine: Engine): Subject => ({
   services: async () => engine.store.meshes().flatMap(serviceRows),
   render: (proxy, zone, listeners) => engine.render(proxy, { kind: listeners ? "grpc" : "envoy", zone, listeners }),
   explain: (proxy, options) => explanation(engine, proxy, options),
-  diagnostics: async () => engine.store.diagnostics(),
+  diagnostics: () => runInSlices(engine.store.checkAll()),
 });
 
 const remote = (client: Client): Subject => ({

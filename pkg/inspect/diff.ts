@@ -8,6 +8,7 @@ import { decodedResource, type EncodedResource } from "../envoy/resource.ts";
 import { MESSAGE_NAMES, RESOURCE_TYPES, type Listener, type ResourceType } from "../envoy/types.ts";
 import { compareText, fieldName, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { AUTHORITY } from "../model/kinds/identity.ts";
+import { runInSlices } from "../util/steps.ts";
 import type { Layer } from "../xds/layer.ts";
 import { fieldChanges } from "./field-changes.ts";
 import type { Inspected } from "./render.ts";
@@ -91,7 +92,8 @@ export async function configDiff(
   const side = async ({ store }: Inspected) => {
     await preview.idle();
     const served = opened.map(({ plan, set }) => (plan.withheld === undefined ? set.resources : undefined));
-    return { served, diagnostics: sortedDiagnostics([...store.diagnostics(), ...store.traced(preview.findings())]) };
+    const checked = await runInSlices(store.checkAll());
+    return { served, diagnostics: sortedDiagnostics([...checked, ...store.traced(preview.findings())]) };
   };
   const old = await side(from);
   await preview.advance({ snapshot: toSnapshot, changed: rowsBetween(fromSnapshot, toSnapshot) }, 1);

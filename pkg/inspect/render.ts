@@ -89,5 +89,5 @@ export async function fullDiagnostics({ store, generator }: Inspected): Promise<
   const preview = generator.preview(store.snapshot);
   for (const id of store.proxyIds()) preview.open(id, { kind: "envoy" });
   await preview.idle();
-  return sortedDiagnostics([...store.diagnostics(), ...store.traced(preview.findings())]);
+  return sortedDiagnostics([...(await runInSlices(store.checkAll())), ...store.traced(preview.findings())]);
 }

@@ -2,27 +2,26 @@ import { balancingFindings } from "../context/allocation.ts";
 import { meshContext } from "../context/facts.ts";
 import type { MeshContext } from "../context/mesh-context.ts";
 import { SnapshotBuilder, type Step } from "../context/snapshot.ts";
-import { meshState, resourceOf, resourcesOf, type MeshState, type Snapshot } from "../context/state.ts";
+import { meshState, resourcesOf, type MeshState, type Snapshot } from "../context/state.ts";
 import { BACKEND_RULES } from "../context/tables/balanced.ts";
 import type { ContextOptions } from "../context/tables/fact.ts";
-import { sliceFindings } from "../context/tables/kubernetes.ts";
 import { compareText, errorText, sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { DATAPLANE } from "../model/kinds/dataplane.ts";
 import { CLUSTER_WIDE, CLUSTER_WIDE_KINDS, SERVICE } from "../model/kinds/kubernetes.ts";
 import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
 import { notPlainParts } from "../model/not-plain.ts";
 import { plainCopy } from "../model/plain.ts";
-import { DEFAULT_MESH, resourceKey, type Resource, type ResourceChange } from "../model/resource.ts";
+import { DEFAULT_MESH, resourceKey, type ResourceChange } from "../model/resource.ts";
 import { listedItems, type Document } from "../model/yaml.ts";
-import { danglingFindings, resourceFindings } from "../policy/match/checks.ts";
+import { danglingFindings } from "../policy/match/checks.ts";
 import { policyFiling } from "../policy/match/policy-index.ts";
-import { serviceFindings } from "../policy/match/protocol-checks.ts";
 import { tlsModes } from "../policy/match/tls-modes.ts";
 import type { PluginList } from "../policy/plugin-list.ts";
 import { createRegistry, type Registry } from "../policy/registry.ts";
 import { flatMapInSteps, runAtOnce, runInSlices, type Steps } from "../util/steps.ts";
 import { withBuiltIns, type BuiltIns } from "./built-ins.ts";
 import { Catalog, traced, type Outcome } from "./catalog.ts";
+import { MeshChecks } from "./mesh-checks.ts";
 
 /** Names a resource. A whole resource in Universal form will do. */
 export interface ResourceRef {
@@ -96,17 +95,18 @@ export class MeshStore {
   readonly registry: Registry;
   readonly catalog: Catalog;
   readonly builder: SnapshotBuilder;
+  readonly checks: MeshChecks;
   revision = 0;
   /** A revision that is being made in slices. Whoever has the next one finishes it first. */
   #underWay: Steps<void> | undefined;
   readonly #contexts = new WeakMap<MeshState, MeshContext>();
-  readonly #findings = new WeakMap<MeshState, { shared: MeshState | undefined; found: Finding[] }>();
 
   constructor({ plugins = [], builtIns, envoyApi, backendProtocol, zonalAffinity }: MeshOptions = {}) {
     if (backendProtocol !== undefined && !BACKEND_RULES.includes(backendProtocol))
       throw new TypeError(`backendProtocol must be one of ${BACKEND_RULES.join(", ")}`);
     this.registry = createRegistry(withBuiltIns(plugins, builtIns), envoyApi);
     this.catalog = new Catalog(this.registry.kinds);
+    this.checks = new MeshChecks(this.registry);
     const [modeOf, filingOf] = [tlsModes(this.registry), policyFiling(this.registry)];
     this.builder = new SnapshotBuilder({ backendProtocol, zonalAffinity, modeOf, filingOf });
   }
@@ -192,6 +192,7 @@ export class MeshStore {
     const changes = netChanges(outcomes);
     if (changes.length === 0) return undefined;
     const step = yield* this.builder.apply(changes);
+    this.checks.advance(step);
     this.revision++;
     return step;
   }
@@ -199,10 +200,7 @@ export class MeshStore {
   *#check(outcomes: readonly Outcome[], before: Snapshot, step: Step | undefined): Steps<Diagnostic[]> {
     const keys = outcomes.flatMap((outcome) => outcome.keys);
     const findings = [
-      ...(yield* flatMapInSteps(keys, (key) => this.#findingsOf(key))),
-      ...(yield* flatMapInSteps(step?.services ?? [], ({ mesh, id }) =>
-        this.#serviceFindings(meshState(this.snapshot, mesh), id),
-      )),
+      ...(yield* this.checks.some(keys, step?.services ?? [])),
       ...this.#balancingFindings(keys),
       ...(step ? danglingFindings(before, step, this.registry) : []),
     ];
@@ -211,60 +209,22 @@ export class MeshStore {
     return sortedDiagnostics([...outcomes.flatMap(({ diagnostics }) => diagnostics), ...own, ...this.traced(findings)]);
   }
 
-  /** Everything that is wrong with the resources. It looks again at each mesh that has changed. */
+  /** Everything that is wrong with the resources. Asking again runs only the checks that a change has reached. */
   diagnostics(): Diagnostic[] {
-    return runAtOnce(this.checkAll());
+    return this.#withFindings(runAtOnce(this.checks.allKept()));
   }
 
+  /** The same, for a caller who asks once. It keeps nothing. */
   *checkAll(): Steps<Diagnostic[]> {
-    const findings = [this.registry.findings];
-    for (const state of this.meshes()) {
-      // What is said of a Service depends on its slices too, and those are kept outside the mesh.
-      const [earlier, shared] = [this.#findings.get(state), this.snapshot.get(CLUSTER_WIDE)];
-      const found =
-        earlier && earlier.shared === shared
-          ? earlier.found
-          : [
-              ...balancingFindings(state, state.keys("balanced")),
-              ...(yield* flatMapInSteps(state.tables.resources.values(), (each) =>
-                this.#resourceFindings(state, each),
-              )),
-              ...(yield* flatMapInSteps(state.keys("services"), (id) => this.#serviceFindings(state, id))),
-            ];
-      this.#findings.set(state, { shared, found });
-      findings.push(found);
-    }
-    return sortedDiagnostics([...this.catalog.diagnostics(), ...this.traced(findings.flat())]);
+    return this.#withFindings(yield* this.checks.all());
+  }
+
+  #withFindings(findings: readonly Finding[]): Diagnostic[] {
+    return sortedDiagnostics([...this.catalog.diagnostics(), ...this.traced([...this.registry.findings, ...findings])]);
   }
 
   traced(findings: readonly Finding[]): Diagnostic[] {
     return findings.map((finding) => traced(finding, this.catalog.definition(finding.resource)));
-  }
-
-  #findingsOf(key: string): Finding[] {
-    const [kind, mesh = "", name] = key.split("/");
-    const state = meshState(this.snapshot, mesh);
-    const resource = state.get("resources", `${kind}/${name}`);
-    return resource ? this.#resourceFindings(state, resource) : [];
-  }
-
-  #resourceFindings(state: MeshState, resource: Resource): Finding[] {
-    if (resource.mesh === CLUSTER_WIDE || !(this.registry.kinds.has(resource.kind) || resource.kind === SERVICE.name))
-      return [];
-    const findings = resourceFindings(state, this.registry, resource);
-    if (resource.kind !== "MeshService" || !resourceOf(state, SERVICE, resource.name)) return findings;
-    const message = "has no effect, since a Kubernetes Service has its name and goes first; remove or rename it";
-    return [...findings, { severity: "warning", code: "no-effect", resource: resourceKey(resource), message }];
-  }
-
-  /** A Kubernetes Service is known as a MeshService, but its faults are in the Service's file. */
-  #serviceFindings(state: MeshState, id: string): Finding[] {
-    const name = id.slice(id.indexOf("/") + 1);
-    const native = id.startsWith("MeshService/") ? resourceOf(state, SERVICE, name) : undefined;
-    const findings = serviceFindings(state, this.registry, id);
-    if (!native) return findings;
-    const ofSlices = sliceFindings(meshState(this.snapshot, CLUSTER_WIDE), native);
-    return [...findings, ...ofSlices].map((finding) => ({ ...finding, resource: resourceKey(native) }));
   }
 
   #balancingFindings(keys: readonly string[]): Finding[] {

@@ -1,6 +1,6 @@
-import { Session } from "node:inspector/promises";
 import { expect, test } from "vitest";
 import { MeshStore } from "../../pkg/sources/mesh-store.ts";
+import { callsMade, total } from "../support/calls.ts";
 import { caller, endpoint, httpRoute, policy, prefixRule, service, toPolicy } from "../support/resources.ts";
 
 const MTLS = {
@@ -142,33 +142,18 @@ const SHAPES: Record<string, [(i: number) => unknown, string?]> = {
   "SPIFFE IDs": [(i) => listing(spiffe(`spiffe://default/shad-${i}`), `p${i}`), "no-match"],
 };
 
-/** V8 counts every call of every function, which measures work without a clock. */
-async function callsMade(work: () => void): Promise<number> {
-  const session = new Session();
-  session.connect();
-  await session.post("Profiler.enable");
-  await session.post("Profiler.startPreciseCoverage", { callCount: true });
-  await session.post("Profiler.takePreciseCoverage");
-  work();
-  const { result } = await session.post("Profiler.takePreciseCoverage");
-  await session.post("Profiler.stopPreciseCoverage");
-  session.disconnect();
-  return result
-    .filter(({ url }) => /\/pkg\/(policy\/|model\/(nearest|references))|levenshtein/.test(url))
-    .flatMap(({ functions }) => functions)
-    .reduce((sum, { ranges }) => sum + ranges[0].count, 0);
-}
+const CHECKS = /\/pkg\/(policy\/|model\/(nearest|references))|levenshtein/;
 
 test.for(Object.keys(SHAPES))("the checks' work grows in step with the mesh: %s", async (shape) => {
   const [make, code] = SHAPES[shape];
   const cost = (size: number) => {
     const resources = Array.from({ length: size }, (_, i) => [workload(i), make(i)].flat()).flat();
-    return callsMade(() => {
+    return callsMade(CHECKS, () => {
       const { diagnostics } = new MeshStore().apply([MTLS, ...resources]);
       expect(diagnostics.map((each) => each.code)).toEqual(code ? Array(size).fill(code) : []);
     });
   };
-  const [small, large] = [await cost(20), await cost(200)];
+  const [small, large] = [total(await cost(20)), total(await cost(200))];
   expect(small).toBeGreaterThan(100);
   expect(large / small).toBeLessThan(12);
 });

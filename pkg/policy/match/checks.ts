@@ -14,7 +14,14 @@ import { MESH } from "../../model/kinds/mesh.ts";
 import { MESH_SERVICE } from "../../model/kinds/services.ts";
 import { shortlister, suggestion } from "../../model/nearest.ts";
 import { isHttp, PROTOCOLS, type Protocol } from "../../model/protocol.ts";
-import { backendRef, describeReference, refersTo, type BackendRef, type TargetRef } from "../../model/references.ts";
+import {
+  backendRef,
+  describeReference,
+  refersTo,
+  type BackendRef,
+  type Referrer,
+  type TargetRef,
+} from "../../model/references.ts";
 import {
   DEFAULT_MESH,
   displayName,
@@ -26,6 +33,7 @@ import {
 import { isObject } from "../../util/plain.ts";
 import type { Policy } from "../kind.ts";
 import type { Registry } from "../registry.ts";
+import { cached, cachedData } from "./check-scope.ts";
 import { LabelIndex, oncePer } from "./label-index.ts";
 import { checkCallers, checkMeshIdentity, checkMeshService, checkSubset, type Warn } from "./match-checks.ts";
 import { httpSettings, listed, protocolOf, targetOf } from "./protocol-checks.ts";
@@ -37,16 +45,17 @@ const ARRIVE = "add it, or correct the reference";
 const DECLARE = "declare the protocol as http, http2 or grpc, or remove this";
 const DANGLING_AT_MOST = 100;
 
-const serviceNames = oncePer((reader: Reader) =>
-  shortlister(Array.from(reader.keys("services"), (id) => id.slice(id.indexOf("/") + 1))),
-);
+const serviceNames = (reader: Reader) =>
+  cached(reader, "service names", () =>
+    shortlister(Array.from(reader.keys("services"), (id) => id.slice(id.indexOf("/") + 1))),
+  );
 
 function serviceAdvice(reader: Reader, name: string): string {
   const others = serviceNames(reader)(name).filter((other) => other !== name);
   return suggestion(name, others, ARRIVE);
 }
 
-function referredByName(reader: Reader, ref: TargetRef, from: Resource): Service[] {
+function referredByName(reader: Reader, ref: TargetRef, from: Referrer): Service[] {
   if (ref.kind === "MeshExternalService") return referredServices(reader, ref.kind, ref, from);
   return [
     ...referredServices(reader, "MeshService", { ...ref, ...legacyName(ref.name) }, from),
@@ -54,7 +63,7 @@ function referredByName(reader: Reader, ref: TargetRef, from: Resource): Service
   ];
 }
 
-function missingService(reader: Reader, ref: BackendRef, from: Resource): string {
+function missingService(reader: Reader, ref: BackendRef, from: Referrer): string {
   const ports = referredByName(reader, ref, from).flatMap((service) =>
     service.ports.flatMap((each) => {
       // A tagged service has no ports of its own, only those of its endpoints.
@@ -70,11 +79,19 @@ function missingService(reader: Reader, ref: BackendRef, from: Resource): string
   return `there is no ${named}; ${ref.name === undefined ? ARRIVE : serviceAdvice(reader, ref.name)}`;
 }
 
-function checkBackend(reader: Reader, ref: BackendRef, from: Resource, path: Path, warn: Warn): void {
-  if (ref.kind === "MeshMultiZoneService") return;
+function backendFaults(reader: Reader, ref: BackendRef, from: Referrer): [code: string, message: string][] {
   const destination = resolvedDestination(reader, ref, from);
-  if (destination.exists) checkSubset(reader, destination, path, warn);
-  else warn(path, "not-found", missingService(reader, ref, from));
+  if (!destination.exists) return [["not-found", missingService(reader, ref, from)]];
+  const faults: [string, string][] = [];
+  checkSubset(reader, destination, [], (_, code, message) => faults.push([code, message]));
+  return faults;
+}
+
+function checkBackend(reader: Reader, ref: BackendRef, { labels }: Referrer, path: Path, warn: Warn): void {
+  if (ref.kind === "MeshMultiZoneService") return;
+  // Many resources have the same reference, and only their namespace and zone have a say in where it leads.
+  const key = `backend ${JSON.stringify([ref, labels[LABELS.namespace], labels[LABELS.kumaZone]])}`;
+  for (const fault of cachedData(reader, key, () => backendFaults(reader, ref, { labels }))) warn(path, ...fault);
 }
 
 function checkDataplane(reader: Reader, dataplane: Dataplane, warn: Warn): void {

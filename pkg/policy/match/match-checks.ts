@@ -2,6 +2,7 @@
 import { serverName } from "../../context/server-name.ts";
 import { resourceOf, resourcesOf, type Reader } from "../../context/state.ts";
 import { issuers } from "../../context/tables/identities.ts";
+import { likelyDataplane } from "../../context/tables/selection.ts";
 import { portId, serviceId, type Endpoint, type ResolvedDestination } from "../../context/types.ts";
 import { quoted, type Path } from "../../model/diagnostic.ts";
 import { MESH_TRUST, type MeshIdentitySpec } from "../../model/kinds/identity.ts";
@@ -10,10 +11,11 @@ import type { MeshServiceSpec } from "../../model/kinds/services.ts";
 import { shortlister, suggestion } from "../../model/nearest.ts";
 import { transportOf } from "../../model/protocol.ts";
 import type { TargetRef } from "../../model/references.ts";
-import { LABELS, type Resource } from "../../model/resource.ts";
+import { hasLabels, LABELS, type Resource } from "../../model/resource.ts";
 import { isObject } from "../../util/plain.ts";
 import type { CallerMatch } from "../hooks.ts";
 import { callerMatch, type Policy } from "../kind.ts";
+import { cached, cachedData } from "./check-scope.ts";
 import { LabelIndex, oncePer } from "./label-index.ts";
 import { wantedTags, type Selector } from "./select.ts";
 import { byTag, dataplanesBy, selectedDataplanes, selectorFault, tagSets } from "./selected.ts";
@@ -78,11 +80,12 @@ export function checkSubset(reader: Reader, destination: ResolvedDestination, pa
 }
 
 /** A certificate names a caller's tags. Where a header says who calls, its labels count too. */
-const byTagOrLabel = dataplanesBy((dataplane) => [dataplane.labels, ...tagSets(dataplane)]);
+const byTagOrLabel = dataplanesBy("tag or label", (traits) => [traits.writtenLabels, ...traits.tagSets]);
 
 const trustDomainOf = (id: string) => id.split("/")[2] ?? "";
 
-const certifiedCallers = oncePer((reader: Reader) => {
+/** A replica of a workload that is already there leaves this equal. */
+function certifiedNames(reader: Reader) {
   const uris = [...reader.keys("identities")].flatMap((name) => reader.get("identities", name)?.uris ?? []);
   const own = new Set(issuers(reader).map(({ trustDomain }) => trustDomain));
   const serverNames = [...reader.keys("services")].flatMap((id) => {
@@ -91,13 +94,19 @@ const certifiedCallers = oncePer((reader: Reader) => {
   });
   return {
     exist: uris.length > 0,
-    ids: shortlister(uris.filter((uri) => uri.startsWith("spiffe:"))),
-    serverNames: shortlister(serverNames),
+    ids: new Set(uris.filter((uri) => uri.startsWith("spiffe:"))),
+    serverNames: new Set(serverNames),
     foreignDomains: resourcesOf(reader, MESH_TRUST).flatMap(({ spec }) =>
       own.has(spec.trustDomain) ? [] : spec.trustDomain,
     ),
   };
-});
+}
+
+const certifiedCallers = (reader: Reader) =>
+  cached(reader, "certified callers", () => {
+    const names = cachedData(reader, "certified names", () => certifiedNames(reader));
+    return { ...names, ids: shortlister(names.ids), serverNames: shortlister(names.serverNames) };
+  });
 
 function checkMatch(reader: Reader, { spiffeID, sni }: CallerMatch, path: Path, warn: Warn): void {
   const { exist, ids, serverNames, foreignDomains } = certifiedCallers(reader);
@@ -137,7 +146,11 @@ export function checkCallers(
 ): void {
   for (const [index, { targetRef }] of from.entries()) {
     if (targetRef.kind === "Mesh") continue;
-    const [callers, tags] = [(isGuard ? byTag : byTagOrLabel)(reader), wantedTags(targetRef)];
+    const tags = wantedTags(targetRef);
+    // Most entries are right, and then need no index of the whole mesh.
+    const likely = likelyDataplane(reader, { dataplaneTags: tags });
+    if (likely && tagSets(likely).some((each) => hasLabels(each, tags))) continue;
+    const callers = (isGuard ? byTag : byTagOrLabel)(reader);
     if (!callers.has(tags))
       warn(["from", index, "targetRef"], "no-match", `fits no caller${callers.advice(tags, "tag")}`);
   }

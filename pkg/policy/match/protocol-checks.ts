@@ -11,6 +11,7 @@ import type { TargetRef } from "../../model/references.ts";
 import { displayName, LABELS, resourceKey, selectableLabels } from "../../model/resource.ts";
 import type { Policy } from "../kind.ts";
 import type { Registry } from "../registry.ts";
+import { cached } from "./check-scope.ts";
 import { oncePer, remembered } from "./label-index.ts";
 import { coversTarget, type Target } from "./rules.ts";
 import { wantedTags } from "./select.ts";
@@ -54,8 +55,8 @@ const serviceTerms = (service: Target["service"]) => [
 ];
 
 /** The `to` entries that have HTTP settings, by term. */
-const httpEntries = oncePer((registry: Registry) =>
-  oncePer((reader: Reader) => {
+const httpEntries = (reader: Reader, registry: Registry) =>
+  cached(reader, "http entries", () => {
     const byTerm = new Map<string, { policy: Policy; ref: TargetRef }[]>();
     const policies = registry.plugins.flatMap(({ kind }) => resourcesOf(reader, kind));
     for (const policy of policies.toSorted((a, b) => compareText(resourceKey(a), resourceKey(b)))) {
@@ -65,14 +66,13 @@ const httpEntries = oncePer((registry: Registry) =>
       }
     }
     return byTerm;
-  }),
-);
+  });
 
 /** The policies whose HTTP settings would apply to the port if it spoke HTTP, or enough of them to fill a message. */
 function lostPolicies(reader: Reader, registry: Registry, target: Target): string[] {
   const lost = new Set<string>();
   for (const key of serviceTerms(target.service)) {
-    for (const { policy, ref } of httpEntries(registry)(reader).get(key) ?? []) {
+    for (const { policy, ref } of httpEntries(reader, registry).get(key) ?? []) {
       if (coversTarget(ref, policy, target)) lost.add(`${policy.kind} ${policy.name}`);
       if (lost.size > NAMED_AT_MOST) return [...lost];
     }

@@ -1,17 +1,16 @@
 // The Dataplanes that a selector picks, and why there are none.
-import { Map as ImmutableMap } from "immutable";
+import { indexed } from "../../context/indexes.ts";
 import { resourceOf, type Reader } from "../../context/state.ts";
-import { likelyDataplane } from "../../context/tables/selection.ts";
-import { compareText, quoted } from "../../model/diagnostic.ts";
+import { DATAPLANE_LABELS, likelyDataplane } from "../../context/tables/selection.ts";
+import { quoted } from "../../model/diagnostic.ts";
 import type { Labels } from "../../model/fields.ts";
 import { DATAPLANE, inboundSection, inboundTags, type Dataplane } from "../../model/kinds/dataplane.ts";
 import { shortlister, suggestion } from "../../model/nearest.ts";
 import { refersTo, type TargetRef } from "../../model/references.ts";
-import { displayName, LABELS, selectableLabels, type Resource } from "../../model/resource.ts";
-import { LabelIndex, oncePer, remembered } from "./label-index.ts";
+import { displayName, LABELS, selectableLabels } from "../../model/resource.ts";
+import { cached, cachedData } from "./check-scope.ts";
+import { LabelIndex, oncePer } from "./label-index.ts";
 import { reach, selectionMiss, wantedTags, type Selector } from "./select.ts";
-
-const NO_DATAPLANES = ImmutableMap<string, Resource>();
 
 /** One with no inbounds goes by its gateway's tags, or else by its labels. */
 export function tagSets(dataplane: Dataplane): Labels[] {
@@ -19,28 +18,43 @@ export function tagSets(dataplane: Dataplane): Labels[] {
   return inbounds.length > 0 ? inbounds.map((each) => inboundTags(dataplane, each)) : [gatewayTags ?? dataplane.labels];
 }
 
-/** Indexes the Dataplanes by what `labelsOf` gives, when first asked. The index is kept until a Dataplane changes. */
-export function dataplanesBy(labelsOf: (dataplane: Dataplane) => Labels[]): (reader: Reader) => LabelIndex<Dataplane> {
-  const indexOf = oncePer((byName: ImmutableMap<string, Resource>) => {
-    const sorted = ([...byName.values()] as Dataplane[]).toSorted((a, b) => compareText(a.name, b.name));
-    return new LabelIndex(sorted, labelsOf);
-  });
-  return (reader) => indexOf(reader.get("kinds", DATAPLANE.name) ?? NO_DATAPLANES);
+/** All that a reference can ask of a Dataplane. Its address and its health, which change often, are not part of it. */
+const traitsOf = (dataplane: Dataplane) => ({
+  name: dataplane.name,
+  displayName: displayName(dataplane),
+  labels: selectableLabels(dataplane),
+  writtenLabels: dataplane.labels,
+  tagSets: tagSets(dataplane),
+  sections: dataplane.spec.inbounds.map(inboundSection),
+});
+
+type Traits = ReturnType<typeof traitsOf>;
+
+const dataplaneOf = (reader: Reader, name: string) => resourceOf(reader, DATAPLANE, name)!;
+
+/** Indexes the Dataplanes, in order of name, when first asked. The index is kept until the traits of one change. */
+export function dataplanesBy(key: string, labelsOf: (traits: Traits) => Labels[]) {
+  return (reader: Reader): LabelIndex<Traits> =>
+    cached(reader, `dataplanes by ${key}`, () => {
+      const names = [...indexed(reader, DATAPLANE_LABELS)].toSorted();
+      const all = names.map((name) => cachedData(reader, `traits ${name}`, () => traitsOf(dataplaneOf(reader, name))));
+      return new LabelIndex(all, labelsOf);
+    });
 }
 
-const byLabel = dataplanesBy((dataplane) => [selectableLabels(dataplane)]);
-export const byTag = dataplanesBy(tagSets);
+const byLabel = dataplanesBy("label", (traits) => [traits.labels]);
+export const byTag = dataplanesBy("tag", (traits) => traits.tagSets);
 
 const prefixed = (prefix: string, labels: Labels = {}): Labels =>
   Object.fromEntries(Object.entries(labels).map(([key, value]) => [`${prefix} ${key}`, value]));
 
-/** By all that a reference can ask of a Dataplane, so that a search can start from the rarest of those things. */
-const byTrait = dataplanesBy((dataplane) => [
-  { name: dataplane.name },
-  { name: displayName(dataplane) },
-  prefixed("label", selectableLabels(dataplane)),
-  ...tagSets(dataplane).map((tags) => prefixed("tag", tags)),
-  ...dataplane.spec.inbounds.map((inbound) => ({ section: inboundSection(inbound) })),
+/** By every trait, so that a search can start from the rarest of those that it wants. */
+const byTrait = dataplanesBy("trait", (traits) => [
+  { name: traits.name },
+  { name: traits.displayName },
+  prefixed("label", traits.labels),
+  ...traits.tagSets.map((tags) => prefixed("tag", tags)),
+  ...traits.sections.map((section) => ({ section })),
 ]);
 
 const inNamespace = (namespace: string | undefined) =>
@@ -73,16 +87,20 @@ export function* selectedDataplanes(reader: Reader, policy: Selector): Generator
     ...inNamespace(reach(policy).namespace),
     ...(ref.kind === "Dataplane" && ref.sectionName !== undefined && { section: ref.sectionName }),
   };
-  for (const dataplane of byTrait(reader).having(traits)) if (isSelected(dataplane)) yield dataplane;
+  for (const { name } of byTrait(reader).having(traits)) {
+    const dataplane = dataplaneOf(reader, name);
+    if (isSelected(dataplane)) yield dataplane;
+  }
 }
 
-const namesOf = oncePer((index: LabelIndex<Dataplane>) => {
+const namesOf = oncePer((index: LabelIndex<Traits>) => {
   const all = [...index.having({})];
-  return { short: shortlister(all.map(displayName)), full: shortlister(all.map(({ name }) => name)) };
+  return { short: shortlister(all.map((each) => each.displayName)), full: shortlister(all.map(({ name }) => name)) };
 });
 
 function selectorAdvice(reader: Reader, policy: Selector, ref: TargetRef): string {
-  const [meant] = byTrait(reader).having(meantTraits(reader, policy, ref));
+  const [first] = byTrait(reader).having(meantTraits(reader, policy, ref));
+  const meant = first && dataplaneOf(reader, first.name);
   if (meant && (ref.kind !== "Dataplane" || refersTo(ref, policy, meant)))
     return `, not even ${quoted(meant.name)}, since ${selectionMiss(policy, meant)}; correct the reference`;
   if (ref.kind !== "Dataplane") return byTag(reader).advice(wantedTags(ref), "tag");
@@ -93,14 +111,12 @@ function selectorAdvice(reader: Reader, policy: Selector, ref: TargetRef): strin
   return `; ${suggestion(ref.name, names, "check its name and namespace")}`;
 }
 
-const faultsOf = oncePer((_: Reader) => new Map<string, string | undefined>());
-
 /** What to say of a selector that picks no Dataplane. Nothing, if it picks one. */
 export function selectorFault(reader: Reader, policy: Selector): string | undefined {
   const { targetRef: ref = { kind: "Mesh" } } = policy.spec;
   // Many policies may share one selector, and it is searched for once.
   const key = JSON.stringify([ref, reach(policy), policy.labels[LABELS.namespace], policy.labels[LABELS.kumaZone]]);
-  return remembered(faultsOf(reader), key, () =>
+  return cached(reader, `selector ${key}`, () =>
     selectedDataplanes(reader, policy).next().done
       ? `selects no Dataplane${selectorAdvice(reader, policy, ref)}`
       : undefined,
