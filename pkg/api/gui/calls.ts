@@ -1,28 +1,26 @@
 // Which services each Dataplane calls, whether or not its proxy is connected.
-import { resourcesOf, type MeshState, type Snapshot } from "../../context/state.ts";
-import type { ResolvedDestination } from "../../context/types.ts";
+import { isDeepStrictEqual } from "node:util";
+import type { Reader } from "../../context/state.ts";
 import { aimAt, outboundPolicies } from "../../generate/plan/effective-policies.ts";
 import { planOf } from "../../generate/plan/plan.ts";
 import type { ProxyClass } from "../../generate/plan/proxy-class.ts";
 import type { OutboundPlan } from "../../generate/plan/types.ts";
 import { ALL_SHARDS, virtualOutbounds } from "../../generate/plan/virtual-outbounds.ts";
 import { groupOf } from "../../generate/proxies/groups.ts";
-import type { Environment, Scope } from "../../generate/scope.ts";
-import type { Derivation, Watcher } from "../../incremental/graph.ts";
+import type { Scope } from "../../generate/scope.ts";
 import { sameItems } from "../../util/lists.ts";
-import type { Steps } from "../../util/steps.ts";
+import type { Callee, CallGroup, ProxyView } from "./browser/view.ts";
 
-export interface Call {
-  readonly to: ResolvedDestination;
-  /** For a route's backend, where the outbound leads. */
-  readonly via?: ResolvedDestination;
-}
+/** A MeshService and a `kuma.io/service` tag that share a name are one node. */
+export const nodeId = (service: string): string => service.replace(/^(MeshService|Tag)\//, "service/");
 
-const callKey = ({ to, via }: Call) => `${to.key} ${via?.key}`;
-const sameCalls = (a: readonly Call[], b: readonly Call[]) => sameItems(a.map(callKey), b.map(callKey));
+export const calleeOf = (reader: Reader, { serviceId, portId }: { serviceId: string; portId: string }): Callee => ({
+  to: nodeId(serviceId),
+  protocol: reader.get("protocols", portId)?.protocol ?? "unknown",
+});
 
 /** The backends are taken from the routes as they are built, so a rule that is overridden or has no effect draws no call. */
-function callsThrough(scope: Scope, proxyClass: ProxyClass, outbound: OutboundPlan): readonly Call[] {
+function callsThrough(scope: Scope, proxyClass: ProxyClass, outbound: OutboundPlan): readonly Callee[] {
   const via = outbound.destination;
   const compute = () => {
     const isRouted = outboundPolicies(scope, proxyClass, aimAt(scope, via)).length > 0;
@@ -30,65 +28,67 @@ function callsThrough(scope: Scope, proxyClass: ProxyClass, outbound: OutboundPl
     const backends = nodes
       .flatMap(({ built }) => built.backends ?? [])
       .filter(({ serviceId }) => serviceId !== via.serviceId);
-    return [{ to: via }, ...backends.map((to) => ({ to, via }))];
+    return [calleeOf(scope, via), ...backends.map((to) => ({ ...calleeOf(scope, to), via: via.name }))];
   };
-  return scope.cached(`calls ${proxyClass.key} ${via.key}`, compute, sameCalls);
+  return scope.cached(`calls ${proxyClass.key} ${via.key}`, compute, isDeepStrictEqual);
 }
 
-/** One list for all the Dataplanes of a class, which is what lets the page group them. */
-function callsToEveryService(scope: Scope, proxyClass: ProxyClass): readonly Call[] {
+function callsToEveryService(scope: Scope, proxyClass: ProxyClass): readonly Callee[] {
   const inShard = (shard: number) =>
-    virtualOutbounds(scope, shard).outbounds.flatMap((each) => callsThrough(scope, proxyClass, each));
+    scope.cached(`shard calls ${proxyClass.key} ${shard}`, () =>
+      virtualOutbounds(scope, shard).outbounds.flatMap((each) => callsThrough(scope, proxyClass, each)),
+    );
   return scope.cached(`every call ${proxyClass.key}`, () => ALL_SHARDS.flatMap(inShard));
 }
 
-function callsOf(scope: Scope, name: string): readonly Call[] {
-  const { proxyClass, outbounds, closed, everyService } = scope.environment.graph.read(
-    planOf(scope, name, { kind: "envoy" }),
-  );
-  const listed = [...outbounds.filter((each) => each.role === "outbound"), ...closed].flatMap((each) =>
-    callsThrough(scope, proxyClass, each),
-  );
-  if (!everyService) return listed;
-  return listed.length > 0
-    ? [...listed, ...callsToEveryService(scope, proxyClass)]
-    : callsToEveryService(scope, proxyClass);
+/** The calls of a Dataplane's `outbound` list. With `toEveryService`, it also makes that class's calls at virtual IPs. */
+export interface Calls {
+  readonly listed: readonly Callee[];
+  readonly toEveryService: ProxyClass | undefined;
 }
 
-/** Keeps a preview in step with the snapshots that it is asked about, so a change costs only the plans that it reaches. */
-export class Calls {
-  readonly #live: Environment;
-  preview: Environment | undefined;
-  #watched: [Derivation, Watcher][] = [];
+export function callsOf(scope: Scope, name: string): Calls {
+  const compute = () => {
+    const plan = scope.environment.graph.read(planOf(scope, name, { kind: "envoy" }));
+    const outbounds = [...plan.outbounds.filter((each) => each.role === "outbound"), ...plan.closed];
+    return {
+      listed: outbounds.flatMap((each) => callsThrough(scope, plan.proxyClass, each)),
+      toEveryService: plan.everyService ? plan.proxyClass : undefined,
+    };
+  };
+  const same = (a: Calls, b: Calls) => a.toEveryService === b.toEveryService && sameItems(a.listed, b.listed);
+  return scope.cached(`calls of ${name}`, compute, same);
+}
 
-  constructor(live: Environment) {
-    this.#live = live;
-  }
-
-  /** By the name of the Dataplane. */
-  *in(snapshot: Snapshot, state: MeshState): Steps<Map<string, readonly Call[]>> {
-    const { registry } = this.#live;
-    // Only plugins that can name backends matter here, and without the others far more Dataplanes share a class.
-    const plugins = registry.plugins.filter(({ kind }) =>
-      resourcesOf(state, kind).some(({ uses }) => uses.some(({ type }) => type === "backend")),
-    );
-    if (this.preview && sameItems(plugins, this.preview.registry.plugins)) this.preview.moveTo(snapshot);
-    else [this.preview, this.#watched] = [this.#live.preview(snapshot, { ...registry, plugins }), []];
-    const [scope, { graph, inputs }] = [this.preview.scope(state.mesh), this.preview];
-    const [calls, before] = [new Map<string, readonly Call[]>(), this.#watched];
-    this.#watched = [];
-    for (const name of state.get("kinds", "Dataplane")?.keys() ?? []) {
-      const [derivation, watcher] = [
-        scope.derivation(`calls of ${name}`, () => callsOf(scope, name)),
-        { position: 0, changed() {} },
-      ];
-      graph.watch(derivation, watcher);
-      this.#watched.push([derivation, watcher]);
-      yield void calls.set(name, graph.read(derivation));
+/** Gathers the callees that have the same callers, without ever listing the pairs. */
+export function callGroups(scope: Scope, proxies: readonly { calls: Calls; view: ProxyView }[]): CallGroup[] {
+  // The Dataplanes of a class share its list of calls, and so cost as much as one.
+  const callersOf = new Map<readonly Callee[], Set<string>>();
+  for (const { calls, view } of proxies) {
+    for (const list of [calls.listed, calls.toEveryService && callsToEveryService(scope, calls.toEveryService)]) {
+      if (!list?.length) continue;
+      const callers = callersOf.get(list) ?? new Set();
+      for (const id of view.services) callers.add(id);
+      callersOf.set(list, callers);
     }
-    for (const [derivation, watcher] of before) graph.unwatch(derivation, watcher);
-    graph.suspects.clear();
-    yield* inputs.sweep();
-    return calls;
   }
+  const byObject = new Map<Callee, number[]>();
+  for (const [index, list] of [...callersOf.keys()].entries())
+    for (const callee of list) if (!byObject.get(callee)?.push(index)) byObject.set(callee, [index]);
+  const byValue = new Map<string, { callee: Callee; lists: Set<number> }>();
+  for (const [callee, lists] of byObject) {
+    const key = JSON.stringify(callee);
+    const known = byValue.get(key) ?? { callee, lists: new Set() };
+    for (const index of lists) known.lists.add(index);
+    byValue.set(key, known);
+  }
+  const [callers, groups] = [Array.from(callersOf.values(), (each) => [...each]), new Map<string, CallGroup>()];
+  for (const { callee, lists } of byValue.values()) {
+    const indexes = [...lists].toSorted((a, b) => a - b);
+    const key = indexes.join();
+    const group = groups.get(key) ?? { callers: [...new Set(indexes.flatMap((at) => callers[at]!))], callees: [] };
+    group.callees.push(callee);
+    groups.set(key, group);
+  }
+  return [...groups.values()];
 }

@@ -1,16 +1,16 @@
 // The page's data for one mesh. It is made only when asked for, and every viewer shares it.
-import { meshState, resourceOf } from "../../context/state.ts";
+import { resourceOf } from "../../context/state.ts";
 import { holdsKey, withKeysHidden } from "../../envoy/redact.ts";
 import { contentHash } from "../../envoy/resource.ts";
 import { parsedProxyId } from "../../generate/plan/plan.ts";
 import { compareText, type Diagnostic } from "../../model/diagnostic.ts";
 import { MESH } from "../../model/kinds/mesh.ts";
 import { DEFAULT_MESH } from "../../model/resource.ts";
+import { oncePer } from "../../policy/match/label-index.ts";
 import { runInSlices } from "../../util/steps.ts";
 import type { Stream } from "../../xds/stream.ts";
 import type { ApiContext } from "../context.ts";
-import { Calls } from "./calls.ts";
-import { topologyOf, type Topology } from "./topology.ts";
+import { TopologyBuilder, type Topology } from "./topology.ts";
 import type { NackView, Overview, ProxyView } from "./browser/view.ts";
 import { proxyStatus } from "../proxies.ts";
 
@@ -19,9 +19,18 @@ export interface Tagged {
   readonly tag: string;
 }
 
-export function tagged(value: unknown): Tagged {
-  const json = JSON.stringify(withKeysHidden(value));
-  return { json, tag: `"${contentHash(json)}"` };
+const taggedText = (json: string): Tagged => ({ json, tag: `"${contentHash(json)}"` });
+
+export const tagged = (value: unknown): Tagged => taggedText(JSON.stringify(withKeysHidden(value)));
+
+const textOf = oncePer((item: object) => JSON.stringify(withKeysHidden(item)));
+
+/** Most items of the long lists are the same objects as the last time, and are not searched for keys again. */
+function overviewText({ services, calls, proxies, ...rest }: Overview): string {
+  const lists = Object.entries({ services, calls, proxies }).map(
+    ([field, items]: [string, object[]]) => `"${field}":[${items.map(textOf).join()}]`,
+  );
+  return `{${lists.join()},${textOf(rest).slice(1)}`;
 }
 
 interface Reading extends Tagged {
@@ -69,15 +78,14 @@ function connectedView(stream: Stream, { proxies }: Topology): ProxyView {
 export class MeshOverview {
   readonly #context: ApiContext;
   readonly #mesh: string;
-  readonly #calls: Calls;
-  #topology: Topology | undefined;
+  readonly #topologies: TopologyBuilder;
   #latest: Promise<Reading> | undefined;
   #freshUntil = 0;
 
   constructor(context: ApiContext, mesh: string) {
     this.#context = context;
     this.#mesh = mesh;
-    this.#calls = new Calls(context.engine.generator.environment);
+    this.#topologies = new TopologyBuilder(context.engine.generator.environment, mesh);
   }
 
   read(): Promise<Reading> {
@@ -93,12 +101,9 @@ export class MeshOverview {
     const { engine, plane, serving } = this.#context;
     const { revision, snapshot } = engine.store;
     const mesh = this.#mesh;
-    const state = meshState(snapshot, mesh);
-    const topology =
-      this.#topology?.state === state
-        ? this.#topology
-        : await topologyOf(state, await runInSlices(this.#calls.in(snapshot, state)));
-    this.#topology = topology;
+    const topology = await runInSlices(this.#topologies.build(snapshot));
+    // The first run of the checks is long, and `diagnostics` below would not pause in it.
+    await runInSlices(engine.store.checks.allKept());
 
     const meshes = [...new Set([mesh, ...engine.store.meshes().map((each) => each.mesh)])].toSorted();
     // A proxy of no known mesh is shown in all, or it would be seen in none.
@@ -107,9 +112,7 @@ export class MeshOverview {
       .filter(({ session, id }) => session && isHere(parsedProxyId(id).mesh))
       .map((stream) => connectedView(stream, topology));
     const online = new Set(connected.map(({ id }) => id));
-    const offline = [...topology.proxies].flatMap(([id, known]): ProxyView[] =>
-      online.has(id) ? [] : [{ id, state: "offline", client: "", nacks: [], ...known }],
-    );
+    const offline = [...topology.proxies.values()].filter(({ id }) => !online.has(id));
     const diagnostics = plane.diagnostics();
     const elsewhere = ({ resource }: Diagnostic) => Number(resource?.split("/")[1] !== mesh);
 
@@ -117,7 +120,7 @@ export class MeshOverview {
       revision,
       mesh,
       meshes,
-      isDeclared: mesh === DEFAULT_MESH || resourceOf(state, MESH, mesh) !== undefined,
+      isDeclared: mesh === DEFAULT_MESH || resourceOf(topology.state, MESH, mesh) !== undefined,
       services: topology.services,
       calls: topology.calls,
       proxies: [...connected, ...offline].toSorted(
@@ -129,7 +132,7 @@ export class MeshOverview {
         .map((each) => ({ ...each, message: shownText(each.message, isAboutSecret(each)) })),
       diagnosticCount: diagnostics.length,
     };
-    return { ...tagged(overview), topology, revision, startedAt };
+    return { ...taggedText(overviewText(overview)), topology, revision, startedAt };
   }
 }
 

@@ -1,31 +1,32 @@
-// A mesh as the page draws it. A MeshService and a `kuma.io/service` tag that share a name are one node.
-import { setImmediate as pause } from "node:timers/promises";
-import { protocolMap } from "../../context/mesh-context.ts";
-import { resourcesOf, type MeshState } from "../../context/state.ts";
+// A mesh as the page draws it. Each part is a derivation, so a change costs only the parts that it reaches.
+import { isDeepStrictEqual } from "node:util";
+import { indexed } from "../../context/indexes.ts";
+import { meshState, resourceOf, resourcesOf, type MeshState, type Reader, type Snapshot } from "../../context/state.ts";
+import { DATAPLANE_LABELS } from "../../context/tables/selection.ts";
 import { servicesOf } from "../../context/tables/services.ts";
-import { portId, serviceId, type Endpoint, type ServiceTls } from "../../context/types.ts";
+import { portId, serviceId, type Endpoint, type Service, type ServiceTls } from "../../context/types.ts";
 import { joinedAddress } from "../../envoy/bootstrap.ts";
+import type { Environment, Scope } from "../../generate/scope.ts";
 import { compareText } from "../../model/diagnostic.ts";
 import { DATAPLANE, dataplaneZone, type Dataplane } from "../../model/kinds/dataplane.ts";
 import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { displayName, LABELS } from "../../model/resource.ts";
-import type { Call } from "./calls.ts";
-import type { Callee, CallGroup, EndpointsView, PortView, ServiceView, ZoneView } from "./browser/view.ts";
+import { sameItems } from "../../util/lists.ts";
+import type { Steps } from "../../util/steps.ts";
+import type { CallGroup, EndpointsView, PortView, ProxyView, ServiceView, ZoneView } from "./browser/view.ts";
+import { calleeOf, callGroups, callsOf, nodeId, type Calls } from "./calls.ts";
 
 export interface Topology {
   readonly state: MeshState;
   readonly services: ServiceView[];
   readonly calls: CallGroup[];
-  /** By proxy id. */
-  readonly proxies: Map<string, { zone: string; services: string[] }>;
+  /** By id, each as it is while it is offline. */
+  readonly proxies: Map<string, ProxyView>;
 }
 
-const SLICE_MS = 10;
 const ENDPOINTS_A_ZONE = 25;
 
 const NATURAL = new Intl.Collator("en", { numeric: true });
-
-const nodeId = (service: string) => service.replace(/^(MeshService|Tag)\//, "service/");
 
 const tlsOf = (tls: ServiceTls | undefined): PortView["tls"] =>
   !tls ? "off" : tls.strict ? "strict" : tls.ready ? "permissive" : "pending";
@@ -39,112 +40,140 @@ const clientName = (dataplane: Dataplane) =>
   dataplane.labels["app"] ??
   displayName(dataplane);
 
-/** Gathers the callees that have the same callers, without ever listing the pairs. */
-class CallGroups {
-  #listCount = 0;
-  readonly #callees = new Map<string, { callee: Callee; lists: Set<{ id: number; callers: Set<string> }> }>();
+const nameOf = (node: string) => node.slice(node.indexOf("/") + 1);
 
-  /** Returns the set that the callers of these callees are to be added to. */
-  add(callees: readonly Callee[]): Set<string> {
-    const list = { id: this.#listCount++, callers: new Set<string>() };
-    for (const callee of callees) {
-      const key = JSON.stringify(callee);
-      const known = this.#callees.get(key) ?? { callee, lists: new Set() };
-      this.#callees.set(key, known);
-      known.lists.add(list);
-    }
-    return list.callers;
-  }
-
-  groups(): CallGroup[] {
-    const groups = new Map<string, CallGroup>();
-    for (const { callee, lists } of this.#callees.values()) {
-      const key = [...lists].map(({ id }) => id).join();
-      const group = groups.get(key) ?? {
-        callers: [...new Set([...lists].flatMap(({ callers }) => [...callers]))],
-        callees: [],
-      };
-      groups.set(key, group);
-      group.callees.push(callee);
-    }
-    return [...groups.values()];
-  }
+/** The services with ports that a node stands for. */
+function servicesAt(reader: Reader, node: string): Service[] {
+  const ids = node.startsWith("service/") ? [`MeshService/${nameOf(node)}`, `Tag/${nameOf(node)}`] : [node];
+  return ids.flatMap((id) => reader.get("services", id) ?? []).filter(({ ports }) => ports.length > 0);
 }
 
-function readiness(state: MeshState, ports: readonly PortView[]): Pick<ServiceView, "endpoints" | "ready"> {
+function readiness(reader: Reader, ports: readonly PortView[]): Pick<ServiceView, "endpoints" | "ready"> {
   const distinct = new Map<string, Endpoint>();
   for (const { id, transport } of ports)
-    for (const each of state.get("endpoints", id) ?? [])
+    for (const each of reader.get("endpoints", id) ?? [])
       distinct.set(`${each.source} ${each.address} ${each.port} ${transport}`, each);
   return { endpoints: distinct.size, ready: readyCount([...distinct.values()]) };
 }
 
-export async function topologyOf(state: MeshState, calls: ReadonlyMap<string, readonly Call[]>): Promise<Topology> {
-  const nodes = new Map<string, Omit<ServiceView, "endpoints" | "ready">>();
-  const groups = new CallGroups();
-  const proxies: Topology["proxies"] = new Map();
-  const node = (id: string, name: string, role: ServiceView["role"]) => {
-    const found = nodes.get(id) ?? { id, name, role, protocol: "unknown", labels: {}, ports: [] };
-    nodes.set(id, found);
-    return found;
-  };
-  const protocolOf = (port: string) => state.get("protocols", port)?.protocol ?? "unknown";
-  const calleeOf = ({ to, via }: Call): Callee => ({
-    to: node(nodeId(to.serviceId), to.name, "missing").id,
-    protocol: protocolOf(to.portId),
-    ...(via && { via: via.name }),
+function serviceView(reader: Reader, node: string): ServiceView {
+  const services = servicesAt(reader, node);
+  const rows = services
+    .flatMap(({ kind, name, ports }) => ports.map((port) => portId(serviceId(kind, name), port)))
+    .map((id) => ({ id, ...reader.get("protocols", id)! }))
+    .toSorted((a, b) => (a.port ?? 65536) - (b.port ?? 65536) || compareText(a.id, b.id));
+  const ports = rows.map(({ id, port, transport, protocol, reason }) => {
+    const [endpoints, tls] = [reader.get("endpoints", id) ?? [], tlsOf(reader.get("tls", id))];
+    return { id, port, transport, protocol, reason, tls, endpoints: endpoints.length, ready: readyCount(endpoints) };
   });
+  const [first] = rows;
+  const caller = (["client", "balancer"] as const).find((role) => node.startsWith(`${role}/`));
+  return {
+    id: node,
+    name: nameOf(node),
+    role: first ? (first.external ? "external" : "service") : (caller ?? "missing"),
+    protocol: first?.protocol ?? "unknown",
+    labels: services.find(({ kind }) => kind !== "Tag")?.labels ?? {},
+    ports,
+    ...readiness(reader, ports),
+  };
+}
 
-  for (const [id, { name, port, transport, protocol, reason, external }] of protocolMap(state)) {
-    const service = id.slice(0, id.lastIndexOf(":"));
-    const view = node(nodeId(service), name, external ? "external" : "service");
-    const endpoints = state.get("endpoints", id) ?? [];
-    const tls = tlsOf(state.get("tls", id));
-    if (view.ports.length === 0) view.protocol = protocol;
-    view.ports.push({
-      id,
-      port,
-      transport,
-      protocol,
-      reason,
-      tls,
-      endpoints: endpoints.length,
-      ready: readyCount(endpoints),
-    });
-    if (!service.startsWith("Tag/")) view.labels = state.get("services", service)?.labels ?? {};
-  }
+interface Caller {
+  readonly view: ProxyView;
+  readonly calls: Calls;
+}
 
-  // Dataplanes that share one list of calls cost as much as one.
-  const callersOf = new Map<readonly Call[], Set<string>>();
-  let sliceEnd = 0;
-  for (const dataplane of resourcesOf(state, DATAPLANE)) {
-    if (performance.now() > sliceEnd) sliceEnd = await pause().then(() => performance.now() + SLICE_MS);
-    const served = servicesOf(state, dataplane).map(([kind, name]) => nodeId(serviceId(kind, name)));
-    const own = [...new Set(served)].filter((id) => nodes.get(id)?.ports.length);
-    const made = calls.get(dataplane.name) ?? [];
-    if (own.length === 0 && made.length > 0)
-      own.push(node(`client/${clientName(dataplane)}`, clientName(dataplane), "client").id);
-    proxies.set(`${state.mesh}.${dataplane.name}`, { zone: dataplaneZone(dataplane) ?? "", services: own });
-    const callers = callersOf.get(made) ?? groups.add(made.map(calleeOf));
-    callersOf.set(made, callers);
-    for (const id of own) callers.add(id);
-  }
+const offlineView = ({ mesh }: Reader, name: string, zone: string, services: string[]): ProxyView => ({
+  id: `${mesh}.${name}`,
+  state: "offline",
+  client: "",
+  nacks: [],
+  zone,
+  services,
+});
 
-  for (const { name, spec } of resourcesOf(state, LOAD_BALANCER)) {
-    const { id } = node(`balancer/${name}`, name, "balancer");
-    proxies.set(`${state.mesh}.${name}`, { zone: "", services: [id] });
-    const callees = [...state.tables.balanced.values()]
+function sidecarOf(scope: Scope, name: string): Caller {
+  const compute = () => {
+    const [dataplane, calls] = [resourceOf(scope, DATAPLANE, name)!, callsOf(scope, name)];
+    const served = servicesOf(scope, dataplane).map((service) => nodeId(serviceId(...service)));
+    const own = [...new Set(served)].filter((node) => servicesAt(scope, node).length > 0);
+    if (own.length === 0 && (calls.listed.length > 0 || calls.toEveryService))
+      own.push(`client/${clientName(dataplane)}`);
+    return { view: offlineView(scope, name, dataplaneZone(dataplane) ?? "", own), calls };
+  };
+  return scope.cached(`sidecar ${name}`, compute, (a, b) => a.calls === b.calls && isDeepStrictEqual(a.view, b.view));
+}
+
+function balancersOf(reader: Reader): Caller[] {
+  return resourcesOf(reader, LOAD_BALANCER).map(({ name, spec }) => {
+    const listed = [...reader.keys("balanced")]
+      .map((key) => reader.get("balanced", key)!)
       .filter(({ loadBalancerClass }) => loadBalancerClass === spec.loadBalancerClass)
       .flatMap((balanced) => {
         const service = serviceId("MeshService", balanced.name);
-        return balanced.served.map((port) => ({ to: nodeId(service), protocol: protocolOf(portId(service, port)) }));
+        return balanced.served.map((port) => calleeOf(reader, { serviceId: service, portId: portId(service, port) }));
       });
-    groups.add(callees).add(id);
+    return { view: offlineView(reader, name, "", [`balancer/${name}`]), calls: { listed, toEveryService: undefined } };
+  });
+}
+
+/** Every Dataplane is filed under this term, which changes only when one comes or goes. */
+const dataplaneNames = (reader: Reader) => [...indexed(reader, DATAPLANE_LABELS)].toSorted();
+
+function layoutOf(scope: Scope) {
+  const callers = [
+    ...dataplaneNames(scope).map((name) => sidecarOf(scope, name)),
+    ...scope.cached("balancers", () => balancersOf(scope), isDeepStrictEqual),
+  ];
+  const calls = callGroups(scope, callers);
+  const named = new Set([
+    ...callers.flatMap(({ view }) => view.services),
+    ...calls.flatMap(({ callees }) => callees.map(({ to }) => to)),
+  ]);
+  const nodes = [...new Set([...named, ...Array.from(scope.keys("services"), nodeId)])].toSorted(
+    (a, b) => NATURAL.compare(nameOf(a), nameOf(b)) || compareText(a, b),
+  );
+  return { nodes, named, calls, proxies: new Map(callers.map(({ view }) => [view.id, view])) };
+}
+
+function partsOf(scope: Scope): Omit<Topology, "state"> {
+  // It is a derivation of its own since it is costly, and does not depend on the endpoints.
+  const { nodes, named, calls, proxies } = scope.cached("layout", () => layoutOf(scope));
+  const services = nodes
+    .map((node) => scope.cached(`view ${node}`, () => serviceView(scope, node), isDeepStrictEqual))
+    .filter(({ id, ports }) => ports.length > 0 || named.has(id));
+  return { services, calls, proxies };
+}
+
+/** Keeps a preview of one mesh in step with the snapshots that it is asked about. */
+export class TopologyBuilder {
+  readonly #live: Environment;
+  readonly #mesh: string;
+  #preview: Environment | undefined;
+
+  constructor(live: Environment, mesh: string) {
+    this.#live = live;
+    this.#mesh = mesh;
   }
 
-  const services = Array.from(nodes.values(), (view) => ({ ...view, ...readiness(state, view.ports) }));
-  services.sort((a, b) => NATURAL.compare(a.name, b.name) || compareText(a.id, b.id));
-  return { state, services, calls: groups.groups(), proxies };
+  *build(snapshot: Snapshot): Steps<Topology> {
+    const [state, { registry }] = [meshState(snapshot, this.#mesh), this.#live];
+    // Only plugins that can name backends matter here, and without the others far more Dataplanes share a class.
+    const plugins = registry.plugins.filter(({ kind }) =>
+      resourcesOf(state, kind).some(({ uses }) => uses.some(({ type }) => type === "backend")),
+    );
+    if (this.#preview && sameItems(plugins, this.#preview.registry.plugins)) this.#preview.moveTo(snapshot);
+    else this.#preview = this.#live.preview(snapshot, { ...registry, plugins });
+    const [scope, { graph, inputs }] = [this.#preview.scope(this.#mesh), this.#preview];
+    const parts = scope.derivation("topology", () => partsOf(scope));
+    if (!parts.watchers) graph.watch(parts, { position: 0, changed() {} });
+    // The plans are most of the work, so they are made first, in steps.
+    for (const name of parts.current ? [] : dataplaneNames(state)) yield void sidecarOf(scope, name);
+    const topology = { state, ...graph.read(parts) };
+    yield* inputs.sweep();
+    return topology;
+  }
 }
 
 function zonesOf(all: readonly Endpoint[]): ZoneView[] {
