@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { quoted } from "../diagnostic.ts";
+import { quoted, type Finding } from "../diagnostic.ts";
 import { flag, hostname, ipAddress, labels, nonEmptyText, port, unsupported, type Labels } from "../fields.ts";
 import { parsedProtocol, transportOf, type Protocol, type Transport } from "../protocol.ts";
 import { unmarkedBackendRef, type BackendRef } from "../references.ts";
@@ -84,8 +84,8 @@ const outbound = z
 
 const EVERYTHING = "the proxy is sent every service of its mesh";
 
-// Loose, since a released Dataplane may have any field here.
-const transparentProxying = z.looseObject({
+const transparentProxying = z.object({
+  ipFamilyMode: unsupported(z.unknown(), "nothing captures traffic yet, in either IP family").optional(),
   redirectPortInbound: unsupported(
     z.unknown(),
     "nothing listens on this port yet, so inbound traffic is not captured",
@@ -147,20 +147,26 @@ const schema = z
   }));
 
 /** Kuma takes a host name in these two fields, so one is a feature that we lack, not the user's mistake. */
-const withHostNamesUnsupported: Kind["reviewed"] = (written, findings) =>
-  findings.map((finding) => {
-    const [, field] = /^networking,(address|advertisedAddress)$/.exec(String(finding.path)) ?? [];
-    const name = field && hostname.safeParse((written as { networking: Labels }).networking[field]).data;
-    if (!name) return finding;
-    const message = `${quoted(name)} is a host name, and those are not yet resolved; write its IP address`;
-    return { ...finding, code: "unsupported", message };
-  });
+function withHostNameUnsupported(written: unknown, finding: Finding): Finding {
+  const [, field] = /^networking,(address|advertisedAddress)$/.exec(String(finding.path)) ?? [];
+  const name = field && hostname.safeParse((written as { networking: Labels }).networking[field]).data;
+  if (!name) return finding;
+  const message = `${quoted(name)} is a host name, and those are not yet resolved; write its IP address`;
+  return { ...finding, code: "unsupported", message };
+}
+
+/** A Dataplane that is already stored may have any field in `transparentProxying`, and must still load. */
+const withStrayFieldAllowed = (finding: Finding): Finding =>
+  finding.code === "unknown-field" && finding.path?.[1] === "transparentProxying"
+    ? { ...finding, severity: "warning" }
+    : finding;
 
 export const DATAPLANE: Kind<DataplaneSpec> = {
   name: "Dataplane",
   schema,
   flat: true,
-  reviewed: withHostNamesUnsupported,
+  reviewed: (written, findings) =>
+    findings.map((each) => withStrayFieldAllowed(withHostNameUnsupported(written, each))),
 };
 
 /** The 3.0 dialect has no inbound tags, and the Dataplane's labels take their place. */
