@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { DATAPLANE, type Dataplane } from "../model/kinds/dataplane.ts";
+import { MESH_TRUST } from "../model/kinds/identity.ts";
 import { isKind } from "../model/kinds/index.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
 import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE } from "../model/kinds/services.ts";
@@ -40,6 +41,8 @@ function protectionOf(resource: Resource): unknown {
 
 export function riskOf({ before, after }: ResourceChange, catalog: Catalog): Risk | undefined {
   if (before === after) return undefined;
+  // It is no guard, since an invalid one need close nothing, but it says whose certificates the whole mesh believes.
+  if (after?.kind === MESH_TRUST.name) return "opens";
   if (!before) {
     if (after?.kind === BROKEN) return "closes";
     return after && catalog.isGuard(after) && !onlyDenies(after) ? "opens" : undefined;

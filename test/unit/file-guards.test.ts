@@ -26,6 +26,8 @@ spec:
   ports: [{ port: 80 }]
   loadBalancerSourceRanges: [10.0.0.0/24]
 `;
+const trust = (domain: string) =>
+  `type: MeshTrust\nname: partner\nspec:\n  caBundles: [{ type: Pem, pem: { value: "-----BEGIN CERTIFICATE-----" } }]\n  trustDomain: ${domain}\n`;
 const upTo = (text: string, end: string) => text.slice(0, text.indexOf(end));
 
 async function guarded() {
@@ -35,7 +37,7 @@ async function guarded() {
     (name: string) => folder.path(`mesh/${name}`),
     (name: string, text: string) => folder.write(`mesh/${name}`, text),
   ];
-  for (const [name, text] of Object.entries(files)) write(name, text);
+  for (const [name, text] of Object.entries({ ...files, "trust.yaml": trust("partner.example") })) write(name, text);
   symlinkSync("../outside/linked.yaml", path("linked.yaml"));
   const { plane } = await startPlane([], { files: [path("")] });
   const start = plane.revision;
@@ -64,6 +66,8 @@ test("a valid file that is half written changes nothing, and says that it waits"
     "a Dataplane without its labels": ["vault.yaml", upTo(vault("http"), "labels"), vault("http")],
     "a Service with a range cut short": ["gate.yaml", GATE.replace("10.0.0.0/24", "10.0.0.0/8"), GATE],
     "a new permission without its deny": ["new.yaml", permission("new", rule("Allow")), "# Withdrawn.\n"],
+    "a MeshTrust with its domain cut short": ["trust.yaml", trust("partner"), trust("partner.example")],
+    "a new MeshTrust": ["new.yaml", trust("other").replace("partner", "other"), "# Withdrawn.\n"],
   });
   await Promise.all(
     cases.map(async ({ name, mesh, steps: [file, half, whole] }) => {
