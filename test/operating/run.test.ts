@@ -69,6 +69,7 @@ test("the metrics count what proxies are sent and what they answer", async () =>
     'change_to_ack_seconds_bucket{le="30"}': 2,
   });
 
+  const hits = (await scraped(run))['plugin_cache_hits_total{plugin="MeshTimeout"}'];
   // Another zone is another class of proxies, for which the same three resources are found already built.
   const picky = adsClient({ xds: run.xds, mode: "delta", node: { id: "default.web", locality: { zone: "z" } } });
   picky.subscribe("clusters");
@@ -81,11 +82,13 @@ test("the metrics count what proxies are sent and what they answer", async () =>
     xds_streams_waiting: 1,
     'xds_streams{mode="delta"}': 3,
     'plugin_builds_total{plugin="MeshTimeout"}': 3,
-    'plugin_cache_hits_total{plugin="MeshTimeout"}': before['plugin_cache_hits_total{plugin="MeshTimeout"}'] + 3,
+    'plugin_cache_hits_total{plugin="MeshTimeout"}': hits + 3,
   });
   expect(Object.keys(await scraped(run)), "no proxy or user's text adds a series").toEqual(Object.keys(before));
 
-  const names = Array.from((await (await run.get("/metrics")).text()).matchAll(/^# TYPE (\w+)/gm), ([, name]) => name);
+  const text = await (await run.get("/metrics")).text();
+  expect(text).toMatch(/^# HELP meshloom_store_up .*database.*state folder/m);
+  const names = Array.from(text.matchAll(/^# TYPE (\w+)/gm), ([, name]) => name);
   const manual = readFileSync(join(ROOT, "docs/operating.md"), "utf8");
   expect(Array.from(manual.matchAll(/^\| `((?:meshloom|process)_\w+)`/gm), ([, name]) => name)).toEqual(names);
 });

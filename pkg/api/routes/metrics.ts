@@ -84,7 +84,9 @@ function registryFor({ engine: { store, generator, records }, serving: { ads }, 
   activity.onAccepted = (ms) => accepted.observe(ms / 1000);
 
   gauge("meshloom_revision", "The newest revision of the resources.", () => store.revision);
-  gauge("meshloom_store_up", "0 while the database is away.", () => Number(records.store.outage === undefined));
+  gauge("meshloom_store_up", "0 while the database is away or the state folder cannot be kept.", () =>
+    Number(records.store.outage === undefined),
+  );
   counter("meshloom_builds_total", "Envoy resources built and encoded.", () => builds, "type");
   counter(
     "meshloom_plugin_builds_total",
