@@ -4,7 +4,7 @@ import { Draft } from "../context/draft.ts";
 import { meshState, resourceOf, resourcesOf, type Snapshot } from "../context/state.ts";
 import { rowsBetween } from "../context/tracking.ts";
 import type { Codec } from "../envoy/codec.ts";
-import { decodedResource, type EncodedResource } from "../envoy/resource.ts";
+import { decodedResource, valueBytes, type EncodedResource } from "../envoy/resource.ts";
 import { MESSAGE_NAMES, RESOURCE_TYPES, type Listener, type ResourceType } from "../envoy/types.ts";
 import { compareText, fieldName, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { AUTHORITY } from "../model/kinds/identity.ts";
@@ -44,8 +44,18 @@ function drained(from: Listener, to: Listener | undefined): Difference["drains"]
 
 type Shape = Omit<Difference, "resources" | "proxies">;
 
-function shapeOf(codec: Codec, type: ResourceType, from: object | undefined, to: object | undefined): Shape {
-  const redact = (message: object) => codec.redacted(MESSAGE_NAMES[type], message);
+function shapeOf(codec: Codec, type: ResourceType, before?: EncodedResource, after?: EncodedResource): Shape {
+  // They are compared with the data of Secrets in them, since a change to that drains a listener like any other.
+  const [from, to] = [before, after].map(
+    (each): object | undefined => each && codec.decode(MESSAGE_NAMES[type], valueBytes(each)),
+  );
+  const redact = (message: object) => {
+    const resource = message === from ? before : after;
+    return codec.redacted(
+      MESSAGE_NAMES[type],
+      resource?.confidential ? decodedResource(codec, type, resource) : message,
+    );
+  };
   const whole = () => ({ path: [], ...(from && { from: redact(from) }), ...(to && { to: redact(to) }) });
   const changes = from && to ? fieldChanges(from, to, redact) : [whole()];
   return {
@@ -100,8 +110,6 @@ export async function configDiff(
   const now = await side(to);
 
   const [byVersions, byShape] = [new Map<string, Group>(), new Map<string, Group>()];
-  const decoded = (resource: EncodedResource | undefined) =>
-    resource && decodedResource(preview.environment.codec, resource.type, resource);
   function groupOf(
     type: ResourceType,
     name: string,
@@ -111,7 +119,7 @@ export async function configDiff(
     const versions = `${type} ${before?.version} ${after?.version}`;
     let group = byVersions.get(versions);
     if (!group) {
-      const shape = shapeOf(preview.environment.codec, type, decoded(before), decoded(after));
+      const shape = shapeOf(preview.environment.codec, type, before, after);
       const key = JSON.stringify(shape);
       group = byShape.get(key) ?? { shape, resources: new Set(), proxies: new Set() };
       byShape.set(key, group);

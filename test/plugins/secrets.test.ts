@@ -302,16 +302,16 @@ describeWithEnvoy("no view shows a Secret's data", () => {
     }
   });
 
-  test("diff says that they changed", async () => {
+  test("diff says what changed, and what drains", async () => {
     const plugins = [injector(), scripter()];
     const [from, to] = [new Engine({ plugins }), new Engine({ plugins })];
     await from.publish(from.store.apply(resourcesWith("hushhush")));
     await to.publish(to.store.apply(resourcesWith("psstpsst")));
     const { diff } = await configDiff(from, to);
     expectHidden(diff);
-    expect(diff.differences.map(({ type, drains }) => [type, drains]).toSorted()).toEqual([
-      ["listeners", null],
-      ["secrets", null],
+    expect(diff.differences).toMatchObject([
+      { type: "listeners", drains: "filter-chain", fields: [{ to: { inlineString: "[Secret script]" } }] },
+      { type: "secrets", drains: null, fields: [{ field: "genericSecret.secret" }] },
     ]);
   });
 });
