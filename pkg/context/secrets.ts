@@ -1,10 +1,10 @@
 // Which Secret a policy's reference means, and whether the policy may have it.
-import { quoted } from "../model/diagnostic.ts";
+import { quoted, type Finding } from "../model/diagnostic.ts";
 import { MESH_IDENTITY } from "../model/kinds/identity.ts";
 import { MESH } from "../model/kinds/mesh.ts";
 import { SECRET } from "../model/kinds/tls.ts";
-import { LABELS, SYSTEM_NAMESPACE, type Resource } from "../model/resource.ts";
-import type { SecretRef } from "../model/secret-ref.ts";
+import { LABELS, resourceKey, SYSTEM_NAMESPACE, type Resource } from "../model/resource.ts";
+import { secretRef, withSecretsConfined, type SecretRef } from "../model/secret-ref.ts";
 import { resourceOf, resourcesOf, type Reader } from "./state.ts";
 
 // Kubernetes' limit, and a quarter of what gRPC takes in one message.
@@ -52,4 +52,14 @@ export function resolvedSecret(reader: Reader, { $secret: name, $namespace: name
   }
   const fault = secretRefusal(reader, secret);
   return fault === undefined ? { name: secret.name } : { code: "invalid", fault };
+}
+
+/** Warnings for the references in a resource that no hook could use. They show even while no proxy is connected. */
+export function secretFindings(reader: Reader, resource: Resource): Finding[] {
+  return resource.uses.flatMap(({ type, path, value }) => {
+    const ref = type === "secret" ? secretRef.safeParse(value).data : undefined;
+    const resolved = ref && resolvedSecret(reader, withSecretsConfined(ref, resource));
+    if (!resolved || "name" in resolved) return [];
+    return { severity: "warning", code: resolved.code, path, message: resolved.fault, resource: resourceKey(resource) };
+  });
 }

@@ -1,5 +1,6 @@
 // Runs the checks that look at a resource in the light of the others, always against the newest snapshot.
 import { balancingFindings } from "../context/allocation.ts";
+import { secretFindings } from "../context/secrets.ts";
 import type { Step } from "../context/snapshot.ts";
 import { EMPTY_SNAPSHOT, meshState, resourceOf, type Reader } from "../context/state.ts";
 import { sliceFindings } from "../context/tables/kubernetes.ts";
@@ -94,7 +95,7 @@ export class MeshChecks {
     const resource = reader.get("resources", id);
     if (!resource || resource.mesh === CLUSTER_WIDE) return [];
     if (!this.#registry.kinds.has(resource.kind) && resource.kind !== SERVICE.name) return [];
-    const findings = resourceFindings(reader, this.#registry, resource);
+    const findings = [...resourceFindings(reader, this.#registry, resource), ...secretFindings(reader, resource)];
     if (resource.kind !== "MeshService" || !resourceOf(reader, SERVICE, resource.name)) return findings;
     const message = "has no effect, since a Kubernetes Service has its name and goes first; remove or rename it";
     return [...findings, { severity: "warning", code: "no-effect", resource: resourceKey(resource), message }];

@@ -144,6 +144,15 @@ describe("which Secret a policy may name", () => {
       expect(JSON.stringify(diagnostics)).not.toContain("hush");
     }
   });
+
+  test("a missing one is reported at its field until it is added, with no proxy connected", async () => {
+    const { plane, apply } = await startPlane(MESH, { plugins: [injector()] });
+    const missing = [{ code: "not-found", resource: "MeshToken/default/token", field: "spec.to[0].default.token" }];
+    expect(await apply(tokenPolicy("late"))).toMatchObject(missing);
+    expect(plane.diagnostics()).toMatchObject(missing);
+    await apply(secret("late", "hush"));
+    expect(plane.diagnostics()).toEqual([]);
+  });
 });
 
 test("explain shows a reference as the name that was written", async () => {
