@@ -1,14 +1,12 @@
-import type { ControlPlane } from "../control-plane/control-plane.ts";
-import type { Engine } from "../control-plane/engine.ts";
-import type { Serving } from "../control-plane/serving.ts";
+import type { ControlPlane } from "../control-plane/index.ts";
+import type { Internals } from "../control-plane/internals.ts";
 
-/** What the routes work on. They exist only once the control plane has loaded. */
+/** What the routes work on. They use `internals` only for what `plane` does not offer. */
 export interface ApiContext {
-  readonly engine: Engine;
   readonly plane: ControlPlane;
-  readonly serving: Serving;
-  /** Aborts when the API closes. A response that never ends by itself must end then. */
-  readonly closing: AbortSignal;
+  readonly internals: Internals;
+  /** Empty, or like `/mesh`. */
+  readonly basePath: string;
 }
 
 export type Phase = "loading" | "ready" | "draining";

@@ -1,5 +1,5 @@
 import { STATUS_CODES } from "node:http";
-import { withoutKeys } from "./redact.ts";
+import { withoutKeys } from "../inspect/redact.ts";
 
 export interface InvalidParameter {
   field: string;

@@ -1,19 +1,70 @@
 // Who may use the API.
-import type { MiddlewareHandler } from "hono";
-import { TokenError, type Tokens } from "../identity/tokens.ts";
+import type { HonoRequest, MiddlewareHandler } from "hono";
+import type { Logger } from "../control-plane/index.ts";
+import type { Internals } from "../control-plane/internals.ts";
+import { TokenError } from "../identity/tokens.ts";
 import { quoted } from "../model/diagnostic.ts";
 import { isLoopback } from "../xds/access/loopback.ts";
 import { ApiError } from "./errors.ts";
 
-/** Keeps out pages from other sites. One whose name was pointed at 127.0.0.1 is its own origin, and only its Host gives it away. */
-export const sameSite =
-  (onLoopback: boolean): MiddlewareHandler =>
-  ({ req }, next) => {
-    const [host = "", origin] = [req.header("host"), req.header("origin")];
-    if (onLoopback && !isLoopback(/:\d+$/.test(host) ? host : `${host}:80`))
-      throw new ApiError(403, `the Host ${quoted(host)} is not this machine; call the API as localhost or 127.0.0.1`);
-    if (origin !== undefined && origin.replace(/^https?:\/\//, "").toLowerCase() !== host.toLowerCase())
-      throw new ApiError(403, `a page from ${quoted(origin)} may not use this API; call it from a program instead`);
+export const isRead = ({ method }: HonoRequest): boolean => method === "GET" || method === "HEAD";
+
+/** A request that was made in this process, or came over HTTP/2, has no Host header. */
+const hostOf = (request: HonoRequest) => request.header("host") ?? new URL(request.url).host;
+
+const namesLoopback = (host: string) => isLoopback(/:\d+$/.test(host) ? host : `${host}:80`);
+
+/** A page whose name was pointed at 127.0.0.1 is its own origin, and only its Host gives it away. */
+export const loopbackHostOnly: MiddlewareHandler = ({ req }, next) => {
+  const host = req.header("host") ?? "";
+  if (!namesLoopback(host))
+    throw new ApiError(403, `the Host ${quoted(host)} is not this machine; call the API as localhost or 127.0.0.1`);
+  return next();
+};
+
+/** Keeps out pages from other sites. Behind a proxy that rewrites Host, only the browser knows which page is ours. */
+export const sameOrigin: MiddlewareHandler = ({ req }, next) => {
+  const origin = req.header("origin");
+  const isOurs =
+    origin === undefined ||
+    req.header("sec-fetch-site") === "same-origin" ||
+    origin.replace(/^https?:\/\//, "").toLowerCase() === hostOf(req).toLowerCase();
+  if (!isOurs)
+    throw new ApiError(403, `a page from ${quoted(origin)} may not use this API; call it from a program instead`);
+  return next();
+};
+
+const RELAYED = ["forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via"];
+
+/** We cannot see where someone else's server listens, and a Host can be forged, so that is never enough to write. */
+export const localReadersOr =
+  (operators: MiddlewareHandler): MiddlewareHandler =>
+  (c, next) => {
+    const { req } = c;
+    if (isRead(req) && namesLoopback(hostOf(req)) && !RELAYED.some((name) => req.header(name))) return next();
+    if (req.header("authorization")) return operators(c, next);
+    const fix = "send one as `Authorization: Bearer TOKEN`, or give createApi an `authorize` function";
+    throw new ApiError(
+      401,
+      `an operator's token is needed to ${isRead(req) ? "read from elsewhere" : "write"}; ${fix}`,
+    );
+  };
+
+export const authorized =
+  (authorize: (request: Request) => unknown, logger: Logger): MiddlewareHandler =>
+  async ({ req }, next) => {
+    let granted: unknown;
+    try {
+      granted = await authorize(req.raw);
+      if (granted && granted !== "read" && granted !== "write")
+        throw new TypeError(`authorize returned ${quoted(granted)}; return "read", "write" or false`);
+    } catch (error) {
+      // The caller is a stranger so far, and the error may quote the host's secrets.
+      logger.error({ err: error }, "authorize failed");
+      throw new ApiError(500, "the host's `authorize` failed; see the control plane's log");
+    }
+    if (!granted) throw new ApiError(403, "you may not use this API; sign in to the server that it is part of");
+    if (granted === "read" && !isRead(req)) throw new ApiError(403, "you may only read; ask for the right to write");
     return next();
   };
 
@@ -26,7 +77,7 @@ function presentedToken(authorization = ""): string | undefined {
 }
 
 export const operatorsOnly =
-  (tokens: Tokens): MiddlewareHandler =>
+  (tokens: Internals["tokens"]): MiddlewareHandler =>
   async ({ req }, next) => {
     const token = presentedToken(req.header("authorization"));
     if (!token) throw new ApiError(401, "an operator's token is needed; send it as `Authorization: Bearer TOKEN`");

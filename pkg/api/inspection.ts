@@ -3,7 +3,7 @@ import { destinationOf, outboundDestinations } from "../context/destinations.ts"
 import { inboundOf } from "../context/mesh-context.ts";
 import { meshState, resourceOf, resourcesOf, type MeshState } from "../context/state.ts";
 import type { ResolvedDestination } from "../context/types.ts";
-import type { Engine } from "../control-plane/engine.ts";
+import type { Internals } from "../control-plane/internals.ts";
 import { targetOf } from "../generate/plan/effective-policies.ts";
 import { compareText, quoted } from "../model/diagnostic.ts";
 import { DATAPLANE, inboundSection, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
@@ -21,13 +21,13 @@ const shortNameOf = ({ kind }: Meta) => (kind === "MeshExternalService" ? "extsv
 const sectionOf = ({ portName, port }: ResolvedDestination) => portName ?? String(port ?? "");
 
 export class Inspection {
-  readonly #engine: Engine;
+  readonly #internals: Internals;
   readonly #state: MeshState;
   readonly #dataplane: Dataplane;
 
-  constructor(engine: Engine, mesh: string, name: string) {
-    this.#engine = engine;
-    this.#state = meshState(engine.store.snapshot, mesh);
+  constructor(internals: Internals, mesh: string, name: string) {
+    this.#internals = internals;
+    this.#state = meshState(internals.store.snapshot, mesh);
     const dataplane = resourceOf(this.#state, DATAPLANE, name);
     if (!dataplane) throw new ApiError(404, `Dataplane/${mesh}/${name} does not exist or is invalid; check its name`);
     this.#dataplane = dataplane;
@@ -60,7 +60,7 @@ export class Inspection {
       });
     return {
       kri: this.#kri("dp", dataplane),
-      labels: shownMeta(this.#engine, dataplane).labels,
+      labels: shownMeta(this.#internals, dataplane).labels,
       spiffeId: state.get("identities", dataplane.name)?.uris[0],
       inbounds,
       outbounds: outbounds.toSorted((a, b) => compareText(a.kri, b.kri)),
@@ -127,12 +127,12 @@ export class Inspection {
   }
 
   #kri(shortName: string, meta: Meta, section?: string): string {
-    return kri(shortName, shownMeta(this.#engine, meta), section);
+    return kri(shortName, shownMeta(this.#internals, meta), section);
   }
 
   /** Without our defaults, which Kuma has as policies of their own. */
   #sets(side: SideName, inbound?: DataplaneInbound): PolicySet[] {
-    return this.#engine.store.registry.plugins
+    return this.#internals.store.registry.plugins
       .filter(({ definition }) => definition[side])
       .map((plugin) => {
         const policies = resourcesOf(this.#state, plugin.kind);

@@ -1,8 +1,9 @@
 // The kinds that the API serves, and their names in paths and KRIs.
-import type { Engine } from "../control-plane/engine.ts";
+import type { Internals } from "../control-plane/internals.ts";
+import { NATIVE_KINDS } from "../inspect/resources.ts";
 import { quoted } from "../model/diagnostic.ts";
 import { KUMA_GUARD_KINDS, KUMA_KINDS } from "../model/kinds/index.ts";
-import { CLUSTER_WIDE, CLUSTER_WIDE_KINDS, SERVICE } from "../model/kinds/kubernetes.ts";
+import { CLUSTER_WIDE, CLUSTER_WIDE_KINDS } from "../model/kinds/kubernetes.ts";
 import { suggestion } from "../model/nearest.ts";
 import { resourceKey } from "../model/resource.ts";
 import { customCollection } from "../sources/kubernetes/collections.ts";
@@ -15,9 +16,6 @@ export interface ApiKind {
   readonly shortName: string | undefined;
   readonly scope: "Mesh" | "Global";
 }
-
-/** Kubernetes' own kinds, which have no Universal form. */
-export const NATIVE_KINDS: readonly string[] = [SERVICE.name, ...CLUSTER_WIDE_KINDS];
 
 const GLOBAL_KINDS = new Set(["Mesh", ...CLUSTER_WIDE_KINDS]);
 const PATHS = new Map([
@@ -34,7 +32,7 @@ const SHORT_NAMES = new Map([
   ["MeshTrust", "mtrust"],
 ]);
 
-export function apiKind({ store }: Engine, name: string): ApiKind {
+export function apiKind({ store }: Internals, name: string): ApiKind {
   const plugin = store.registry.plugins.find(({ kind }) => kind.name === name);
   return {
     name,
@@ -45,17 +43,17 @@ export function apiKind({ store }: Engine, name: string): ApiKind {
 }
 
 /** Also the stored kinds whose plugin is gone, so that their resources can be seen and deleted. */
-export function apiKinds(engine: Engine): ApiKind[] {
-  const names = new Set([...engine.store.registry.kinds.keys(), ...NATIVE_KINDS, ...engine.records.resources.kinds]);
-  return [...names].toSorted().map((name) => apiKind(engine, name));
+export function apiKinds(internals: Internals): ApiKind[] {
+  const names = new Set([...internals.store.registry.kinds.keys(), ...NATIVE_KINDS, ...internals.stored.kinds]);
+  return [...names].toSorted().map((name) => apiKind(internals, name));
 }
 
-export function kindAt(engine: Engine, path: string, scope?: ApiKind["scope"]): ApiKind {
-  const kinds = apiKinds(engine).filter((kind) => kind.scope === (scope ?? kind.scope));
+export function kindAt(internals: Internals, path: string, scope?: ApiKind["scope"]): ApiKind {
+  const kinds = apiKinds(internals).filter((kind) => kind.scope === (scope ?? kind.scope));
   const found = kinds.find((kind) => kind.path === path);
   if (found) return found;
   const foreign = [...KUMA_KINDS, ...KUMA_GUARD_KINDS].find(
-    (name) => !engine.store.registry.kinds.has(name) && apiKind(engine, name).path === path.replaceAll("-", ""),
+    (name) => !internals.store.registry.kinds.has(name) && apiKind(internals, name).path === path.replaceAll("-", ""),
   );
   if (foreign) throw new ApiError(404, `${foreign} is not supported`, [], { code: "unsupported" });
   const paths = kinds.map((kind) => kind.path);

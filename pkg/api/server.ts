@@ -1,26 +1,24 @@
+// The command's own server for the API.
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { createServer as createTlsServer } from "node:https";
 import type { Socket } from "node:net";
 import { getRequestListener } from "@hono/node-server";
-import { Hono } from "hono";
-import { needsTokens, type AccessOptions } from "../control-plane/access.ts";
+import type { ControlPlane } from "../control-plane/index.ts";
+import { needsTokens, type AccessOptions } from "../control-plane/internals.ts";
 import { joinedAddress, requiredHostAndPort } from "../envoy/bootstrap.ts";
-import { errorText, quoted } from "../model/diagnostic.ts";
+import { errorText } from "../model/diagnostic.ts";
 import { checkExposure, isLoopback } from "../xds/access/loopback.ts";
 import { watchedTls } from "../xds/access/tls-files.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
-import type { ApiContext, Phase } from "./context.ts";
+import { createApi, type Api } from "./api.ts";
+import { createApp } from "./app.ts";
+import type { Phase } from "./context.ts";
 import { ApiError } from "./errors.ts";
-import { operatorsOnly, sameSite } from "./guards.ts";
-import { guiRoutes } from "./routes/gui.ts";
+import { loopbackHostOnly, sameOrigin } from "./guards.ts";
 import { healthRoutes } from "./routes/health.ts";
-import { inspectRoutes } from "./routes/inspect.ts";
-import { metricsRoutes } from "./routes/metrics.ts";
-import { operationRoutes } from "./routes/operations.ts";
-import { resourceRoutes } from "./routes/resources.ts";
 
-export interface ApiOptions extends AccessOptions {
+export interface ApiServerOptions extends AccessOptions {
   /** `host:port`. Port 0 takes a free one. */
   listen: string;
   logger?: Logger | undefined;
@@ -29,54 +27,38 @@ export interface ApiOptions extends AccessOptions {
 export interface ApiServer {
   readonly address: string;
   /** Until this, it answers only the health checks. */
-  serve(context: Omit<ApiContext, "closing">): void;
+  serve(plane: ControlPlane): void;
   /** It is no longer ready, but still answers. */
   drain(): void;
   close(): Promise<void>;
 }
-
-/** In order: the resources' paths match nearly anything, so they come last. */
-const routes = [metricsRoutes, guiRoutes, operationRoutes, inspectRoutes, resourceRoutes];
 
 const CLOSE_GRACE_MS = 2000;
 
 class ListenError extends Error {}
 
 /** Starts before the control plane does, so that a long load is not taken for a hang. */
-export async function startedApi(options: ApiOptions): Promise<ApiServer> {
+export async function startedApi(options: ApiServerOptions): Promise<ApiServer> {
   const { listen, insecure, logger = silentLogger } = options;
   const { host, port } = requiredHostAndPort(listen);
   const authenticated = needsTokens(options);
   checkExposure(listen, { tls: options.tls !== undefined, authenticated, insecure });
   const tls = options.tls && (await watchedTls(options.tls, logger));
-  const closing = new AbortController();
   let phase: Phase = "loading";
+  let api: Api | undefined;
 
-  function application(context?: ApiContext): Hono {
-    const app = new Hono();
-    app.onError((error, { req }) => {
-      if (error instanceof ApiError) return error.response();
-      logger.error({ err: error, method: req.method, path: req.path }, "cannot answer an API request");
-      return new ApiError(500, errorText(error)).response();
-    });
-    app.notFound(({ req }) =>
-      (context
-        ? new ApiError(404, `there is no route for ${req.method} ${quoted(req.path)}; check the method and the path`)
-        : new ApiError(503, "the control plane is still loading; try again")
-      ).response(),
-    );
-    app.use(sameSite(isLoopback(host)));
-    app.route(
-      "/",
-      healthRoutes(() => phase),
-    );
-    if (!context) return app;
-    if (authenticated) app.use(operatorsOnly(context.engine.records.tokens));
-    for (const routesOf of routes) app.route("/", routesOf(context));
-    return app;
-  }
+  const app = createApp({ logger, isClosed: () => false });
+  if (isLoopback(host)) app.use(loopbackHostOnly);
+  app.use(sameOrigin);
+  app.route(
+    "/",
+    healthRoutes(() => phase),
+  );
+  app.all("*", ({ req }) => {
+    if (!api) throw new ApiError(503, "the control plane is still loading; try again");
+    return api.fetch(req.raw);
+  });
 
-  let app = application();
   const answer = getRequestListener((request, bindings) => app.fetch(request, bindings), {
     overrideGlobalObjects: false,
   });
@@ -100,8 +82,9 @@ export async function startedApi(options: ApiOptions): Promise<ApiServer> {
 
   return {
     address,
-    serve(context) {
-      app = application({ ...context, closing: closing.signal });
+    serve(plane) {
+      // Unlike a host's server, this one knows where it listens, and has checked that above.
+      api = createApi(plane, authenticated ? { requireTokens: true } : { authorize: () => "write" });
       if (phase === "loading") phase = "ready";
     },
     drain() {
@@ -109,7 +92,6 @@ export async function startedApi(options: ApiOptions): Promise<ApiServer> {
     },
     async close() {
       phase = "draining";
-      closing.abort();
       tls?.close();
       const deadline = setTimeout(() => sockets.forEach((socket) => socket.destroy()), CLOSE_GRACE_MS);
       await new Promise((resolve) => server.close(resolve));
@@ -119,7 +101,7 @@ export async function startedApi(options: ApiOptions): Promise<ApiServer> {
 }
 
 /** For an address that the user did not choose, and that another control plane may have. */
-export const apiIfFree = (options: ApiOptions): Promise<ApiServer | undefined> =>
+export const apiIfFree = (options: ApiServerOptions): Promise<ApiServer | undefined> =>
   startedApi(options).catch((error: unknown) => {
     if (!(error instanceof ListenError)) throw error;
     options.logger?.warn({ reason: error.message }, "carrying on without the HTTP API");

@@ -1,5 +1,7 @@
 // A resource as the API shows it: in Universal form, with the fields that Kuma's server adds.
-import type { Engine } from "../control-plane/engine.ts";
+import type { Internals } from "../control-plane/internals.ts";
+import { withoutKeys } from "../inspect/redact.ts";
+import { NATIVE_KINDS, universalContent } from "../inspect/resources.ts";
 import { labels as labelsSchema, type Labels } from "../model/fields.ts";
 import { isKind } from "../model/kinds/index.ts";
 import { MESH_SERVICE } from "../model/kinds/services.ts";
@@ -7,8 +9,7 @@ import { displayName, kri, LABELS, resourceKey, type Meta } from "../model/resou
 import type { Definition } from "../sources/catalog.ts";
 import { isObject } from "../util/plain.ts";
 import { ApiError } from "./errors.ts";
-import { apiKind, NATIVE_KINDS } from "./kinds.ts";
-import { REDACTED, withoutKeys } from "./redact.ts";
+import { apiKind } from "./kinds.ts";
 
 type Json = Record<string, unknown>;
 
@@ -52,20 +53,20 @@ export const withLabels = (meta: Meta, added: Labels | undefined): Meta => ({
 });
 
 /** Its labels are those that a GET shows. */
-export const shownMeta = (engine: Engine, meta: Meta): Meta =>
-  withLabels(meta, engine.records.resources.get(resourceKey(meta))?.addedLabels);
+export const shownMeta = (internals: Internals, meta: Meta): Meta =>
+  withLabels(meta, internals.stored.get(resourceKey(meta))?.addedLabels);
 
-export function definitionOf(engine: Engine, key: string): Definition {
-  const definition = engine.store.catalog.definition(key);
+export function definitionOf(internals: Internals, key: string): Definition {
+  const definition = internals.store.catalog.definition(key);
   if (!definition) throw new ApiError(404, `${key} does not exist; check its kind, mesh and name`);
   return definition;
 }
 
 /** The fields that every resource starts with. */
-function shownEnvelope(engine: Engine, own: Meta): Json {
-  const meta = shownMeta(engine, own);
-  const { shortName, scope } = apiKind(engine, meta.kind);
-  const written = engine.records.resources.get(resourceKey(meta));
+function shownEnvelope(internals: Internals, own: Meta): Json {
+  const meta = shownMeta(internals, own);
+  const { shortName, scope } = apiKind(internals, meta.kind);
+  const written = internals.stored.get(resourceKey(meta));
   return {
     type: meta.kind,
     ...(scope === "Mesh" && { mesh: meta.mesh }),
@@ -87,26 +88,17 @@ export function kumaSnis(definition: Definition, meta: Meta): { port: number; sn
   }));
 }
 
-function shownContent(engine: Engine, kind: string, document: Json): Json {
-  if (kind === "Secret") return { data: REDACTED };
-  if (!("metadata" in document)) return document;
-  const { spec, status } = document;
-  return engine.store.registry.kinds.get(kind)?.flat ? asObject(spec) : { spec, status };
-}
-
-export function shownResource(engine: Engine, definition: Definition): unknown {
+export function shownResource(internals: Internals, definition: Definition): unknown {
   const document = asObject(definition.document.value);
   const meta = ownMeta(definition);
   const { kind } = meta;
   if (NATIVE_KINDS.includes(kind)) return withoutKeys(document);
-  const envelope = shownEnvelope(engine, meta);
-  const { annotations = {} } = definition.parsed.resource ?? {};
+  const envelope = shownEnvelope(internals, meta);
   // Twice, so that its fields come first and are not overridden by those of an exported resource.
   return withoutKeys({
     ...envelope,
-    ...(Object.keys(annotations).length > 0 && { annotations }),
-    ...shownContent(engine, kind, document),
+    ...universalContent(internals.store.registry.kinds, kind, definition),
     ...envelope,
-    snis: kumaSnis(definition, shownMeta(engine, meta)),
+    snis: kumaSnis(definition, shownMeta(internals, meta)),
   });
 }

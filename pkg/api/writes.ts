@@ -1,13 +1,12 @@
 // What may be stored, and storing it. A request is checked as a whole before anything is written.
 import { isDeepStrictEqual } from "node:util";
-import type { Engine } from "../control-plane/engine.ts";
-import { API_OWNER, type WritePlan, type Written } from "../controllers/stored-resources.ts";
+import { API_OWNER, type WritePlan, type Written, type Internals } from "../control-plane/internals.ts";
+import { REDACTED } from "../inspect/redact.ts";
 import { errorText, formatDiagnostic, hasErrors, quoted, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { displayName, LABELS } from "../model/resource.ts";
 import type { Document } from "../model/yaml.ts";
 import { ownDiagnostics, placeOf, traced, type Definition } from "../sources/catalog.ts";
 import { ApiError, invalidParameter } from "./errors.ts";
-import { REDACTED } from "./redact.ts";
 import { addedLabels, asObject, definitionOf, kumaSnis, ownMeta, shownMeta, withLabels } from "./views.ts";
 
 export interface ItemDiagnostic extends Diagnostic {
@@ -27,10 +26,10 @@ const DNS_LABEL = /^[a-z]([a-z\d-]{0,61}[a-z\d])?$/;
 const DNS_ADVICE = 'up to 63 lower-case letters, digits and "-", starting with a letter';
 
 /** Without what a GET adds, so that putting back what was got changes nothing. */
-function storedDocument(engine: Engine, { document, parsed: { key = "" } }: Definition): Document {
+function storedDocument(internals: Internals, { document, parsed: { key = "" } }: Definition): Document {
   const json = asObject(document.value);
   if ("metadata" in json || key === "") return document;
-  const added = engine.records.resources.get(key)?.addedLabels ?? {};
+  const added = internals.stored.get(key)?.addedLabels ?? {};
   const stored = Object.fromEntries(Object.entries(json).filter(([field]) => !SERVER_SET.has(field)));
   const labels = asObject(json.labels);
   if (Object.keys(added).length > 0 && Object.entries(added).every(([label, value]) => labels[label] === value)) {
@@ -50,9 +49,9 @@ const fault = (path: Finding["path"], message: string, code = "invalid"): Findin
   message,
 });
 
-function labelFaults(engine: Engine, definition: Definition, earlier: Definition | undefined): Finding[] {
+function labelFaults(internals: Internals, definition: Definition, earlier: Definition | undefined): Finding[] {
   const { labels } = withLabels(ownMeta(definition), addedLabels(definition));
-  const before = earlier?.parsed.resource && shownMeta(engine, earlier.parsed.resource).labels;
+  const before = earlier?.parsed.resource && shownMeta(internals, earlier.parsed.resource).labels;
   // A KRI is made of these, so a change would make it another resource.
   return IMMUTABLE_LABELS.filter((label) => before?.[label] !== undefined && before[label] !== labels[label]).map(
     (label) => fault(["labels", label], `cannot change from ${quoted(before?.[label])}; delete the resource first`),
@@ -60,10 +59,10 @@ function labelFaults(engine: Engine, definition: Definition, earlier: Definition
 }
 
 /** What is wrong with storing it, beyond what is wrong with it in a file. */
-function storageFaults(engine: Engine, definition: Definition): Finding[] {
+function storageFaults(internals: Internals, definition: Definition): Finding[] {
   const { key, findings } = definition.parsed;
   if (key === undefined) return [];
-  const owners = engine.store.catalog.definitions(key);
+  const owners = internals.store.catalog.definitions(key);
   const rival = owners.find(({ owner }) => owner !== API_OWNER);
   if (rival) return [fault(undefined, `comes from ${placeOf(rival)}; change it there`, "not-owner")];
   // In a file, a kind that we do not support is only a warning.
@@ -71,7 +70,7 @@ function storageFaults(engine: Engine, definition: Definition): Finding[] {
     return hasErrors(findings) ? [] : findings.map((each) => ({ ...each, severity: "error" }));
   if (JSON.stringify(definition.document.value).includes(`"${REDACTED}"`))
     return [fault(undefined, `holds ${REDACTED}, which the API shows in place of a key; write the key itself`)];
-  return labelFaults(engine, definition, owners[0]);
+  return labelFaults(internals, definition, owners[0]);
 }
 
 /** What works here, but that Kuma is about to refuse. */
@@ -105,16 +104,16 @@ function refusal(diagnostics: readonly Diagnostic[]): ApiError {
 }
 
 /** The checks run in the plan, so that they see what another replica may just have stored. */
-const written = <Plan extends WritePlan>(engine: Engine, plan: () => Plan) =>
-  engine.records.resources.write(plan).catch((error: unknown) => {
+const written = <Plan extends WritePlan>(internals: Internals, plan: () => Plan) =>
+  internals.stored.write(plan).catch((error: unknown) => {
     if (error instanceof ApiError) throw error;
-    engine.logger.error({ err: error }, "cannot store what the API was sent");
+    internals.logger.error({ err: error }, "cannot store what the API was sent");
     throw new ApiError(503, errorText(error));
   });
 
-function planPut(engine: Engine, documents: readonly Document[]) {
-  const { catalog } = engine.store;
-  const stored = catalog.read(API_OWNER, documents).map((definition) => storedDocument(engine, definition));
+function planPut(internals: Internals, documents: readonly Document[]) {
+  const { catalog } = internals.store;
+  const stored = catalog.read(API_OWNER, documents).map((definition) => storedDocument(internals, definition));
   const all = catalog.read(API_OWNER, stored);
   const items = new Map(all.map((definition, index) => [definition, index]));
   const definitions = all.filter(({ parsed }) => !parsed.skipped);
@@ -124,7 +123,7 @@ function planPut(engine: Engine, documents: readonly Document[]) {
     const isRepeated = key !== undefined && byKey.get(key) !== definition;
     const findings = isRepeated
       ? [fault(undefined, "is given twice; remove or rename one", "duplicate")]
-      : [...storageFaults(engine, definition), ...deprecations(definition)];
+      : [...storageFaults(internals, definition), ...deprecations(definition)];
     const diagnostics = [...ownDiagnostics(definition), ...findings.map((finding) => traced(finding, definition))];
     return diagnostics.map((each) => ({ ...each, item: items.get(definition) }));
   });
@@ -140,7 +139,7 @@ function planPut(engine: Engine, documents: readonly Document[]) {
   const resources: WriteResult["resources"] = [];
   const records = new Map<string, Written>();
   for (const [key, definition] of byKey) {
-    const [earlier, document] = [engine.records.resources.get(key), asObject(definition.document.value)];
+    const [earlier, document] = [internals.stored.get(key), asObject(definition.document.value)];
     const same = isDeepStrictEqual(earlier?.document, document) ? earlier : undefined;
     resources.push({ resource: key, result: same ? "unchanged" : earlier ? "updated" : "created" });
     // Even an unchanged one is written, since this replica may be behind the store.
@@ -163,19 +162,19 @@ function planPut(engine: Engine, documents: readonly Document[]) {
 }
 
 /** Stores all of them as one revision, or refuses them all. Kubernetes kinds that we do not read are left out. */
-export async function putResources(engine: Engine, documents: readonly Document[]): Promise<WriteResult> {
-  const { revision, diagnostics, plan } = await written(engine, () => planPut(engine, documents));
+export async function putResources(internals: Internals, documents: readonly Document[]): Promise<WriteResult> {
+  const { revision, diagnostics, plan } = await written(internals, () => planPut(internals, documents));
   const placed = diagnostics.map((each) => ({ ...each, item: plan.itemOf.get(each.resource ?? "") }));
   return { revision, resources: plan.resources, diagnostics: [...placed, ...plan.notices] };
 }
 
-function planDeletion(engine: Engine, keys: readonly string[]) {
-  const { catalog } = engine.store;
+function planDeletion(internals: Internals, keys: readonly string[]) {
+  const { catalog } = internals.store;
   const doomed = new Map(keys.map((key) => [key, undefined]));
   for (const key of keys) {
     // If a file defines it too, deleting the stored one settles the conflict.
     if (!catalog.definitions(key).some(({ owner }) => owner === API_OWNER))
-      throw new ApiError(409, `${key} comes from ${placeOf(definitionOf(engine, key))}; remove it there`);
+      throw new ApiError(409, `${key} comes from ${placeOf(definitionOf(internals, key))}; remove it there`);
     const [kind, mesh] = key.split("/");
     // Without its Mesh, `default` would be implied again, and so lose its mutual TLS.
     const isLast = kind === "Mesh" && catalog.definitions(key).length === 1;
@@ -185,7 +184,7 @@ function planDeletion(engine: Engine, keys: readonly string[]) {
   return { records: doomed };
 }
 
-export async function deleteResources(engine: Engine, keys: readonly string[]): Promise<WriteResult> {
-  const { plan, ...result } = await written(engine, () => planDeletion(engine, keys));
+export async function deleteResources(internals: Internals, keys: readonly string[]): Promise<WriteResult> {
+  const { plan, ...result } = await written(internals, () => planDeletion(internals, keys));
   return { ...result, resources: [...plan.records.keys()].map((resource) => ({ resource, result: "deleted" })) };
 }

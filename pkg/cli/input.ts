@@ -1,10 +1,10 @@
 import { existsSync } from "node:fs";
 import { extname, join, resolve } from "node:path";
 import type { ContextOptions } from "../context/tables/fact.ts";
-import { Engine, type EngineOptions } from "../control-plane/engine.ts";
+import type { ControlPlane, ControlPlaneOptions } from "../control-plane/index.ts";
+import { internalsOf, startControlPlane } from "../control-plane/internals.ts";
 import { errorText } from "../model/diagnostic.ts";
 import { sortedPlugins, type PluginList } from "../policy/plugin-list.ts";
-import { streamContent } from "../sources/files.ts";
 import { folderRecords } from "../sources/stores/folder.ts";
 import { storeAt, type StoreLocation } from "../sources/stores/location.ts";
 import { memoryStore, type Store } from "../sources/stores/store.ts";
@@ -18,8 +18,6 @@ export interface InputOptions extends ContextOptions, StoreLocation {
   envoyApi?: string;
   kubernetes?: boolean;
 }
-
-const STDIN = "<stdin>";
 
 export async function loadedPlugins(specifiers: readonly string[] = []): Promise<PluginList> {
   if (specifiers.length === 0) return [];
@@ -55,54 +53,35 @@ export function storeFromFlags(...settings: Parameters<typeof storeAt>): Store {
   }
 }
 
-async function load(engine: Engine, file: readonly string[], watch: boolean): Promise<void> {
-  await engine.records.open();
-  const { store } = engine;
-  await engine.load(
-    file.filter((path) => path !== "-"),
-    watch,
+/** A control plane that holds what `-f` and `--plugin` name. */
+async function startWith(input: InputOptions, options: ControlPlaneOptions, isOffline: boolean): Promise<ControlPlane> {
+  const { file = [], plugin, envoyApi, backendProtocol, zonalAffinity, allowFile, allowEnv } = input;
+  return startControlPlane(
+    {
+      ...options,
+      files: file.filter((path) => path !== "-"),
+      hostAccess: { files: allowFile, variables: allowEnv },
+      plugins: await loadedPlugins(plugin),
+      envoyApi,
+      backendProtocol,
+      zonalAffinity,
+    },
+    { stdin: file.includes("-") ? process.stdin : undefined, isOffline },
   );
-  if (file.includes("-")) {
-    const content = await streamContent(process.stdin, STDIN);
-    await engine.publish(
-      store.commit([
-        "fault" in content ? store.catalog.fail(STDIN, content.fault) : store.catalog.replace(STDIN, content.documents),
-      ]),
-    );
-  }
 }
 
-/** An engine that holds what `-f` and `--plugin` name. */
-export async function loadedEngine(
-  input: InputOptions,
-  { watch = false, ...options }: Omit<EngineOptions, "plugins"> & { watch?: boolean } = {},
-): Promise<Engine> {
-  const { file = [], plugin, kubernetes, state, backendProtocol, zonalAffinity, allowFile, allowEnv } = input;
-  // A control plane that goes on running can be given its resources through the API.
-  if (file.length === 0 && !kubernetes && !watch)
+/** One that goes on running. It needs no files, since it can be given its resources through the API. */
+export const runningPlane = (input: InputOptions, options: ControlPlaneOptions): Promise<ControlPlane> =>
+  startWith(input, { ...options, store: storeFromFlags(input, options.logger, { owner: true }) }, false);
+
+/** One to look at. It reads `--state`, but writes nothing there, and needs no closing. */
+export async function offlinePlane(input: InputOptions): Promise<ControlPlane> {
+  const { file = [], state } = input;
+  if (file.length === 0)
     throw new UsageError("no resources were given; add -f with a file, a folder, or - for standard input");
-  // Only a command that goes on running writes its state.
-  const records = watch
-    ? storeFromFlags(input, options.logger, { owner: true })
-    : memoryStore(state === undefined ? [] : await folderRecords(state));
-  const engine = new Engine({
-    ...options,
-    records,
-    hostAccess: { files: allowFile, variables: allowEnv },
-    backendProtocol,
-    zonalAffinity,
-    plugins: await loadedPlugins(plugin),
-    envoyApi: input.envoyApi,
-  });
-  try {
-    await load(engine, file, watch);
-  } catch (error) {
-    // An open database would keep the process alive.
-    await engine.close();
-    throw error;
-  }
-  const { skipped } = engine.store.catalog;
-  if (skipped > 0 && options.logger) options.logger.info({ skipped }, "skipped resources of other Kubernetes kinds");
-  else if (skipped > 0) note(`skipped ${counted(skipped, "resource")} of other Kubernetes kinds`);
-  return engine;
+  const store = memoryStore(state === undefined ? [] : await folderRecords(state));
+  const plane = await startWith(input, { store }, true);
+  const { skipped } = internalsOf(plane).store.catalog;
+  if (skipped > 0) note(`skipped ${counted(skipped, "resource")} of other Kubernetes kinds`);
+  return plane;
 }

@@ -1,28 +1,32 @@
 // What `services`, `render` and `explain` ask about: files, or a running control plane.
-import type { Engine } from "../control-plane/engine.ts";
-import { explanation, type Explanation } from "../inspect/explain.ts";
+import type { ControlPlane, Explanation } from "../control-plane/index.ts";
+import { internalsOf, type Internals } from "../control-plane/internals.ts";
 import { serviceRows, type ServiceRow } from "../inspect/service-rows.ts";
 import type { Diagnostic } from "../model/diagnostic.ts";
 import { runInSlices } from "../util/steps.ts";
 import { clientFor, pathOf, Refusal, type Client, type ClientOptions } from "./client.ts";
-import { loadedEngine, type InputOptions } from "./input.ts";
+import { offlinePlane, type InputOptions } from "./input.ts";
 import { reported } from "./output.ts";
 
 export type SubjectOptions = InputOptions & Partial<ClientOptions>;
 
 interface Subject {
   services(): Promise<ServiceRow[]>;
-  render(proxy: string, zone: string | undefined, listeners: string[] | undefined): ReturnType<Engine["render"]>;
+  render(proxy: string, zone: string | undefined, listeners: string[] | undefined): ReturnType<Internals["render"]>;
   explain(proxy: string, options: { to?: string; zone?: string }): Promise<Explanation>;
   diagnostics(): Promise<Diagnostic[]>;
 }
 
-const local = (engine: Engine): Subject => ({
-  services: async () => engine.store.meshes().flatMap(serviceRows),
-  render: (proxy, zone, listeners) => engine.render(proxy, { kind: listeners ? "grpc" : "envoy", zone, listeners }),
-  explain: (proxy, options) => explanation(engine, proxy, options),
-  diagnostics: () => runInSlices(engine.store.checkAll()),
-});
+function local(plane: ControlPlane): Subject {
+  const internals = internalsOf(plane);
+  return {
+    services: async () => internals.store.meshes().flatMap(serviceRows),
+    render: (proxy, zone, grpc) => internals.render(proxy, { zone, grpc }),
+    explain: (proxy, options) => plane.explain(proxy, options),
+    // `plane.diagnostics()` keeps each check's result for the next call, and here there is none.
+    diagnostics: () => runInSlices(internals.store.checkAll()),
+  };
+}
 
 const remote = (client: Client): Subject => ({
   services: async () => (await client.get<{ services: ServiceRow[] }>("/_services")).services,
@@ -33,7 +37,7 @@ const remote = (client: Client): Subject => ({
 
 export async function subjectOf(options: SubjectOptions): Promise<Subject> {
   const client = clientFor(options);
-  const subject = client ? remote(client) : local(await loadedEngine(options));
+  const subject = client ? remote(client) : local(await offlinePlane(options));
   // The proxy may be missing because its Dataplane is invalid.
   const withDiagnostics = async (error: unknown): Promise<never> => {
     if (!client || error instanceof Refusal) reported(await subject.diagnostics());

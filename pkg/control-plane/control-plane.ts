@@ -2,11 +2,15 @@ import type { Server } from "@grpc/grpc-js";
 import type { MeshContext } from "../context/mesh-context.ts";
 import type { ApplyOptions } from "../controllers/apply.ts";
 import { hostAndPort } from "../envoy/bootstrap.ts";
+import { withKeysHidden } from "../envoy/redact.ts";
 import type { HostAccess } from "../identity/host-access.ts";
 import type { TokenHolder } from "../identity/tokens.ts";
+import { explanation, type Explanation } from "../inspect/explain.ts";
 import type { RenderedConfig } from "../inspect/render.ts";
+import { listResources, type ResourceDocument, type ResourceFilter } from "../inspect/resources.ts";
 import { formatDiagnostic, hasErrors, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { DEFAULT_MESH } from "../model/resource.ts";
+import { streamContent } from "../sources/files.ts";
 import type { ApplyResult, MeshOptions, ResourceRef } from "../sources/mesh-store.ts";
 import { storeAt } from "../sources/stores/location.ts";
 import type { Store } from "../sources/stores/store.ts";
@@ -17,7 +21,10 @@ import { limitsWith, type XdsLimits } from "../xds/limits.ts";
 import type { Logger } from "../xds/logger.ts";
 import { needsTokens, tokenAuthenticator, type AccessOptions } from "./access.ts";
 import { Engine } from "./engine.ts";
+import { Events, type ControlPlaneEvents } from "./events.ts";
 import { attachCluster, type KubernetesOptions } from "./kubernetes.ts";
+import { createMetrics } from "./metrics.ts";
+import { connectedStreams, proxyStatus, type ProxyStatus } from "./proxies.ts";
 import { Serving } from "./serving.ts";
 
 export interface XdsOptions {
@@ -45,6 +52,8 @@ export interface ControlPlaneOptions extends MeshOptions, AccessOptions {
   xds?: XdsOptions;
   /** Without this, nothing is logged. */
   logger?: Logger;
+  /** Gives up the start, as while a cluster is away. It has no effect once the control plane has started. */
+  signal?: AbortSignal;
 }
 
 export interface ControlPlane {
@@ -60,10 +69,26 @@ export interface ControlPlane {
   apply(resources: readonly unknown[], options?: ApplyOptions): Promise<ApplyResult>;
   /** Deletes resources that `apply` added, with or without an owner. */
   delete(resources: readonly ResourceRef[]): Promise<ApplyResult>;
+  /**
+   * Copies of the resources of one type, or of all, from every source. They are as `apply` takes them, but with `[redacted]`
+   * for private keys. Of an invalid resource it gives the last good version, if there is one.
+   */
+  resources(type?: string, filter?: ResourceFilter): ResourceDocument[];
+  /** Calls the listener until the function that it returns is called. What a listener throws or rejects with is only logged. */
+  on<Name extends keyof ControlPlaneEvents>(
+    event: Name,
+    listener: (event: ControlPlaneEvents[Name]) => unknown,
+  ): () => void;
   /** The mesh as it is now. Later changes leave this context as it is. */
   mesh(name?: string): MeshContext;
   /** What the proxy `<mesh>.<name>` is sent, or with `grpc`, a gRPC client that dials those targets. Rejects with the code `no-proxy` if there is none. */
   render(proxy: string, options?: { zone?: string; grpc?: readonly string[] }): Promise<RenderedConfig>;
+  /** Which policies apply to a proxy, and why; with `to`, only on its way to that service. Rejects as `render` does. */
+  explain(proxy: string, options?: { to?: string | undefined; zone?: string | undefined }): Promise<Explanation>;
+  /** The connected proxies, in order of id. */
+  proxies(): ProxyStatus[];
+  /** In Prometheus's text format. */
+  metrics(): Promise<string>;
   /** Everything that is wrong now, proxies' rejections included. It looks at every resource. */
   diagnostics(): Diagnostic[];
   /** Resolves once every affected, connected proxy has accepted the revision. Rejects with `NackError` if one refuses it. */
@@ -99,12 +124,36 @@ function isAboutStored({ records, store }: Engine, { resource, file, code }: Dia
   return file === null || (code === "duplicate" && store.catalog.definitions(resource).length === 2);
 }
 
+/** How the command's control planes start differently from a program's. */
+export interface Launch {
+  /** Read once, as one more file. */
+  stdin?: NodeJS.ReadStream | undefined;
+  /** It is only to be looked at: its files are not watched, and their errors do not stop it. */
+  isOffline?: boolean | undefined;
+}
+
+const STDIN = "<stdin>";
+
+interface Parts {
+  readonly engine: Engine;
+  readonly serving: Serving;
+  readonly isGuarded: boolean;
+  readonly isClosed: () => boolean;
+  readonly render: (...request: Parameters<ControlPlane["render"]>) => ReturnType<Engine["render"]>;
+}
+
+const PARTS = new WeakMap<object, Parts>();
+
+/** What is behind a control plane. For anything else, nothing. */
+export const partsOf = (plane: object): Parts | undefined => PARTS.get(plane);
+
 /** Serves an engine that has been loaded. If it cannot, it closes the engine. */
 export async function servedPlane(
   engine: Engine,
   xds: XdsOptions = {},
   kubernetes?: KubernetesOptions,
   access: AccessOptions = {},
+  { isOffline, signal }: Launch & { signal?: AbortSignal | undefined } = {},
 ): Promise<{ plane: ControlPlane; serving: Serving }> {
   const { store, generator } = engine;
   const { tokens } = engine.records;
@@ -117,13 +166,20 @@ export async function servedPlane(
     // Listening checks this too, but a cluster can keep us from it for long.
     if (xds.listen !== undefined && hostAndPort(xds.listen))
       checkExposure(xds.listen, { tls: tls !== undefined, authenticated: authenticate !== undefined, insecure });
-    const atStart = await runInSlices(store.checkAll());
+    const atStart = isOffline ? [] : await runInSlices(store.checkAll());
     const inFiles = atStart.filter((diagnostic) => !isAboutStored(engine, diagnostic));
     if (hasErrors(inFiles)) throw new InvalidResourcesError(inFiles);
     engine.log(atStart);
     if (usesTokens) await tokens.prepare();
+    signal?.throwIfAborted();
     // After that check, since one tenant's mistake in a cluster must not stop a restart.
-    if (kubernetes) await attachCluster(engine, kubernetes);
+    if (kubernetes) {
+      // Closing the engine ends the wait.
+      const giveUp = () => void engine.close().catch(() => {});
+      signal?.addEventListener("abort", giveUp);
+      await attachCluster(engine, kubernetes).finally(() => signal?.removeEventListener("abort", giveUp));
+    }
+    signal?.throwIfAborted();
     serving = new Serving(engine, limitsWith(xds.limits), { tls, authenticate, insecure });
     if (xds.server) serving.ads.attach(xds.server);
     if (xds.listen !== undefined) xdsAddress = await serving.ads.listen(xds.listen);
@@ -131,14 +187,29 @@ export async function servedPlane(
       engine.logger.warn({ xds: xdsAddress }, "xDS is insecure: others on the network can take proxies' private keys");
   } catch (error) {
     await engine.close();
-    throw error;
+    throw signal?.aborted ? signal.reason : error;
   }
 
+  const events = new Events(engine, serving);
+  // Its timers are of no use to a control plane that serves nothing, unless it is asked.
+  let metrics = (xds.server ?? xds.listen) === undefined ? undefined : createMetrics(engine, serving);
   let closing: Promise<void> | undefined;
   const whileOpen = async <T>(action: () => Promise<T>): Promise<T> => {
     if (closing) throw new Error("the control plane is closed");
     return action();
   };
+
+  const render: Parts["render"] = (proxy, { zone, grpc } = {}) =>
+    whileOpen(() => engine.render(proxy, { kind: grpc ? "grpc" : "envoy", zone, listeners: grpc?.toSorted() }));
+  async function close(): Promise<void> {
+    try {
+      await serving.ads.close();
+      await engine.close();
+    } finally {
+      events.close();
+      metrics?.close();
+    }
+  }
 
   const plane: ControlPlane = {
     xdsAddress,
@@ -148,11 +219,12 @@ export async function servedPlane(
     apply: (resources, options) => whileOpen(() => engine.apply(resources, options)),
     delete: (resources) => whileOpen(() => engine.apply([], { delete: [resources].flat() })),
     mesh: (name = DEFAULT_MESH) => store.mesh(name),
-    render: (proxy, { zone, grpc } = {}) =>
-      whileOpen(
-        async () =>
-          (await engine.render(proxy, { kind: grpc ? "grpc" : "envoy", zone, listeners: grpc?.toSorted() })).config,
-      ),
+    resources: (type, filter = {}) => listResources(store, type, filter),
+    on: (event, listener) => events.on(event, listener),
+    render: async (proxy, options) => (await render(proxy, options)).config,
+    explain: (proxy, options) => whileOpen(async () => withKeysHidden(await explanation(engine, proxy, options))),
+    proxies: () => connectedStreams(serving).map(proxyStatus),
+    metrics: () => metrics?.text() ?? whileOpen(() => (metrics = createMetrics(engine, serving)).text()),
     diagnostics: () => sortedDiagnostics([...engine.diagnostics(), ...serving.diagnostics()]),
     acknowledged: (revision, { signal } = {}) =>
       whileOpen(async () => {
@@ -164,8 +236,10 @@ export async function servedPlane(
       }),
     issueToken: (holder, { validForSeconds } = {}) => whileOpen(() => tokens.issue(holder, validForSeconds)),
     revokeToken: (target) => whileOpen(() => tokens.revoke(target)),
-    close: () => (closing ??= serving.ads.close().then(() => engine.close())),
+    close: () => (closing ??= close()),
   };
+  const isGuarded = xds.authenticate !== undefined || needsTokens(access);
+  PARTS.set(plane, { engine, serving, isGuarded, isClosed: () => closing !== undefined, render });
   return { plane, serving };
 }
 
@@ -180,24 +254,30 @@ export const startedPlane = async (...settings: Parameters<typeof servedPlane>):
  * const { revision } = await plane.apply(resources);
  * await plane.acknowledged(revision);
  */
-export async function createControlPlane({
-  files = [],
-  xds,
-  state,
-  store,
-  kubernetes,
-  tls,
-  requireTokens,
-  insecure,
-  ...options
-}: ControlPlaneOptions = {}): Promise<ControlPlane> {
+export function createControlPlane(options: ControlPlaneOptions = {}): Promise<ControlPlane> {
+  return startControlPlane(options);
+}
+
+export async function startControlPlane(
+  { files = [], xds, state, store, kubernetes, tls, requireTokens, insecure, signal, ...options }: ControlPlaneOptions,
+  { stdin, isOffline }: Launch = {},
+): Promise<ControlPlane> {
   const engine = new Engine({ ...options, records: storeAt({ state, store }, options.logger, { owner: true }) });
+  const { catalog } = engine.store;
   try {
     await engine.records.open();
-    if (files.length > 0) await engine.load(files, true);
+    if (files.length > 0 || isOffline) await engine.load(files, !isOffline);
+    if (stdin) {
+      const content = await streamContent(stdin, STDIN);
+      const outcome =
+        "fault" in content ? catalog.fail(STDIN, content.fault) : catalog.replace(STDIN, content.documents);
+      await engine.publish(engine.store.commit([outcome]));
+    }
   } catch (error) {
     await engine.close();
     throw error;
   }
-  return startedPlane(engine, xds, kubernetes, { tls, requireTokens, insecure });
+  const { skipped } = catalog;
+  if (skipped > 0) engine.logger.info({ skipped }, "skipped resources of other Kubernetes kinds");
+  return startedPlane(engine, xds, kubernetes, { tls, requireTokens, insecure }, { isOffline, signal });
 }

@@ -33,6 +33,8 @@ export class Engine {
   readonly logger: Logger;
   readonly records: Records;
   readonly security: Security;
+  /** Called as each commit is made, even one that changes no resource. */
+  onCommit: ((step: Commit["step"]) => void) | undefined;
   readonly #allocators: Allocator[] = [];
   readonly #sources: { close(): Promise<void> }[] = [];
   /** Those who wait for a round, and want to hear what it found. */
@@ -72,6 +74,7 @@ export class Engine {
   /** Resolves when the connected proxies' configuration reflects the commit. */
   async publish({ step, diagnostics }: Commit): Promise<ApplyResult> {
     let { revision } = this.store;
+    this.onCommit?.(step);
     const found: Diagnostic[] = [];
     this.#listeners.add(found);
     const round = step ? this.generator.advance(step, revision) : this.generator.nextRound();
@@ -181,13 +184,17 @@ export class Engine {
 
   /** Everything that is wrong with the resources, and with the connected proxies' configuration. */
   diagnostics(): Diagnostic[] {
+    return sortedDiagnostics([...this.store.diagnostics(), ...this.runningDiagnostics()]);
+  }
+
+  /** Those that can come and go while the resources stay the same. */
+  runningDiagnostics(): Diagnostic[] {
     const { outage } = this.records.store;
     const message = `${outage}; what it last held is served, and changes to it wait until it is back`;
-    return sortedDiagnostics([
+    return [
       ...this.store.traced(outage === undefined ? [] : [{ severity: "error", code: "store-failed", message }]),
-      ...this.store.diagnostics(),
       ...this.store.traced([...this.generator.findings(), ...this.#writers.flatMap((writer) => writer.findings())]),
-    ]);
+    ];
   }
 
   fullDiagnostics(): Promise<Diagnostic[]> {

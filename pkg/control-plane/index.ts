@@ -24,3 +24,9 @@ export {
   type StoreListener,
   type WriteOptions,
 } from "../sources/stores/store.ts";
+export { diff, type DiffOptions, type DiffResult } from "./diff.ts";
+export type { ControlPlaneEvents, DiagnosticsEvent, ProxyEvent, RevisionEvent } from "./events.ts";
+export type { ProxyStatus } from "./proxies.ts";
+export type { ConfigDiff, Difference } from "../inspect/diff.ts";
+export type { DestinationExplanation, Explanation } from "../inspect/explain.ts";
+export type { ResourceDocument, ResourceFilter } from "../inspect/resources.ts";

@@ -16,7 +16,9 @@ const UNWRITABLE_FILES_AT_MOST = 64;
 /** Joins the engine to the xDS server, and traces what proxies reject back to the user's resources. */
 export class Serving {
   readonly ads: AdsServer;
+  onProxy: ((stream: Stream, change: "connected" | "disconnected" | "rejected" | "recovered") => void) | undefined;
   readonly #engine: Engine;
+  readonly #rejecting = new Set<Stream>();
   readonly #proxies = new WeakMap<Lease, Proxy>();
 
   constructor(engine: Engine, limits: XdsLimits, access: AdsAccess = {}) {
@@ -39,6 +41,16 @@ export class Serving {
         this.#proxies.set(lease, proxy);
         return lease;
       },
+      onConnect: (stream) => this.onProxy?.(stream, "connected"),
+      onDisconnect: (stream) => {
+        this.#rejecting.delete(stream);
+        this.onProxy?.(stream, "disconnected");
+      },
+      // Not on an answer, since going back to what the proxy already has may send it nothing.
+      onProgress: (stream) => {
+        if (this.#rejecting.size > 0 && !stream.session?.hasRejections && this.#rejecting.delete(stream))
+          this.onProxy?.(stream, "recovered");
+      },
       onAnswer: (stream, type, rejection) => {
         if (!rejection) return type === "endpoints" ? undefined : this.#noteReadiness(stream);
         const sources = this.#sources(stream, rejection);
@@ -47,6 +59,8 @@ export class Serving {
           { proxy: stream.id, type, resources: rejection.names, sources, reason: rejection.message },
           "proxy rejected its configuration",
         );
+        this.#rejecting.add(stream);
+        this.onProxy?.(stream, "rejected");
         this.#omitUnwritableFiles(stream, rejection);
       },
     });

@@ -27,6 +27,8 @@ interface Entry {
   definitions: Definition[];
   /** The last good version, or a stand-in. */
   served: Resource | undefined;
+  /** The definition that `served` was read from, unless that is a stand-in. */
+  lastGood: Definition | undefined;
 }
 
 export const placeOf = ({ document, owner }: Definition) =>
@@ -154,6 +156,11 @@ export class Catalog {
     return this.#entries.get(key ?? "")?.definitions[0];
   }
 
+  /** The definition that is in force, which is an earlier one while the latest is invalid. */
+  lastGood(key: string): Definition | undefined {
+    return this.#entries.get(key)?.lastGood;
+  }
+
   /** More than one, if owners compete for it. */
   definitions(key: string): readonly Definition[] {
     return this.#entries.get(key)?.definitions ?? [];
@@ -207,7 +214,11 @@ export class Catalog {
   #define(key: string, owner: string, own: Definition[]): ResourceChange[] {
     const definitions = [...this.definitions(key).filter((other) => other.owner !== owner), ...own].toSorted(byOwner);
     const { before, after } = this.preview(key, definitions);
-    if (definitions.length > 0) this.#entries.set(key, { definitions, served: after });
+    const [first] = definitions;
+    const { resource, fallback } = first?.parsed ?? {};
+    const isFirst = (definitions.length === 1 && resource) || (after && (after === resource || after === fallback));
+    const lastGood = isFirst ? first : this.lastGood(key);
+    if (first) this.#entries.set(key, { definitions, served: after, lastGood });
     else this.#entries.delete(key);
     if (after === before) return [];
     this.#countGuard(before, -1);

@@ -44,6 +44,8 @@ export interface AdsOptions extends AdsAccess {
   updating?(): boolean;
   onConnect?(stream: Stream): void;
   onDisconnect?(stream: Stream): void;
+  /** The stream has been sent something, or has answered. */
+  onProgress?(stream: Stream): void;
   onAnswer?(stream: Stream, type: ResourceType, rejection: Rejection | undefined): void;
 }
 
@@ -208,6 +210,7 @@ export class AdsServer implements StreamHost, GateHost {
     this.#waiters.progressed(stream);
     if (!stream.writing && stream.progress(Infinity) === true && !stream.session?.hasRejections)
       stream.unsettled = false;
+    this.#options.onProgress?.(stream);
   }
 
   evict(stream: Stream): void {

@@ -5,7 +5,9 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { guiRoutes } from "../../pkg/api/routes/gui.ts";
 import { anyone, callsBetween } from "../../pkg/api/gui/browser/calls.ts";
 import { layered, NODE } from "../../pkg/api/gui/browser/layout.ts";
+import { startedPlane } from "../../pkg/control-plane/control-plane.ts";
 import { Engine } from "../../pkg/control-plane/engine.ts";
+import { internalsOf } from "../../pkg/control-plane/internals.ts";
 import { adsClient } from "../support/ads-client.ts";
 import { workload } from "../support/meshes.ts";
 import { caller, endpoint, httpRoute, prefixRule, service, tcpRoute } from "../support/resources.ts";
@@ -16,7 +18,8 @@ import { until } from "../support/wait.ts";
 async function page(resources) {
   const engine = new Engine();
   await engine.records.open();
-  onTestFinished(() => engine.close());
+  const plane = await startedPlane(engine);
+  onTestFinished(() => plane.close());
   const apply = async (...changed) => {
     const { diagnostics } = await engine.publish(engine.store.apply(changed));
     expect(diagnostics.filter(({ severity }) => severity === "error")).toEqual([]);
@@ -24,12 +27,8 @@ async function page(resources) {
   await apply(...resources);
   vi.useFakeTimers({ toFake: ["performance"] });
   onTestFinished(() => void vi.useRealTimers());
-  const checks = vi.fn(() => engine.diagnostics());
-  const app = guiRoutes({
-    engine,
-    plane: { diagnostics: checks },
-    serving: { ads: { streams: [] }, diagnostics: () => [] },
-  });
+  const checks = vi.spyOn(plane, "diagnostics");
+  const app = guiRoutes({ plane, internals: internalsOf(plane), basePath: "" });
   const data = async (path = "data") => (await app.request(`/gui/${path}`)).json();
   const calls = async () =>
     callsBetween(await data(), anyone, anyone).map(({ from, to, protocol, via }) =>

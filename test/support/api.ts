@@ -39,7 +39,7 @@ export async function startApi({
   if (files.length > 0) await engine.load(files, true);
   const served = await servedPlane(engine, { listen: `${HOST}:0` }, undefined, access);
   const api = await startedApi({ listen: `${HOST}:0`, ...access });
-  api.serve({ engine, ...served });
+  api.serve(served.plane);
   const close = () => served.plane.close().then(() => api.close());
   onTestFinished(close);
   return { ...served, api, close, call: apiAt(api.address) };

@@ -30,7 +30,11 @@ export function describeWithChromium(name: string, tests: () => void): void {
 }
 
 /** The test fails if the page throws, breaks its policy, opens a dialog, or asks anything of another origin. */
-export async function openPage({ origin }: { origin: string }, hash = "", options: BrowserContextOptions = {}) {
+export async function openPage(
+  { origin, basePath = "" }: { origin: string; basePath?: string },
+  hash = "",
+  options: BrowserContextOptions = {},
+) {
   const page = await browser.newPage({ viewport: { width: 1440, height: 720 }, ...options });
   const [faults, requests] = [[] as string[], [] as string[]];
   page.on("pageerror", (error) => faults.push(error.message));
@@ -41,7 +45,7 @@ export async function openPage({ origin }: { origin: string }, hash = "", option
     await page.close();
     expect([faults, new Set(requests)]).toEqual([[], new Set([`GET ${origin}`])]);
   });
-  const response = await page.goto(`${origin}/gui${hash}`);
+  const response = await page.goto(`${origin}${basePath}/gui${hash}`);
   const texts = (selector: string) => page.locator(selector).allTextContents();
   return { page, response, texts, shows: (selector: string) => eventually(() => texts(selector)) };
 }

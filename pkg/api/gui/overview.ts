@@ -1,5 +1,6 @@
 // The page's data for one mesh. It is made only when asked for, and every viewer shares it.
 import { resourceOf } from "../../context/state.ts";
+import type { ProxySummary } from "../../control-plane/internals.ts";
 import { holdsKey, withKeysHidden } from "../../envoy/redact.ts";
 import { contentHash } from "../../envoy/resource.ts";
 import { parsedProxyId } from "../../generate/plan/plan.ts";
@@ -8,11 +9,9 @@ import { MESH } from "../../model/kinds/mesh.ts";
 import { DEFAULT_MESH } from "../../model/resource.ts";
 import { oncePer } from "../../policy/match/label-index.ts";
 import { runInSlices } from "../../util/steps.ts";
-import type { Stream } from "../../xds/stream.ts";
 import type { ApiContext } from "../context.ts";
 import { TopologyBuilder, type Topology } from "./topology.ts";
-import type { NackView, Overview, ProxyView } from "./browser/view.ts";
-import { proxyStatus } from "../proxies.ts";
+import type { Overview, ProxyView } from "./browser/view.ts";
 
 export interface Tagged {
   readonly json: string;
@@ -54,26 +53,17 @@ function shownText(message: string, isAboutSecret = false): string {
   return message.trim().slice(0, MESSAGE_AT_MOST);
 }
 
-const nacksOf = (stream: Stream): NackView[] =>
-  (stream.session?.hasRejections ? proxyStatus(stream).rejections : []).map(({ type, message, sources }) => ({
-    type,
-    message: shownText(message),
-    sources,
-  }));
-
-function connectedView(stream: Stream, { proxies }: Topology): ProxyView {
-  const { id, node, mode, lease } = stream;
-  const nacks = nacksOf(stream);
-  const progress = stream.progress(Infinity) === true ? "synced" : "pending";
-  return {
-    id,
-    state: nacks.length > 0 ? "rejected" : lease?.set.state === "withheld" ? "waiting" : progress,
-    client: `${node.userAgentName || "unknown"}, ${mode}`,
-    zone: node.locality?.zone || (proxies.get(id)?.zone ?? ""),
-    services: proxies.get(id)?.services ?? [],
-    nacks,
-  };
-}
+const connectedView = (
+  { id, state, client, mode, zone, rejections }: ProxySummary,
+  { proxies }: Topology,
+): ProxyView => ({
+  id,
+  state,
+  client: `${client ?? "unknown"}, ${mode}`,
+  zone: zone ?? proxies.get(id)?.zone ?? "",
+  services: proxies.get(id)?.services ?? [],
+  nacks: rejections.map(({ type, message, sources }) => ({ type, message: shownText(message), sources })),
+});
 
 export class MeshOverview {
   readonly #context: ApiContext;
@@ -85,7 +75,7 @@ export class MeshOverview {
   constructor(context: ApiContext, mesh: string) {
     this.#context = context;
     this.#mesh = mesh;
-    this.#topologies = new TopologyBuilder(context.engine.generator.environment, mesh);
+    this.#topologies = new TopologyBuilder(context.internals.environment, mesh);
   }
 
   read(): Promise<Reading> {
@@ -98,19 +88,20 @@ export class MeshOverview {
   }
 
   async #compute(startedAt: number): Promise<Reading> {
-    const { engine, plane, serving } = this.#context;
-    const { revision, snapshot } = engine.store;
+    const { plane, internals } = this.#context;
+    const [{ revision }, { snapshot }] = [plane, internals.store];
     const mesh = this.#mesh;
     const topology = await runInSlices(this.#topologies.build(snapshot));
     // The first run of the checks is long, and `diagnostics` below would not pause in it.
-    await runInSlices(engine.store.checks.allKept());
+    await runInSlices(internals.store.checks.allKept());
 
-    const meshes = [...new Set([mesh, ...engine.store.meshes().map((each) => each.mesh)])].toSorted();
+    const meshes = [...new Set([mesh, ...internals.store.meshes().map((each) => each.mesh)])].toSorted();
     // A proxy of no known mesh is shown in all, or it would be seen in none.
     const isHere = (owner: string) => owner === mesh || !meshes.includes(owner);
-    const connected = [...serving.ads.streams]
-      .filter(({ session, id }) => session && isHere(parsedProxyId(id).mesh))
-      .map((stream) => connectedView(stream, topology));
+    const connected = internals
+      .proxySummaries()
+      .filter(({ id }) => isHere(parsedProxyId(id).mesh))
+      .map((proxy) => connectedView(proxy, topology));
     const online = new Set(connected.map(({ id }) => id));
     const offline = [...topology.proxies.values()].filter(({ id }) => !online.has(id));
     const diagnostics = plane.diagnostics();

@@ -51,7 +51,7 @@ function data(c: Context, { json, tag }: Tagged, more: Record<string, string> = 
 
 export function guiRoutes(context: ApiContext): Hono {
   const overviews = new Map<string, MeshOverview>();
-  const { store } = context.engine;
+  const { store } = context.internals;
   /** Of the mesh that is asked for. If none is, of the default one, or of the first if the default one is empty. */
   function overview(c: Context) {
     const names = store.meshes().map(({ mesh }) => mesh);
@@ -76,7 +76,7 @@ export function guiRoutes(context: ApiContext): Hono {
       // These are headers so that they also come with a 304.
       return data(c, reading, {
         "x-age-ms": String(Math.round(performance.now() - reading.startedAt)),
-        "x-revisions-behind": String(store.revision - reading.revision),
+        "x-revisions-behind": String(context.plane.revision - reading.revision),
       });
     })
     .get("/gui/endpoints", async (c) =>

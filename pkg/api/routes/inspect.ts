@@ -16,7 +16,7 @@ import { ApiError } from "../errors.ts";
 import { Inspection } from "../inspection.ts";
 import { kindAt } from "../kinds.ts";
 import { page } from "../pages.ts";
-import { withoutKeys } from "../redact.ts";
+import { withoutKeys } from "../../inspect/redact.ts";
 import { shownMeta } from "../views.ts";
 
 const DATAPLANE = "/meshes/:mesh/dataplanes/:name";
@@ -37,13 +37,13 @@ function reachedBy(reader: Reader, { plugins }: Registry, policy: Policy): Datap
   return [...selected].filter((dataplane) => selectionMiss(policy, dataplane) === undefined);
 }
 
-export function inspectRoutes({ engine }: ApiContext): Hono {
-  const { store } = engine;
+export function inspectRoutes({ internals }: ApiContext): Hono {
+  const { store } = internals;
   const app = new Hono();
   const inspecting = (path: string, answer: (inspection: Inspection, named: Record<string, string>) => object) =>
     app.get(DATAPLANE + path, ({ req }) => {
       const named: Record<string, string> = req.param();
-      return Response.json(withoutKeys(answer(new Inspection(engine, named.mesh ?? "", named.name ?? ""), named)));
+      return Response.json(withoutKeys(answer(new Inspection(internals, named.mesh ?? "", named.name ?? ""), named)));
     });
   inspecting("/_layout", (of) => of.layout());
   inspecting("/_policies", (of) => ({ policies: of.proxyPolicies() }));
@@ -56,7 +56,7 @@ export function inspectRoutes({ engine }: ApiContext): Hono {
     const wanted = dataplanes.filter(({ name }) => name.includes(c.req.query("name") ?? ""));
     const sorted = wanted.toSorted((a, b) => compareText(a.name, b.name));
     const { total, items } = page(c.req, sorted, (dataplane) => {
-      const { kind: type, mesh, name, labels } = shownMeta(engine, dataplane);
+      const { kind: type, mesh, name, labels } = shownMeta(internals, dataplane);
       return { type, mesh, name, labels };
     });
     return c.json({ total, items });
@@ -72,7 +72,7 @@ export function inspectRoutes({ engine }: ApiContext): Hono {
   });
   app.get("/meshes/:mesh/:kind/:name/_resources/dataplanes", (c) => {
     const state = meshState(store.snapshot, c.req.param("mesh"));
-    const { name } = kindAt(engine, c.req.param("kind"), "Mesh");
+    const { name } = kindAt(internals, c.req.param("kind"), "Mesh");
     const plugin = store.registry.plugins.find(({ kind }) => kind.name === name);
     if (!plugin) throw new ApiError(400, `${name} is not a policy, so it selects no Dataplane`);
     return listed(c, reachedBy(state, store.registry, required(state, plugin.kind, c.req.param("name"))));

@@ -3,18 +3,15 @@ import { randomUUID } from "node:crypto";
 import { createRequire } from "node:module";
 import { hostname } from "node:os";
 import { Hono } from "hono";
-import { explanation, NoOutboundError, NotDataplaneError } from "../../inspect/explain.ts";
-import { NoProxyError } from "../../inspect/render.ts";
+import { NackError } from "../../control-plane/index.ts";
+import { withoutKeys } from "../../inspect/redact.ts";
 import { serviceRows } from "../../inspect/service-rows.ts";
 import { quoted } from "../../model/diagnostic.ts";
-import { NackError } from "../../xds/waiters.ts";
 import type { ApiContext } from "../context.ts";
 import { ApiError, invalidParameter } from "../errors.ts";
 import { apiKinds } from "../kinds.ts";
 import { DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS } from "../limits.ts";
 import { page } from "../pages.ts";
-import { connectedStreams, proxyStatus } from "../proxies.ts";
-import { withoutKeys } from "../redact.ts";
 
 /** Kuma's clients refuse any other product, and go by the version whose API this is. */
 const SPOKEN = { product: "Kuma", version: "2.14.0" };
@@ -22,27 +19,24 @@ const SPOKEN = { product: "Kuma", version: "2.14.0" };
 const { version }: { version: string } = createRequire(import.meta.url)("../../../package.json");
 
 const NAMED_AT_MOST = 10;
+const NOT_FOUND = new Set<unknown>(["no-proxy", "no-outbound", "not-dataplane"]);
+const PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8";
 
 async function aboutProxy(answer: Promise<unknown>): Promise<Response> {
   try {
     return Response.json(withoutKeys(await answer));
   } catch (error) {
-    if (error instanceof NoProxyError || error instanceof NoOutboundError || error instanceof NotDataplaneError)
+    if (error instanceof Error && "code" in error && NOT_FOUND.has(error.code))
       throw new ApiError(404, error.message, [], { code: error.code });
     throw error;
   }
 }
 
-async function acknowledged(
-  { plane, serving, closing }: ApiContext,
-  revision: number,
-  seconds: number,
-  left: AbortSignal,
-) {
+async function acknowledged({ plane, internals }: ApiContext, revision: number, seconds: number, left: AbortSignal) {
   const stop = new AbortController();
   const abort = () => stop.abort();
   const timer = setTimeout(abort, seconds * 1000);
-  for (const signal of [closing, left]) signal.addEventListener("abort", abort);
+  left.addEventListener("abort", abort);
   try {
     await plane.acknowledged(revision, { signal: stop.signal });
   } catch (error) {
@@ -50,8 +44,8 @@ async function acknowledged(
       const { proxy, type, resources, sources, message } = error;
       throw new ApiError(409, message, [], { code: "nack", nack: { proxy, type, resources, sources } });
     }
-    if (!stop.signal.aborted || closing.aborted) throw new ApiError(503, "the control plane is shutting down");
-    const behind = connectedStreams(serving).flatMap((stream) => (stream.progress(revision) === true ? [] : stream.id));
+    if (!stop.signal.aborted) throw new ApiError(503, "the control plane is shutting down");
+    const behind = internals.behind(revision);
     const more = behind.length > NAMED_AT_MOST ? ` and ${behind.length - NAMED_AT_MOST} more` : "";
     const names = behind.slice(0, NAMED_AT_MOST).join(", ") + more;
     throw new ApiError(
@@ -62,12 +56,12 @@ async function acknowledged(
     );
   } finally {
     clearTimeout(timer);
-    closing.removeEventListener("abort", abort);
+    left.removeEventListener("abort", abort);
   }
 }
 
 export function operationRoutes(context: ApiContext): Hono {
-  const { engine, plane, serving } = context;
+  const { plane, internals, basePath } = context;
   const instanceId = randomUUID();
   const app = new Hono();
   app.get("/", (c) =>
@@ -76,22 +70,22 @@ export function operationRoutes(context: ApiContext): Hono {
       hostname: hostname(),
       instanceId,
       clusterId: "",
-      gui: "/gui",
+      gui: `${basePath}/gui`,
       meshloom: { version, revision: plane.revision },
     }),
   );
-  app.get("/_resources", (c) => c.json({ resources: apiKinds(engine).map((kind) => ({ ...kind, readOnly: false })) }));
-  app.get("/_services", () => Response.json(withoutKeys({ services: engine.store.meshes().flatMap(serviceRows) })));
+  app.get("/metrics", async (c) => c.body(await plane.metrics(), 200, { "content-type": PROMETHEUS_TEXT }));
+  app.get("/_resources", (c) =>
+    c.json({ resources: apiKinds(internals).map((kind) => ({ ...kind, readOnly: false })) }),
+  );
+  app.get("/_services", () => Response.json(withoutKeys({ services: internals.store.meshes().flatMap(serviceRows) })));
   app.get("/_diagnostics", () => Response.json(withoutKeys({ diagnostics: plane.diagnostics() })));
-  app.get("/_proxies", ({ req }) => Response.json(withoutKeys(page(req, connectedStreams(serving), proxyStatus))));
-  app.get("/_proxies/:id/render", ({ req }) => {
-    const listeners = req.queries("grpc")?.toSorted();
-    return aboutProxy(
-      engine.render(req.param("id"), { kind: listeners ? "grpc" : "envoy", zone: req.query("zone"), listeners }),
-    );
-  });
+  app.get("/_proxies", ({ req }) => Response.json(withoutKeys(page(req, plane.proxies(), (each) => each))));
+  app.get("/_proxies/:id/render", ({ req }) =>
+    aboutProxy(internals.render(req.param("id"), { zone: req.query("zone"), grpc: req.queries("grpc") })),
+  );
   app.get("/_proxies/:id/explain", ({ req }) =>
-    aboutProxy(explanation(engine, req.param("id"), { to: req.query("to"), zone: req.query("zone") })),
+    aboutProxy(plane.explain(req.param("id"), { to: req.query("to"), zone: req.query("zone") })),
   );
   app.get("/_revisions/:revision/acknowledged", async (c) => {
     const [revision, timeout] = [c.req.param("revision"), c.req.query("timeout") ?? String(DEFAULT_WAIT_SECONDS)];

@@ -1,7 +1,6 @@
 // Kuma's routes for resources, and ours for several at once.
 import { Hono, type Context, type HonoRequest } from "hono";
-import type { Engine } from "../../control-plane/engine.ts";
-import { API_OWNER } from "../../controllers/stored-resources.ts";
+import { API_OWNER, type Internals } from "../../control-plane/internals.ts";
 import { quoted } from "../../model/diagnostic.ts";
 import type { Labels } from "../../model/fields.ts";
 import { DATAPLANE, inboundTags } from "../../model/kinds/dataplane.ts";
@@ -49,7 +48,7 @@ function tagSets(resource: Resource | undefined): Labels[] {
 }
 
 /** `name`, `tag=KEY:VALUE` and `filter[labels.KEY]=VALUE`. */
-function listFilter(engine: Engine, request: HonoRequest, route: string): (definition: Definition) => boolean {
+function listFilter(internals: Internals, request: HonoRequest, route: string): (definition: Definition) => boolean {
   const labels = Object.entries(request.query()).flatMap(([parameter, value]): [string, string][] => {
     if (!parameter.startsWith("filter[")) return [];
     const [, label] = /^filter\[labels\.([^\]]+)\]$/.exec(parameter) ?? [];
@@ -67,23 +66,23 @@ function listFilter(engine: Engine, request: HonoRequest, route: string): (defin
     request.query("name"),
   ];
   return (definition) => {
-    const meta = shownMeta(engine, ownMeta(definition));
+    const meta = shownMeta(internals, ownMeta(definition));
     const isTagged = tags.length === 0 || tagSets(definition.parsed.resource).some((set) => hasLabels(set, wantedTags));
     return isTagged && meta.name.includes(part ?? "") && hasLabels(meta.labels, wantedLabels);
   };
 }
 
-const definitionsOf = (engine: Engine, kind: string, mesh?: string): Definition[] =>
-  engine.store.catalog
+const definitionsOf = (internals: Internals, kind: string, mesh?: string): Definition[] =>
+  internals.store.catalog
     .keys(mesh === undefined ? `${kind}/` : `${kind}/${mesh}/`)
-    .map((key) => definitionOf(engine, key));
+    .map((key) => definitionOf(internals, key));
 
 /** The body of a PUT, which must be the resource that the path names. It may leave its mesh to the path. */
-function namedDocument(engine: Engine, documents: readonly Document[], kind: ApiKind, key: string): Document {
+function namedDocument(internals: Internals, documents: readonly Document[], kind: ApiKind, key: string): Document {
   if (documents.length !== 1) throw new ApiError(400, "the body must be one resource; POST several to /_apply");
   const [wanted, written] = [key.split("/"), asObject(documents[0]?.value)];
   const document = { value: kind.scope === "Mesh" && "type" in written ? { mesh: wanted[1], ...written } : written };
-  const { parsed } = engine.store.catalog.read(API_OWNER, [document])[0] ?? {};
+  const { parsed } = internals.store.catalog.read(API_OWNER, [document])[0] ?? {};
   if (parsed?.skipped) throw invalidParameter("apiVersion", `is not that of a ${kind.name}; correct it`);
   const given = parsed?.key?.split("/") ?? wanted;
   // One with no readable name is refused for that when it is checked.
@@ -98,16 +97,16 @@ function namedDocument(engine: Engine, documents: readonly Document[], kind: Api
 
 const ADVICE = new Set(["no-match", "proxy-file"]);
 
-export function resourceRoutes({ engine }: ApiContext): Hono {
+export function resourceRoutes({ internals }: ApiContext): Hono {
   const list = (c: Context, kind: ApiKind, mesh?: string) => {
-    const wanted = listFilter(engine, c.req, `${mesh === undefined ? "" : "/meshes/{mesh}"}/${kind.path}`);
+    const wanted = listFilter(internals, c.req, `${mesh === undefined ? "" : "/meshes/{mesh}"}/${kind.path}`);
     return c.json(
-      page(c.req, definitionsOf(engine, kind.name, mesh).filter(wanted), (each) => shownResource(engine, each)),
+      page(c.req, definitionsOf(internals, kind.name, mesh).filter(wanted), (each) => shownResource(internals, each)),
     );
   };
   const named = (c: Context) => {
     const { mesh, kind: path = "", name = "" } = c.req.param();
-    const kind = kindAt(engine, path, mesh === undefined ? "Global" : "Mesh");
+    const kind = kindAt(internals, path, mesh === undefined ? "Global" : "Mesh");
     return { kind, key: keyOf(kind, mesh, name) };
   };
   const written = (c: Context, { revision, resources: [first], diagnostics }: WriteResult) => {
@@ -120,32 +119,35 @@ export function resourceRoutes({ engine }: ApiContext): Hono {
   };
 
   const app = new Hono();
-  app.post("/_apply", async (c) => c.json(await putResources(engine, await bodyDocuments(c.req))));
+  app.post("/_apply", async (c) => c.json(await putResources(internals, await bodyDocuments(c.req))));
   app.post("/_delete", async (c) => {
-    const definitions = engine.store.catalog.read(API_OWNER, await bodyDocuments(c.req));
+    const definitions = internals.store.catalog.read(API_OWNER, await bodyDocuments(c.req));
     const keys = definitions.flatMap(({ parsed }, index) => {
       if (parsed.key === undefined && !parsed.skipped)
         throw invalidParameter(`[${index}]`, "names no resource; give its type and name");
       return parsed.key ?? [];
     });
-    return c.json(await deleteResources(engine, keys));
+    return c.json(await deleteResources(internals, keys));
   });
   app.get("/_kri/:kri", (c) => {
     const wanted = parsedKri(c.req.param("kri"));
-    const kind = apiKinds(engine).find(({ shortName }) => shortName === wanted.shortName);
-    const found = (kind ? definitionsOf(engine, kind.name) : []).find((each) => isNamedBy(wanted, ownMeta(each)));
+    const kind = apiKinds(internals).find(({ shortName }) => shortName === wanted.shortName);
+    const found = (kind ? definitionsOf(internals, kind.name) : []).find((each) => isNamedBy(wanted, ownMeta(each)));
     if (!found) throw new ApiError(404, `nothing has the KRI ${quoted(c.req.param("kri"))}; check its parts`);
-    return Response.json(shownResource(engine, found));
+    return Response.json(shownResource(internals, found));
   });
   // A kind that is in meshes is listed across all of them here.
-  app.get("/:kind", (c) => list(c, kindAt(engine, c.req.param("kind"))));
-  app.get("/meshes/:mesh/:kind", (c) => list(c, kindAt(engine, c.req.param("kind"), "Mesh"), c.req.param("mesh")));
+  app.get("/:kind", (c) => list(c, kindAt(internals, c.req.param("kind"))));
+  app.get("/meshes/:mesh/:kind", (c) => list(c, kindAt(internals, c.req.param("kind"), "Mesh"), c.req.param("mesh")));
   for (const path of ["/:kind/:name", "/meshes/:mesh/:kind/:name"]) {
-    app.get(path, (c) => Response.json(shownResource(engine, definitionOf(engine, named(c).key))));
-    app.delete(path, async (c) => written(c, await deleteResources(engine, [named(c).key])));
+    app.get(path, (c) => Response.json(shownResource(internals, definitionOf(internals, named(c).key))));
+    app.delete(path, async (c) => written(c, await deleteResources(internals, [named(c).key])));
     app.put(path, async (c) => {
       const { kind, key } = named(c);
-      return written(c, await putResources(engine, [namedDocument(engine, await bodyDocuments(c.req), kind, key)]));
+      return written(
+        c,
+        await putResources(internals, [namedDocument(internals, await bodyDocuments(c.req), kind, key)]),
+      );
     });
   }
   return app;

@@ -1,6 +1,6 @@
-import { configDiff, type ConfigDiff, type Difference } from "../../inspect/diff.ts";
+import { diff as configDiff, type ConfigDiff, type Difference } from "../../control-plane/index.ts";
 import { printable } from "../../model/diagnostic.ts";
-import { loadedEngine, type InputOptions } from "../input.ts";
+import { offlinePlane, type InputOptions } from "../input.ts";
 import { print, printJson, reported, UsageError } from "../output.ts";
 
 interface Options extends InputOptions {
@@ -43,14 +43,15 @@ function lines({ proxies: { added, removed, changed, unchanged }, differences }:
 export default async function diff({ from, to, failOn, json, ...options }: Options): Promise<number> {
   if (from.includes("-") && to.includes("-"))
     throw new UsageError("standard input can be only one side; give a file or a folder for the other");
-  const { diff: result, diagnostics } = await configDiff(
-    await loadedEngine({ ...options, file: from }),
-    await loadedEngine({ ...options, file: to }),
+  const { diagnostics, ...result } = await configDiff(
+    await offlinePlane({ ...options, file: from }),
+    await offlinePlane({ ...options, file: to }),
   );
   if (json) printJson(result);
   else print(lines(result).map(printable).join("\n"));
   // Errors in the old files make the comparison unsound. Their warnings are no longer anyone's business.
-  if (reported([...diagnostics.from.filter(({ severity }) => severity === "error"), ...diagnostics.to]) !== 0) return 1;
+  if (reported([...diagnostics.before.filter(({ severity }) => severity === "error"), ...diagnostics.after]) !== 0)
+    return 1;
   const { added, removed, changed } = result.proxies;
   if (failOn === "difference" && added.length + removed.length + changed.length > 0) return FAILED_ON;
   return failOn === "drain" && result.differences.some(({ drains }) => drains) ? FAILED_ON : 0;

@@ -1,6 +1,6 @@
 import { dump } from "js-yaml";
+import { kindsWith } from "../../control-plane/internals.ts";
 import { clusterManifests } from "../../sources/kubernetes/manifests.ts";
-import { MeshStore } from "../../sources/mesh-store.ts";
 import { loadedPlugins, type InputOptions } from "../input.ts";
 import { print } from "../output.ts";
 
@@ -9,7 +9,7 @@ export default async function kubernetes({
   envoyApi,
   namespace,
 }: InputOptions & { namespace: string }): Promise<number> {
-  const { kinds } = new MeshStore({ plugins: await loadedPlugins(plugin), envoyApi }).registry;
+  const kinds = kindsWith({ plugins: await loadedPlugins(plugin), envoyApi });
   const documents = clusterManifests(kinds, namespace).map((manifest) => dump(manifest, { noRefs: true }));
   print(documents.join("---\n").trimEnd());
   return 0;

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { DEFAULT_API } from "../../api/limits.ts";
 import { apiIfFree, startedApi } from "../../api/server.ts";
-import type { AccessOptions } from "../../control-plane/access.ts";
-import { InvalidResourcesError, servedPlane } from "../../control-plane/control-plane.ts";
-import { loadedEngine, type InputOptions } from "../input.ts";
+import { InvalidResourcesError } from "../../control-plane/index.ts";
+import type { AccessOptions } from "../../control-plane/internals.ts";
+import { runningPlane, type InputOptions } from "../input.ts";
 import { createLogger } from "../log.ts";
 import { note, reported, UsageError } from "../output.ts";
 
@@ -35,23 +35,30 @@ export default async function run(options: Options): Promise<number> {
   const stopped = new Promise<string>((resolve) => {
     for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => resolve(signal));
   });
+  // A cluster may be away for good, so a signal ends the wait for it.
+  const starting = new AbortController();
+  void stopped.then(() => starting.abort());
   const apiOptions = { ...access, logger, listen: options.api ?? DEFAULT_API };
   const api = await (options.api === undefined ? apiIfFree(apiOptions) : startedApi(apiOptions));
   try {
-    const engine = await loadedEngine(options, { logger, watch: true });
-    const starting = servedPlane(engine, { listen: options.xds }, kubernetes ? { kubeconfig } : undefined, access);
-    // A cluster may be away for good, so a signal ends the wait for it.
-    const served = await Promise.race([starting, stopped.then(() => undefined)]);
-    if (served) {
-      api?.serve({ engine, ...served });
-      logger.info({ xds: served.plane.xdsAddress, api: api?.address }, "serving xDS");
+    const plane = await runningPlane(options, {
+      ...access,
+      logger,
+      xds: { listen: options.xds },
+      kubernetes: kubernetes ? { kubeconfig } : undefined,
+      signal: starting.signal,
+    }).catch((error: unknown) => {
+      if (error !== starting.signal.reason) throw error;
+    });
+    if (plane) {
+      api?.serve(plane);
+      logger.info({ xds: plane.xdsAddress, api: api?.address }, "serving xDS");
     }
     const signal = await stopped;
     api?.drain();
     logger.info({ signal }, "shutting down");
-    if (!served) await engine.close();
-    else if (signal === "SIGTERM") await sleep(options.shutdownDelay * 1000);
-    await (await starting.catch(() => undefined))?.plane.close();
+    if (plane && signal === "SIGTERM") await sleep(options.shutdownDelay * 1000);
+    await plane?.close();
     return 0;
   } catch (error) {
     if (!(error instanceof InvalidResourcesError)) throw error;

@@ -1,4 +1,4 @@
-import type { ProxyStatus } from "../../api/proxies.ts";
+import type { ProxyStatus } from "../../control-plane/index.ts";
 import { hasErrors, printable } from "../../model/diagnostic.ts";
 import { Client, type ClientOptions } from "../client.ts";
 import { print, printJson, reported, table } from "../output.ts";

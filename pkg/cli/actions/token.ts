@@ -1,4 +1,5 @@
-import { Tokens, type TokenHolder } from "../../identity/tokens.ts";
+import { openTokens } from "../../control-plane/internals.ts";
+import type { TokenHolder } from "../../identity/tokens.ts";
 import { duration, seconds } from "../../model/fields.ts";
 import { tokenIn } from "../credentials.ts";
 import { storeFromFlags } from "../input.ts";
@@ -32,17 +33,16 @@ async function targetOf({ proxy, operator, revoke }: Options): Promise<TokenHold
 export default async function token(options: Options): Promise<number> {
   const { revoke, validFor } = options;
   if (revoke && validFor !== undefined) throw new UsageError("a revocation is for good; remove --valid-for");
-  const lifetime = validFor === undefined ? undefined : secondsIn(validFor);
+  const validForSeconds = validFor === undefined ? undefined : secondsIn(validFor);
   const target = await targetOf(options);
   const store = storeFromFlags(options);
-  const tokens = new Tokens(store);
   try {
-    await store.open((changes) => tokens.take(changes));
+    const tokens = await openTokens(store);
     if (typeof target !== "string" && !revoke) {
       // gRPC's C core sends no token at all from a file that ends in a newline.
-      process.stdout.write((await tokens.issue(target, lifetime)) + (process.stdout.isTTY ? "\n" : ""));
+      process.stdout.write((await tokens.issueToken(target, { validForSeconds })) + (process.stdout.isTTY ? "\n" : ""));
     } else {
-      await tokens.revoke(target);
+      await tokens.revokeToken(target);
       note(
         typeof target === "string" ? "revoked the token" : `revoked every token of ${target.proxy ?? target.operator}`,
       );

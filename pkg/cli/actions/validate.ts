@@ -1,14 +1,15 @@
+import { internalsOf } from "../../control-plane/internals.ts";
 import { formatDiagnostic, hasErrors } from "../../model/diagnostic.ts";
-import { loadedEngine, type InputOptions } from "../input.ts";
+import { offlinePlane, type InputOptions } from "../input.ts";
 import { counted, print, printJson } from "../output.ts";
 
 export default async function validate(options: InputOptions & { json?: boolean }): Promise<number> {
-  const engine = await loadedEngine(options);
-  const diagnostics = await engine.fullDiagnostics();
+  const internals = internalsOf(await offlinePlane(options));
+  const diagnostics = await internals.fullDiagnostics();
   if (options.json) printJson({ diagnostics });
   else {
     const errors = diagnostics.filter(({ severity }) => severity === "error").length;
-    const resources = engine.store.snapshot.reduce((sum, { tables }) => sum + tables.resources.size, 0);
+    const resources = internals.store.snapshot.reduce((sum, { tables }) => sum + tables.resources.size, 0);
     for (const diagnostic of diagnostics) print(formatDiagnostic(diagnostic));
     print(
       `${counted(resources, "resource")} loaded, ${counted(errors, "error")}, ${counted(diagnostics.length - errors, "warning")}`,

@@ -66,7 +66,7 @@ async function send(documents, requests): Promise<void> {
   await engine.records.open();
   await engine.records.resources.write(() => ({ records: new Map(stored) }));
   const [served, api] = [await servedPlane(engine), await startedApi({ listen: "127.0.0.1:0" })];
-  api.serve({ engine, ...served });
+  api.serve(served.plane);
   try {
     for (const { path, method, status, body, expected = "{}" } of requests) {
       const response = await fetch(`http://${api.address}${path}`, { method, body: body && JSON.stringify(body) });

@@ -1,8 +1,8 @@
 // Prometheus metrics. Counts are plain numbers kept where things happen, and are read only when scraped.
 import { monitorEventLoopDelay } from "node:perf_hooks";
-import { Hono } from "hono";
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
-import type { ApiContext } from "../context.ts";
+import type { Engine } from "./engine.ts";
+import type { Serving } from "./serving.ts";
 
 /** One value, or one for each value of the metric's label. */
 type Reading = number | Record<string, number>;
@@ -29,7 +29,7 @@ function eventLoopLag(closing: AbortSignal): () => Reading {
   return () => Object.fromEntries(percentiles.map((each, at) => [each, Math.max(read(each), last[at] ?? 0)]));
 }
 
-function registryFor({ engine: { store, generator, records }, serving: { ads }, closing }: ApiContext): Registry {
+function registryFor({ store, generator, records }: Engine, { ads }: Serving, closing: AbortSignal): Registry {
   const registry = new Registry();
   const metric =
     (Kind: typeof Counter | typeof Gauge) => (name: string, help: string, read: () => Reading, label?: string) => {
@@ -116,9 +116,8 @@ function registryFor({ engine: { store, generator, records }, serving: { ads }, 
   return registry;
 }
 
-export function metricsRoutes(context: ApiContext): Hono {
-  const registry = registryFor(context);
-  return new Hono().get("/metrics", async (c) =>
-    c.body(await registry.metrics(), 200, { "content-type": registry.contentType }),
-  );
+export function createMetrics(engine: Engine, serving: Serving): { text(): Promise<string>; close(): void } {
+  const closing = new AbortController();
+  const registry = registryFor(engine, serving, closing.signal);
+  return { text: () => registry.metrics(), close: () => closing.abort() };
 }

@@ -1,0 +1,73 @@
+import type { Hono } from "hono";
+import type { ControlPlane } from "../control-plane/index.ts";
+import { internalsOf } from "../control-plane/internals.ts";
+import { quoted } from "../model/diagnostic.ts";
+import { createApp } from "./app.ts";
+import type { ApiContext } from "./context.ts";
+import { ApiError } from "./errors.ts";
+import { authorized, isRead, localReadersOr, operatorsOnly, sameOrigin } from "./guards.ts";
+import { guiRoutes } from "./routes/gui.ts";
+import { healthRoutes } from "./routes/health.ts";
+import { inspectRoutes } from "./routes/inspect.ts";
+import { operationRoutes } from "./routes/operations.ts";
+import { resourceRoutes } from "./routes/resources.ts";
+
+export interface ApiOptions {
+  /** Where it is mounted, such as `/mesh`. Requests must still have it in their URLs. */
+  basePath?: string | undefined;
+  /**
+   * Decides who may do what, in place of tokens. It must not read the body. Without it, writing takes an operator's token,
+   * and so does reading, unless the request is made directly to localhost and the control plane lets any proxy connect.
+   */
+  authorize?: ((request: Request) => "read" | "write" | false | Promise<"read" | "write" | false>) | undefined;
+  /** Every request takes an operator's token, even if proxies need none. */
+  requireTokens?: boolean | undefined;
+}
+
+export interface Api {
+  /** Answers any request, with 404 if it is outside `basePath`. It needs no `this`. */
+  readonly fetch: (request: Request) => Promise<Response>;
+}
+
+/** In order: the resources' paths match nearly anything, so they come last. */
+const routes: ((context: ApiContext) => Hono)[] = [guiRoutes, operationRoutes, inspectRoutes, resourceRoutes];
+
+function checkedBasePath(basePath: string): string {
+  if (typeof basePath !== "string" || !/^(\/(?!\.\.?(\/|$))[\w.~@-]+)*\/?$/.test(basePath))
+    throw new TypeError(
+      `basePath is ${quoted(basePath)}; write a path of letters, digits and "_.~@-", such as "/mesh"`,
+    );
+  return basePath.replace(/\/$/, "");
+}
+
+/**
+ * The HTTP API and the page, for a server of your own. It listens nowhere, and needs no closing.
+ *
+ * @example
+ * const api = createApi(plane, { basePath: "/mesh", authorize: (request) => (isAdmin(request) ? "write" : false) });
+ * app.all("/mesh/*", (c) => api.fetch(c.req.raw));
+ */
+export function createApi(plane: ControlPlane, { basePath = "", authorize, requireTokens }: ApiOptions = {}): Api {
+  const internals = internalsOf(plane);
+  const context = { plane, internals, basePath: checkedBasePath(basePath) };
+  if (authorize !== undefined && typeof authorize !== "function")
+    throw new TypeError(`authorize is ${quoted(authorize)}; give a function, such as () => "read"`);
+  if (authorize && requireTokens)
+    throw new TypeError("authorize decides in place of tokens; remove it or requireTokens");
+  const operators = operatorsOnly(internals.tokens);
+  const byDefault = requireTokens || internals.isGuarded ? operators : localReadersOr(operators);
+
+  const app = createApp(internals, context.basePath);
+  app.use(sameOrigin);
+  app.route(
+    "/",
+    healthRoutes(() => (internals.isClosed() ? "draining" : "ready")),
+  );
+  app.use(authorize ? authorized(authorize, internals.logger) : byDefault);
+  app.use(({ req }, next) => {
+    if (internals.isClosed() && !isRead(req)) throw new ApiError(503, "the control plane is shutting down");
+    return next();
+  });
+  for (const routesOf of routes) app.route("/", routesOf(context));
+  return { fetch: async (request) => app.fetch(request) };
+}

@@ -1,0 +1,2 @@
+// The entry point `meshloom/api`.
+export { createApi, type Api, type ApiOptions } from "./api.ts";
