@@ -6,6 +6,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import { PostgresStore, type PostgresOptions } from "../../pkg/sources/stores/postgres.ts";
 import { HISTORY } from "../../pkg/sources/stores/postgres-tables.ts";
 import { StaleWriteError } from "../../pkg/sources/stores/store.ts";
+import { assertStore } from "../../pkg/testing/index.ts";
 import { expectReleasedStore, releasedPath } from "../released/stores.ts";
 import { folderWith } from "../support/folder.ts";
 import { recordingLogger } from "../support/plane.ts";
@@ -25,6 +26,13 @@ async function replica(url: string, options: PostgresOptions = NO_HEARTBEAT) {
   return { logs: logger.lines, ...(await opened(new PostgresStore(url, { logger, ...options }))) };
 }
 
+/** It has an encoding that lacks most characters, and an isolation level under which writers that race would fail. */
+async function awkwardDatabase() {
+  const url = await postgres.database("TEMPLATE template0 ENCODING LATIN1");
+  await sql(url, `ALTER DATABASE ${url.split("/").at(-1)} SET default_transaction_isolation = serializable`);
+  return () => new PostgresStore(url, NO_HEARTBEAT);
+}
+
 POSTGRES.announceIfMissing();
 
 describe.runIf(POSTGRES.available)("PostgreSQL", () => {
@@ -33,15 +41,11 @@ describe.runIf(POSTGRES.available)("PostgreSQL", () => {
   }, 600_000);
   afterAll(() => postgres?.close());
 
-  storeContract(
-    async () => {
-      // An encoding that lacks most characters, and an isolation level under which writers that race would fail.
-      const url = await postgres.database("TEMPLATE template0 ENCODING LATIN1");
-      await sql(url, `ALTER DATABASE ${url.split("/").at(-1)} SET default_transaction_isolation = serializable`);
-      return () => new PostgresStore(url, NO_HEARTBEAT);
-    },
-    { shared: true },
-  );
+  test("keeps the rules of a shared store", { timeout: 300_000 }, async () => {
+    await expect(assertStore(awkwardDatabase, { shared: true })).resolves.toBeUndefined();
+  });
+
+  storeContract(awkwardDatabase);
 
   test("replicas that start together make the tables once, and a user who may not create any can use them", async () => {
     const url = await postgres.database();

@@ -5,30 +5,41 @@ import { describe, expect, test } from "vitest";
 import { folderStore } from "../../pkg/sources/stores/folder.ts";
 import { storeAt } from "../../pkg/sources/stores/location.ts";
 import { memoryStore } from "../../pkg/sources/stores/store.ts";
+import { assertStore } from "../../pkg/testing/index.ts";
 import { silentLogger } from "../../pkg/xds/logger.ts";
 import { folderWith } from "../support/folder.ts";
 import { opened, storeContract } from "../support/store-contract.ts";
 import { killWriters, WRITER } from "../support/store-crashes.ts";
 import { until } from "../support/wait.ts";
 
-describe("memory", () => {
-  storeContract(
-    async () => {
-      const store = memoryStore();
-      return () => store;
-    },
-    { shared: false },
-  );
+test("memory keeps the rules of a store", async () => {
+  const place = () => {
+    const store = memoryStore();
+    return () => store;
+  };
+  await expect(assertStore(place)).resolves.toBeUndefined();
 });
 
+async function emptyFolder(role?: { owner: boolean }) {
+  const state = folderWith().path("not/yet/made");
+  return () => folderStore(state, silentLogger, role);
+}
+
 describe("a folder", () => {
-  storeContract(
+  test("keeps the rules of a store for one control plane", { timeout: 120_000 }, async () => {
+    await expect(assertStore(() => emptyFolder({ owner: true }))).resolves.toBeUndefined();
+  });
+
+  test(
+    "keeps those of a shared store but for basedOn, which is why it has one owner",
+    { timeout: 120_000 },
     async () => {
-      const state = folderWith().path("not/yet/made");
-      return () => folderStore(state);
+      const { errors } = await assertStore(emptyFolder, { shared: true }).catch((error) => error);
+      expect(errors.map(({ message }) => message.split(",")[0])).toEqual(["with `basedOn`", "with `basedOn`"]);
     },
-    { shared: true },
   );
+
+  storeContract(emptyFolder);
 
   async function withOneRecord() {
     const state = folderWith().path("state");

@@ -91,11 +91,12 @@ export async function makeFolder(folder: string): Promise<void> {
 export async function put(folder: string, { key, value }: StoreChange, name = rename, attempt = 1): Promise<void> {
   const path = join(folder, fileName(key));
   if (value === undefined) return rm(path, { force: true });
+  const text = `${JSON.stringify({ format: FOLDER_FORMAT, key, value }, null, 2)}\n`;
   const draft = join(folder, `.${randomBytes(8).toString("hex")}.tmp`);
   try {
     const handle = await open(draft, "wx", 0o600);
     await handle
-      .writeFile(`${JSON.stringify({ format: FOLDER_FORMAT, key, value }, null, 2)}\n`)
+      .writeFile(text)
       .then(() => handle.sync())
       .finally(() => handle.close());
     await name(draft, path);
