@@ -10,7 +10,7 @@ import type { ContextOptions, Derived, BuiltInFact, FactSources, ModeOf } from "
 import { IDENTITIES } from "./tables/identities.ts";
 import { SERVICES } from "./tables/service-rows.ts";
 import { filingOf } from "./tables/services.ts";
-import { RowInputs, TrackedReader, type RowId } from "./tracking.ts";
+import { recordStep, RowInputs, TrackedReader, type RowId } from "./tracking.ts";
 
 /** What the layer above knows of policies. */
 export interface PolicyFacts {
@@ -68,7 +68,7 @@ export class SnapshotBuilder {
 
   /** One call must end before the next begins. Until then `snapshot` stays as it was. */
   *apply(changes: readonly ResourceChange[]): Steps<Step> {
-    const { graph } = this;
+    const { graph, snapshot: before } = this;
     const [changed, services]: [RowId[], { mesh: string; id: string }[]] = [(this.#changed = []), []];
     for (const change of changes) yield this.#store(change);
     for (const fact of BUILT_IN_FACTS) {
@@ -86,6 +86,7 @@ export class SnapshotBuilder {
       this.snapshot = draft.tables.resources.isEmpty()
         ? this.snapshot.delete(mesh)
         : this.snapshot.set(mesh, draft.finished());
+    recordStep(before, this.snapshot, changed);
     this.#drafts.clear();
     this.#changed = [];
     return { changes, snapshot: this.snapshot, changed, services };

@@ -66,8 +66,37 @@ export class TrackedReader implements Reader {
   }
 }
 
-/** The rows in which any two snapshots differ, whether or not one was made from the other. */
+/** The last steps that led to a snapshot, newest first. */
+interface History {
+  readonly from: WeakRef<Snapshot>;
+  readonly changed: readonly RowId[];
+  readonly earlier: History | undefined;
+  readonly rowCount: number;
+}
+
+const histories = new WeakMap<Snapshot, History>();
+const REMEMBERED_ROWS_AT_MOST = 4096;
+
+/** Lets a reader that is only a few steps behind catch up without comparing whole tables. */
+export function recordStep(before: Snapshot, after: Snapshot, changed: readonly RowId[]): void {
+  const earlier = histories.get(before);
+  const rowCount = changed.length + (earlier?.rowCount ?? 0);
+  if (before !== after && rowCount <= REMEMBERED_ROWS_AT_MOST)
+    histories.set(after, { from: new WeakRef(before), changed, earlier, rowCount });
+}
+
+/** The rows in which any two snapshots may differ, whether or not one was made from the other. */
 export function rowsBetween(before: Snapshot, after: Snapshot): RowId[] {
+  if (before === after) return [];
+  const changed: RowId[] = [];
+  for (let step = histories.get(after); step; step = step.earlier) {
+    changed.push(...step.changed);
+    if (step.from.deref() === before) return changed;
+  }
+  return differingRows(before, after);
+}
+
+function differingRows(before: Snapshot, after: Snapshot): RowId[] {
   const changed: RowId[] = [];
   for (const mesh of new Set([...before.keys(), ...after.keys()])) {
     const [from, to] = [meshState(before, mesh), meshState(after, mesh)];

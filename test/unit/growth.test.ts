@@ -120,7 +120,9 @@ test.for(Object.keys(REACH))("one change costs the page and diff as much in a la
     for (const change of changes) {
       const before = counts();
       await engine.apply([change]);
-      look();
+      const calls = await callsMade(/\/pkg\/context\/tracking/, look);
+      expect([...calls.keys()].join()).toContain("rowsBetween");
+      expect([...calls].filter(([key, count]) => key.includes("differingRows") && count > 0)).toEqual([]);
       page.push(...counts().map((count, index) => count - before[index]));
     }
 
@@ -135,6 +137,17 @@ test.for(Object.keys(REACH))("one change costs the page and diff as much in a la
   const [small, large] = [await cost(4), await cost(24)];
   expect(large).toEqual(small);
   expect(Math.min(small.diff, ...small.page)).toBeGreaterThan(0);
+});
+
+test("the page catches up with more changes than are remembered", async () => {
+  const engine = await engineWith([desk(0)]);
+  const topologies = new TopologyBuilder(engine.generator.environment, "default");
+  const drawn = () => runAtOnce(topologies.build(engine.store.snapshot)).services.length;
+  expect(drawn()).toBe(1);
+  engine.store.apply(times(400, (i) => desk(i + 1)));
+  engine.store.apply([desk(401)]);
+  const calls = await callsMade(/\/pkg\/context\/tracking/, () => expect(drawn()).toBe(402));
+  expect([...calls].filter(([key]) => key.includes("differingRows"))).toMatchObject([[expect.any(String), 1]]);
 });
 
 test("after any adds, edits and deletes, the diagnostics and the page are those of a first look", async () => {

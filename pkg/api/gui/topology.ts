@@ -1,7 +1,15 @@
 // A mesh as the page draws it. Each part is a derivation, so a change costs only the parts that it reaches.
 import { isDeepStrictEqual } from "node:util";
 import { indexed } from "../../context/indexes.ts";
-import { meshState, resourceOf, resourcesOf, type MeshState, type Reader, type Snapshot } from "../../context/state.ts";
+import {
+  meshState,
+  resourceOf,
+  resourcesOf,
+  type MeshState,
+  type Reader,
+  type Rows,
+  type Snapshot,
+} from "../../context/state.ts";
 import { DATAPLANE_LABELS } from "../../context/tables/selection.ts";
 import { servicesOf } from "../../context/tables/services.ts";
 import { portId, serviceId, type Endpoint, type Service, type ServiceTls } from "../../context/types.ts";
@@ -11,6 +19,7 @@ import { compareText } from "../../model/diagnostic.ts";
 import { DATAPLANE, dataplaneZone, type Dataplane } from "../../model/kinds/dataplane.ts";
 import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { displayName, LABELS } from "../../model/resource.ts";
+import { oncePer } from "../../policy/match/label-index.ts";
 import { sameItems } from "../../util/lists.ts";
 import type { Steps } from "../../util/steps.ts";
 import type { CallGroup, EndpointsView, PortView, ProxyView, ServiceView, ZoneView } from "./browser/view.ts";
@@ -146,6 +155,10 @@ function partsOf(scope: Scope): Omit<Topology, "state"> {
   return { services, calls, proxies };
 }
 
+const nameBackends = oncePer((policies: Rows["kinds"]) =>
+  policies.some(({ uses }) => uses.some(({ type }) => type === "backend")),
+);
+
 /** Keeps a preview of one mesh in step with the snapshots that it is asked about. */
 export class TopologyBuilder {
   readonly #live: Environment;
@@ -160,9 +173,10 @@ export class TopologyBuilder {
   *build(snapshot: Snapshot): Steps<Topology> {
     const [state, { registry }] = [meshState(snapshot, this.#mesh), this.#live];
     // Only plugins that can name backends matter here, and without the others far more Dataplanes share a class.
-    const plugins = registry.plugins.filter(({ kind }) =>
-      resourcesOf(state, kind).some(({ uses }) => uses.some(({ type }) => type === "backend")),
-    );
+    const plugins = registry.plugins.filter(({ kind }) => {
+      const policies = state.get("kinds", kind.name);
+      return policies && nameBackends(policies);
+    });
     if (this.#preview && sameItems(plugins, this.#preview.registry.plugins)) this.#preview.moveTo(snapshot);
     else this.#preview = this.#live.preview(snapshot, { ...registry, plugins });
     const [scope, { graph, inputs }] = [this.#preview.scope(this.#mesh), this.#preview];
