@@ -5,7 +5,7 @@ import type { Proxy } from "../generate/proxies/proxy.ts";
 import { IDENTITY_SECRET } from "../generate/resources/secrets.ts";
 import { sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { resourceKey } from "../model/resource.ts";
-import { AdsServer, type AdsAccess } from "../xds/ads.ts";
+import { AdsServer, type XdsAccessOptions } from "../xds/ads.ts";
 import type { XdsLimits } from "../xds/limits.ts";
 import type { Rejection } from "../xds/protocol.ts";
 import { isProxyless, type Lease, type Stream } from "../xds/stream.ts";
@@ -21,7 +21,7 @@ export class Serving {
   readonly #rejecting = new Set<Stream>();
   readonly #proxies = new WeakMap<Lease, Proxy>();
 
-  constructor(engine: Engine, limits: XdsLimits, access: AdsAccess = {}) {
+  constructor(engine: Engine, limits: XdsLimits, access: XdsAccessOptions = {}) {
     const { generator, logger } = engine;
     this.#engine = engine;
     this.ads = new AdsServer({

@@ -94,7 +94,9 @@ export const unmarkedBackendRef: z.ZodType<BackendRef & { weight: number }> = z
 export const backendRef: z.ZodType<BackendRef & { weight: number }> = marked(unmarkedBackendRef, { type: "backend" });
 
 /** Where a reference was written. Names resolve in that zone and, by default, that namespace. */
-export type Referrer = Pick<Meta, "labels">;
+export interface Referrer {
+  readonly labels: Labels;
+}
 
 /** Whether the reference's name or labels pick the resource. Its kind is not looked at. */
 export function refersTo(ref: TargetRef, from: Referrer, target: Pick<Meta, "name" | "labels">): boolean {

@@ -3,14 +3,14 @@ import { suggestion } from "../model/nearest.ts";
 import { isObject } from "../util/plain.ts";
 import type { Entry, InboundHooks, OutboundHooks, ProxyHooks, Workload } from "./hooks.ts";
 
-export interface Requirement {
+export interface ProxyRequirements {
   /** The oldest Envoy that will do, such as `"1.39.0"`. */
   readonly envoy?: string;
   /** Names of Envoy extensions. */
   readonly extensions?: readonly string[];
 }
 
-interface Side<Schema extends z.ZodType, Merged> {
+interface PolicySide<Schema extends z.ZodType, Merged> {
   /** The schema for this side, if it differs from the policy's `conf`. */
   conf?: Schema;
   /** Applies beneath every policy, and where there is none, unless the Mesh lists the kind in `skipCreatingInitialPolicies`. */
@@ -45,11 +45,11 @@ export interface PolicyDefinition<
   /** `.proto` sources for message types that Envoy's API, as we ship it, lacks. */
   protos?: readonly string[];
   /** What a proxy must have. One without it goes without this policy and is reported, or if the policy guards traffic, is closed. */
-  requires?: Requirement;
+  requires?: ProxyRequirements;
   /** The only view of the proxy that a plugin gets. Proxies for which it returns equal plain data share their configuration. */
   caller?: (workload: Workload) => Caller;
   /** Gives the policy a `to` list. */
-  outbound?: Side<Outbound, OutboundMerged> & {
+  outbound?: PolicySide<Outbound, OutboundMerged> & {
     /** The configuration's fields sit beside `targetRef`, not under `default`. */
     inline?: boolean;
     /** The keys of the caller's tags that an entry depends on. `caller` finds them in `namedTags`. */
@@ -60,7 +60,7 @@ export interface PolicyDefinition<
     beyondRoutes?: (conf: NoInfer<OutboundMerged>) => NoInfer<OutboundMerged>;
   } & OutboundHooks<NoInfer<OutboundMerged>, NoInfer<Caller>>;
   /** Gives the policy `rules` and `from` lists. */
-  inbound?: Side<Inbound, InboundMerged> & {
+  inbound?: PolicySide<Inbound, InboundMerged> & {
     /** The policy gets neither list, and the hooks run with `defaults` alone. */
     defaultsOnly?: boolean;
     /** The hooks use `entries` to tell callers apart. Without this, an entry for only some callers is `unsupported`. */
@@ -69,7 +69,7 @@ export interface PolicyDefinition<
     everyMutualTls?: boolean;
   } & InboundHooks<NoInfer<InboundMerged>, NoInfer<Caller>, NoInfer<z.output<Inbound>>>;
   /** Gives the policy a top-level `default`. */
-  proxy?: Side<Proxy, ProxyMerged> & ProxyHooks<NoInfer<ProxyMerged>, NoInfer<Caller>>;
+  proxy?: PolicySide<Proxy, ProxyMerged> & ProxyHooks<NoInfer<ProxyMerged>, NoInfer<Caller>>;
 }
 
 /** A kind of policy, as `definePolicy` returns it. */

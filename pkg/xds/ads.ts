@@ -21,7 +21,7 @@ import { Session } from "./session/session.ts";
 import { Stream, type Lease, type StreamHost } from "./stream.ts";
 import { Waiters } from "./waiters.ts";
 
-export interface AdsAccess {
+export interface XdsAccessOptions {
   /** Makes `listen` serve TLS. */
   tls?: TlsFiles | undefined;
   /** Without this, anyone who connects may be any node, and may read CSDS. */
@@ -30,7 +30,7 @@ export interface AdsAccess {
   insecure?: boolean | undefined;
 }
 
-export interface AdsOptions extends AdsAccess {
+export interface AdsOptions extends XdsAccessOptions {
   codec: Codec;
   limits: XdsLimits;
   logger: Logger;

@@ -6,7 +6,7 @@ import { encodedResource, resourceName, type EncodedResource } from "../envoy/re
 import { perType, RESOURCE_TYPES, type Node, type ResourceType, type ResourceTypes } from "../envoy/types.ts";
 import { isObject } from "../util/plain.ts";
 import { WeakCache } from "../util/weak-cache.ts";
-import { AdsServer, type AdsAccess } from "./ads.ts";
+import { AdsServer, type XdsAccessOptions } from "./ads.ts";
 import { Layer } from "./layer.ts";
 import { limitsWith, type XdsLimits } from "./limits.ts";
 import { silentLogger, type Logger } from "./logger.ts";
@@ -15,7 +15,7 @@ import { ResourceSet, sameResources } from "./resource-set.ts";
 /** Envoy resources as proto3 JSON, by type. */
 export type XdsResources = { readonly [Type in ResourceType]?: readonly ResourceTypes[Type][] };
 
-export interface XdsServerOptions extends AdsAccess {
+export interface XdsServerOptions extends XdsAccessOptions {
   /** Names the group that a node belongs to. By default each node id is its own group. */
   group?: (node: Node) => string;
   /** `.proto` sources for the messages and fields that Envoy's API, as we ship it, lacks. */

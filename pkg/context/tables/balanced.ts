@@ -7,7 +7,7 @@ import type { Transport } from "../../model/protocol.ts";
 export const BACKEND_RULES = ["mixed-only", "sticky", "first-port"] as const;
 
 /** How a Service's backend protocol is chosen. */
-export type BackendRule = (typeof BACKEND_RULES)[number];
+export type BackendProtocolRule = (typeof BACKEND_RULES)[number];
 
 export interface Balanced {
   readonly name: string;
@@ -23,7 +23,7 @@ export interface Balanced {
 }
 
 export function backendProtocol(
-  rule: BackendRule,
+  rule: BackendProtocolRule,
   existing: BackendProtocol | undefined,
   transports: readonly Transport[],
 ): BackendProtocol {
@@ -36,7 +36,7 @@ export function balancedService(
   name: string,
   spec: ServiceSpec,
   recorded: Allocation | undefined,
-  rule: BackendRule,
+  rule: BackendProtocolRule,
 ): Balanced | undefined {
   if (spec.type !== "LoadBalancer") return undefined;
   const carriable = spec.ports.flatMap(({ port, protocol }) =>

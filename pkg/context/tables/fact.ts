@@ -2,7 +2,7 @@ import type { Dataplane, DataplaneInbound } from "../../model/kinds/dataplane.ts
 import type { Resource } from "../../model/resource.ts";
 import type { Reader, Rows } from "../state.ts";
 import type { TlsMode } from "../types.ts";
-import type { BackendRule } from "./balanced.ts";
+import type { BackendProtocolRule } from "./balanced.ts";
 
 /** What MeshTLS policies say of an inbound. They are matched a layer above this one. */
 export type ModeOf = (reader: Reader, dataplane: Dataplane, inbound: DataplaneInbound) => TlsMode | undefined;
@@ -12,7 +12,7 @@ export type Row = { [Table in keyof Rows]: readonly [Table, key: string, Rows[Ta
 
 export interface ContextOptions {
   /** How a load-balanced Service's backend protocol is chosen. The default is `mixed-only`. */
-  backendProtocol?: BackendRule | undefined;
+  backendProtocol?: BackendProtocolRule | undefined;
   /** `false` ignores `trafficDistribution`. */
   zonalAffinity?: boolean | undefined;
 }

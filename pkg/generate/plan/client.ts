@@ -1,6 +1,6 @@
 import type { SentNode } from "../../envoy/node.ts";
 import type { Node } from "../../envoy/types.ts";
-import type { Requirement } from "../../policy/define.ts";
+import type { ProxyRequirements } from "../../policy/define.ts";
 import type { Registry } from "../../policy/registry.ts";
 import { isProxyless } from "../../xds/stream.ts";
 
@@ -19,14 +19,14 @@ export interface Client {
 
 /** The host's own features. Plugins are features too, named by their kind. */
 export const UDP_FEATURE = "udp";
-const HOST_FEATURES: Record<string, Requirement> = {
+const HOST_FEATURES: Record<string, ProxyRequirements> = {
   [UDP_FEATURE]: { extensions: ["envoy.filters.udp_listener.udp_proxy"] },
 };
 
 /** What an Envoy that reports no version is taken to be. */
 const OLDEST_SUPPORTED = [1, 36, 0];
 
-export function featuresOf({ plugins }: Registry): Record<string, Requirement> {
+export function featuresOf({ plugins }: Registry): Record<string, ProxyRequirements> {
   return {
     ...HOST_FEATURES,
     ...Object.fromEntries(

@@ -3,16 +3,16 @@ import type { Route } from "../../envoy/types.ts";
 import type { BackendRef } from "../../model/references.ts";
 import type { HookContext, Origin } from "../hooks.ts";
 
-type Context = Pick<HookContext<unknown, unknown>, "mesh" | "useCluster">;
-export type WeightedRef = BackendRef & { readonly weight: number };
+type BackendContext = Pick<HookContext<unknown, unknown>, "mesh" | "useCluster">;
+export type WeightedBackendRef = BackendRef & { readonly weight: number };
 
 const MILLION = 1_000_000;
 
 /** The clusters of the backends that exist, and the total weight of those that do not. Backends of weight 0 are left out. */
 export function weightedClusters(
-  refs: readonly WeightedRef[],
+  refs: readonly WeightedBackendRef[],
   origin: Origin | undefined,
-  { mesh, useCluster }: Context,
+  { mesh, useCluster }: BackendContext,
 ): { clusters: { name: string; weight: number }[]; missing: number } {
   const weights = new Map<string, number>();
   let missing = 0;
@@ -35,9 +35,9 @@ export function weightedClusters(
  */
 export function splitRoutes(
   route: Route,
-  refs: readonly WeightedRef[],
+  refs: readonly WeightedBackendRef[],
   origin: Origin | undefined,
-  context: Context,
+  context: BackendContext,
 ): Route[] {
   const { clusters, missing } = weightedClusters(refs, origin, context);
   const { route: { cluster: _, ...action } = {}, ...rest } = route;

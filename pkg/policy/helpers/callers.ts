@@ -6,7 +6,7 @@ import type { HttpFilter, Listener, Message } from "../../envoy/types.ts";
 import type { CallerMatch, InboundContext, Workload } from "../hooks.ts";
 import { uriConditions } from "./handshake.ts";
 
-type Predicate = Message<"xds.type.matcher.v3.Matcher.MatcherList.Predicate">;
+type MatcherPredicate = Message<"xds.type.matcher.v3.Matcher.MatcherList.Predicate">;
 
 const TAGS_HEADER = "x-kuma-tags";
 
@@ -23,12 +23,12 @@ export const callerTagsHeader = (tags: Workload["tags"]): { name: string; value:
     .join(""),
 });
 
-const matching = (typedConfig: ReturnType<typeof typed>, regex: string): Predicate => ({
+const matching = (typedConfig: ReturnType<typeof typed>, regex: string): MatcherPredicate => ({
   singlePredicate: { input: { name: "caller", typedConfig }, valueMatch: { safeRegex: { googleRe2: {}, regex } } },
 });
 
 /** Envoy wants two or more in a list. */
-const joined = (how: "andMatcher" | "orMatcher", predicate: Predicate[]): Predicate | undefined =>
+const joined = (how: "andMatcher" | "orMatcher", predicate: MatcherPredicate[]): MatcherPredicate | undefined =>
   predicate.length > 1 ? { [how]: { predicate } } : predicate[0];
 
 /** Envoy joins a certificate's URIs with commas. */
@@ -39,7 +39,7 @@ const hasUri = (uri: string, whole = true) =>
   );
 
 /** Holds for callers that fit all the matches, going by their certificates alone, which they cannot forge. Nothing, if every caller does. */
-export function certifiedCaller(...matches: readonly CallerMatch[]): Predicate | undefined {
+export function certifiedCaller(...matches: readonly CallerMatch[]): MatcherPredicate | undefined {
   const all = matches.flatMap(({ tags = {}, ...rest }) =>
     [
       callerPredicate(rest) ?? [],
@@ -59,7 +59,7 @@ export const fitsCaller = (match: CallerMatch, uris: readonly string[], serverNa
   );
 
 /** Holds for requests whose caller fits the match. Nothing, for a match of every caller. */
-export function callerPredicate({ spiffeID, sni, tags = {} }: CallerMatch): Predicate | undefined {
+export function callerPredicate({ spiffeID, sni, tags = {} }: CallerMatch): MatcherPredicate | undefined {
   const header = typed("envoy.type.matcher.v3.HttpRequestHeaderMatchInput", { headerName: TAGS_HEADER });
   const all = Object.entries(tags).map(([key, value]) =>
     matching(header, `.*&${literal(encodedTag(key))}=([^&]*,)?${literal(encodedTag(value))}[,&].*`),

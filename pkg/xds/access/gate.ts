@@ -29,10 +29,10 @@ export interface Grant {
   revoked?: AbortSignal | undefined;
 }
 
-type Verdict = Grant | { refused: string } | undefined;
+type AuthVerdict = Grant | { refused: string } | undefined;
 
 /** Called once for each stream. To refuse, return nothing, or `{ refused }` with a reason that the caller is told. */
-export type Authenticator = (caller: Caller) => Verdict | Promise<Verdict>;
+export type Authenticator = (caller: Caller) => AuthVerdict | Promise<AuthVerdict>;
 
 /** What is served on a call that was let in. */
 export interface Served {
