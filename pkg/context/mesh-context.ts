@@ -1,8 +1,9 @@
 import { compareText } from "../model/diagnostic.ts";
 import type { Labels } from "../model/fields.ts";
-import { inboundProtocol, inboundSection, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
+import { inboundSection, inboundStatement, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
 import type { BackendProtocol } from "../model/kinds/load-balancer.ts";
-import { commonProtocol, type Protocol, type Transport } from "../model/protocol.ts";
+import { portStatement } from "../model/kinds/services.ts";
+import { commonProtocol, commonStatement, type Protocol, type Transport } from "../model/protocol.ts";
 import type { BackendRef, Referrer } from "../model/references.ts";
 import { hasLabels } from "../model/resource.ts";
 import { resolvedDestination } from "./destinations.ts";
@@ -147,23 +148,24 @@ export function builtInContext(reader: Reader): BuiltInContext {
 
 /** An inbound speaks what it says, or else what the services that select it declare. */
 export function inboundOf(reader: Reader, dataplane: Dataplane, inbound: DataplaneInbound): Inbound {
-  const own = inboundProtocol(dataplane, inbound);
+  const own = inboundStatement(dataplane, inbound);
   const declared = () =>
     selectingServices(reader, dataplane).flatMap((service) =>
       service.spec.ports.flatMap((port) =>
-        servesPort(service, port, dataplane, inbound) ? (port.appProtocol ?? []) : [],
+        servesPort(service, port, dataplane, inbound) ? (portStatement(port) ?? []) : [],
       ),
     );
   const mode =
     inbound.transport === "TCP"
       ? reader.get("identities", dataplane.name)?.inbounds[socketKey(inbound)]?.mode
       : undefined;
-  const protocol = own === "unknown" ? commonProtocol(declared().toSorted()) : own;
+  const { protocol, appProtocol } = commonStatement(own.protocol === "unknown" ? declared() : [own]);
   return Object.freeze({
     section: inboundSection(inbound),
     port: inbound.port,
     transport: inbound.transport,
     protocol,
+    appProtocol,
     tls: mode ?? "off",
   });
 }

@@ -1,5 +1,5 @@
 import type { Labels } from "../model/fields.ts";
-import type { Protocol, Transport } from "../model/protocol.ts";
+import type { Protocol, StatedProtocol, Transport } from "../model/protocol.ts";
 
 export interface Endpoint {
   /** An IP address, or for an external service perhaps a host name. */
@@ -10,6 +10,8 @@ export interface Endpoint {
   readonly terminating?: "serving" | "stopped";
   /** What this endpoint says of itself. Ask `MeshContext.protocol` for the service's. */
   readonly protocol: Protocol;
+  /** Present if it states a plugin's protocol, which `protocol` carries. */
+  readonly appProtocol?: string;
   readonly tags: Labels;
   readonly zone: string | undefined;
   /** 0 is tried first. */
@@ -21,10 +23,16 @@ export interface Endpoint {
 /** One entry of the protocol map. */
 export interface ServicePort {
   readonly name: string;
+  /** A Kubernetes Service is a `MeshService`. */
+  readonly kind: ServiceKind;
+  /** The service's own, and not its endpoints'. A `Tag` has only `kuma.io/service`. */
+  readonly labels: Labels;
   /** `null` for a service known by its `kuma.io/service` tag. */
   readonly port: number | null;
   readonly transport: Transport;
   readonly protocol: Protocol;
+  /** A plugin's protocol, if the service declares it or all its endpoints state it. Otherwise the same as `protocol`. */
+  readonly appProtocol: string;
   /** Why it has that protocol, in words. */
   readonly reason: string;
   readonly external: boolean;
@@ -77,6 +85,8 @@ export interface Inbound {
   readonly port: number;
   readonly transport: Transport;
   readonly protocol: Protocol;
+  /** A plugin's protocol, if it speaks one. Otherwise the same as `protocol`. */
+  readonly appProtocol: string;
   /** Whether it takes mutual TLS, and if `strict`, nothing else. */
   readonly tls: "off" | "permissive" | "strict";
 }
@@ -89,7 +99,7 @@ export interface PortDefinition {
   readonly name: string | undefined;
   readonly transport: Transport;
   /** For a service with numbered ports, what this one declares. */
-  readonly declared: Protocol | undefined;
+  readonly declared: StatedProtocol | undefined;
 }
 
 /** What a service is, apart from its endpoints, however it was written. */

@@ -16,7 +16,7 @@ import type { Scope } from "../generate/scope.ts";
 import { compareText, quoted, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { DATAPLANE, inboundProtocol, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
 import { suggestion } from "../model/nearest.ts";
-import type { Protocol } from "../model/protocol.ts";
+import { briefStatement, type Protocol } from "../model/protocol.ts";
 import { displayName } from "../model/resource.ts";
 import { flatMapInSteps, runInSlices } from "../util/steps.ts";
 import { factsRead, type FactExplanation } from "./explain-facts.ts";
@@ -34,6 +34,8 @@ export interface Policies {
 
 interface Speaking extends Policies {
   protocol: Protocol;
+  /** Present for a plugin's protocol, which `protocol` carries. */
+  appProtocol?: string;
   /** Why it has that protocol. */
   reason: string;
 }
@@ -150,7 +152,7 @@ export async function explanation(
       port: destination.port,
       cluster: destination.cluster,
       call: { ...verdict, rule: rule ? placeOf(store.catalog, rule.policy, rule.path) : null },
-      protocol,
+      ...briefStatement(scope.context.service(destination) ?? { protocol }),
       reason: scope.context.service(destination)?.reason ?? "there is no such service or port",
       policies,
       ...misses.outbound(targetOf(scope, destination), routes, unused, to !== undefined),
@@ -206,7 +208,7 @@ export async function explanation(
 
   const inbounds = (to === undefined ? dataplane.spec.inbounds : []).map((inbound, index) => {
     const item = plan.inbounds.find((each) => each.index === index);
-    const { section, protocol } = inboundOf(scope, dataplane, inbound);
+    const { section, protocol, appProtocol } = inboundOf(scope, dataplane, inbound);
     const { policies, unused } = settings.inbound(inboundClassOf(scope, proxyClass, dataplane, inbound), protocol);
     const tree = item && nodesOf(item, item.proxyClass);
     return {
@@ -214,7 +216,7 @@ export async function explanation(
       listen: joinedAddress(inbound.address, inbound.port),
       open: tree !== undefined,
       facts: factsRead(tree),
-      protocol,
+      ...briefStatement({ protocol, appProtocol }),
       reason: inboundReason(dataplane, inbound, protocol),
       policies,
       ...misses.inbound(inbound, unused),

@@ -2,7 +2,7 @@ import { protocolMap } from "../context/mesh-context.ts";
 import type { MeshState } from "../context/state.ts";
 import { portId, serviceId } from "../context/types.ts";
 import type { BackendProtocol } from "../model/kinds/load-balancer.ts";
-import type { Protocol, Transport } from "../model/protocol.ts";
+import { briefStatement, type Protocol, type Transport } from "../model/protocol.ts";
 
 export interface ServiceRow {
   mesh: string;
@@ -10,6 +10,8 @@ export interface ServiceRow {
   port: number | null;
   transport: Transport;
   protocol: Protocol;
+  /** Present for a plugin's protocol, which `protocol` carries. */
+  appProtocol?: string;
   reason: string;
   endpoints: number;
   ready: number;
@@ -21,7 +23,7 @@ export interface ServiceRow {
 /** The protocol map as `services` prints it, a row for each port. */
 export function serviceRows(state: MeshState): ServiceRow[] {
   return protocolMap(state).map(([id, entry]) => {
-    const { name, port, transport, protocol, reason } = entry;
+    const { name, port, transport, reason } = entry;
     const endpoints = state.get("endpoints", id) ?? [];
     const balanced = id === portId(serviceId("MeshService", name), entry) ? state.get("balanced", name) : undefined;
     const counts = { endpoints: endpoints.length, ready: endpoints.filter(({ ready }) => ready).length };
@@ -30,7 +32,7 @@ export function serviceRows(state: MeshState): ServiceRow[] {
       name,
       port,
       transport,
-      protocol,
+      ...briefStatement(entry),
       reason,
       ...counts,
       ...(balanced && { backendProtocol: balanced.backend, addresses: balanced.addresses }),

@@ -7,7 +7,7 @@ import { isKind } from "./kinds/index.ts";
 import { SERVICE, type ServiceSpec } from "./kinds/kubernetes.ts";
 import { MESH_SERVICE } from "./kinds/services.ts";
 import { suggestion } from "./nearest.ts";
-import { parsedProtocol, PROTOCOLS } from "./protocol.ts";
+import { appProtocolOf, parsedProtocol, protocolNames, statedProtocol } from "./protocol.ts";
 import type { Resource } from "./resource.ts";
 
 const SOURCE_RANGES = "service.beta.kubernetes.io/load-balancer-source-ranges";
@@ -41,7 +41,7 @@ const ADVICE: [RegExp, string][] = [
 export const protocolAnnotation = (port: number): string => `${port}.service.kuma.io/protocol`;
 
 /** A Service's spec with what its annotations add, and what is wrong with those. */
-export function annotatedService({ spec, annotations, labels }: Resource<ServiceSpec>): {
+export function annotatedService({ spec, annotations, labels, protocols }: Resource<ServiceSpec>): {
   spec: ServiceSpec;
   findings: Finding[];
 } {
@@ -80,9 +80,10 @@ export function annotatedService({ spec, annotations, labels }: Resource<Service
     const [, number] = PROTOCOL.exec(key) ?? [];
     if (number === undefined) continue;
     const port = spec.ports.find((each) => String(each.port) === number && each.protocol === "TCP");
-    const known = PROTOCOLS.filter((each) => each !== "udp");
+    const known = protocolNames(protocols).filter((each) => parsedProtocol(each, protocols) !== "udp");
+    const [annotated, own] = [value, port?.appProtocol].map((name) => appProtocolOf(statedProtocol(name, protocols)));
     if (!port) report("warning", "no-effect", key, `has no effect, since no TCP port is ${number}; name one that is`);
-    else if (!known.some((each) => each === parsedProtocol(value))) {
+    else if (!known.some((each) => each === annotated)) {
       const fix = suggestion(value, known, `write one of ${known.join(", ")}`);
       report(
         "warning",
@@ -90,7 +91,7 @@ export function annotatedService({ spec, annotations, labels }: Resource<Service
         key,
         `${quoted(value)} is not a protocol over TCP, so it is ignored; ${fix}`,
       );
-    } else if (!["unknown", parsedProtocol(value)].includes(parsedProtocol(port.appProtocol)))
+    } else if (own !== "unknown" && own !== annotated)
       report("warning", "no-effect", key, "has no effect, since the port's appProtocol goes first; remove one of them");
   }
 

@@ -11,6 +11,7 @@ import { MESH_SERVICE } from "./kinds/services.ts";
 import { SECRET } from "./kinds/tls.ts";
 import { parsedDocument, type Parsed as ParsedDocument } from "./parse.ts";
 import { plainCopy } from "./plain.ts";
+import { NO_PROTOCOLS, type PluginProtocols } from "./protocol.ts";
 import { LABELS, resourceKey, SYSTEM_NAMESPACE, type Kind, type Resource } from "./resource.ts";
 
 export interface Parsed extends ParsedDocument {
@@ -45,11 +46,11 @@ function clusterWide(parsed: Parsed, labels?: Resource["labels"]): Parsed {
   return { ...parsed, resource, key: parsed.key && resourceKey({ kind, name, mesh: CLUSTER_WIDE }) };
 }
 
-function parsedService(document: Json, metadata: Json): Parsed {
+function parsedService(document: Json, metadata: Json, protocols: PluginProtocols): Parsed {
   const parsed = parsedNative(document, metadata, metadata.namespace ?? "default");
   const { resource } = parsed;
   if (!isKind(SERVICE, resource)) return parsed;
-  const { spec, findings } = annotatedService(resource);
+  const { spec, findings } = annotatedService({ ...resource, protocols });
   const published = serviceStatus.safeParse(document.status).data?.loadBalancer.ingress.flatMap(({ ip }) => ip ?? []);
   return {
     ...parsed,
@@ -99,7 +100,7 @@ function parsedSecret({ kind, type, data, stringData }: Json, metadata: Json): P
   };
 }
 
-const NATIVE_READERS = new Map([
+const NATIVE_READERS = new Map<string, typeof parsedService>([
   ["v1 Service", parsedService],
   ["v1 Secret", parsedSecret],
   ["v1 Endpoints", parsedEndpoints],
@@ -156,7 +157,7 @@ function confined(parsed: Parsed, { metadata }: Json): Parsed {
 /** Another project may have a kind of the same name, so one under its API group is skipped, but not in silence. */
 function asCustom(parsed: Parsed, { apiVersion, kind }: Json): Parsed {
   const { resource, skipped } = parsed;
-  if (!skipped) return { ...parsed, resource: resource && deepFrozen({ ...resource, isCustom: true }) };
+  if (!skipped) return { ...parsed, resource: resource && deepFrozen({ isCustom: true, ...resource }) };
   const message = `${quoted(apiVersion)} is not the version of the plugin's ${String(kind)}, so this is not read; write kuma.io/v1alpha1`;
   const finding: Finding = {
     severity: "warning",
@@ -168,16 +169,25 @@ function asCustom(parsed: Parsed, { apiVersion, kind }: Json): Parsed {
   return { ...parsed, findings: [finding] };
 }
 
+function withProtocols(parsed: Parsed, protocols: PluginProtocols): Parsed {
+  const { resource } = parsed;
+  // A spread that came first would give each resource a hidden class of its own.
+  return resource && protocols.size > 0 ? { ...parsed, resource: Object.freeze({ protocols, ...resource }) } : parsed;
+}
+
 export function parsedResource(document: unknown, kinds: ReadonlyMap<string, Kind>): Parsed {
+  // Whatever a MeshService may declare, any other resource may name.
+  const protocols = kinds.get(MESH_SERVICE.name)?.protocols ?? NO_PROTOCOLS;
   const json = isObject(document) ? document : {};
   const native =
     typeof json.apiVersion === "string" &&
     typeof json.kind === "string" &&
     NATIVE_READERS.get(`${json.apiVersion} ${json.kind}`);
-  const read = native && ((each: Json) => native(each, isObject(each.metadata) ? each.metadata : {}));
+  const read = native && ((each: Json) => native(each, isObject(each.metadata) ? each.metadata : {}, protocols));
   const found = read ? (LIVE in json ? parsedLeniently(json, read) : read(json)) : parsedDocument(document, kinds);
   const kind = found.resource?.kind ?? json.kind;
-  const parsed = typeof kind === "string" && kinds.get(kind)?.isCustom ? asCustom(found, json) : found;
+  const parsed =
+    typeof kind === "string" && kinds.get(kind)?.isCustom ? asCustom(found, json) : withProtocols(found, protocols);
   const { resource } = parsed;
   if (!resource) return confined(parsed, json);
   const metadataPath = "metadata" in json ? ["metadata"] : [];

@@ -1,6 +1,7 @@
 import type { z } from "zod";
 import type { Finding } from "./diagnostic.ts";
 import type { Labels } from "./fields.ts";
+import type { PluginProtocols } from "./protocol.ts";
 import type { Use } from "./validate.ts";
 
 export const DEFAULT_MESH = "default";
@@ -36,6 +37,8 @@ export interface Resource<Spec = unknown> extends Meta {
   readonly uses: readonly Use[];
   /** Its kind comes from `defineKind`. */
   readonly isCustom?: boolean;
+  /** If plugins define any. Tags, labels and annotations name protocols in plain text, and these say what that means. */
+  readonly protocols?: PluginProtocols;
 }
 
 /** Stands in for an invalid resource that has no last good version, where leaving it out would open something. */
@@ -56,6 +59,8 @@ export interface Kind<Spec = unknown> {
   readonly guardsTraffic?: boolean;
   /** It comes from `defineKind`. */
   readonly isCustom?: boolean;
+  /** The plugins' protocols that its schema takes. */
+  readonly protocols?: PluginProtocols;
   /** Runs the schema, for a kind whose schema needs something to be in place meanwhile. */
   validating?<T>(validate: () => T): T;
   /** Has the last word on what the schema found, for rules that span its parts. */

@@ -3,7 +3,7 @@ export { z } from "zod";
 export { defineFact } from "../context/define-fact.ts";
 export type { FactPlugin, MeshContext } from "../context/mesh-context.ts";
 export type { KindPlugin } from "../context/tables/custom.ts";
-export type { CustomResource, Destination, Endpoint, Inbound, ServicePort } from "../context/types.ts";
+export type { CustomResource, Destination, Endpoint, Inbound, ServiceKind, ServicePort } from "../context/types.ts";
 export { addHttpFilter, httpManagers, httpOptions, tcpProxies, typed, udpProxies } from "../envoy/builders.ts";
 
 export type { Cluster, Duration, Listener, Message, Route } from "../envoy/types.ts";
@@ -19,6 +19,7 @@ export {
 } from "./helpers/callers.ts";
 export { collectorCluster, otlpService, workloadName } from "./helpers/collectors.ts";
 export { defineKind } from "./define-kind.ts";
+export { defineProtocol, type ProtocolPlugin } from "./define-protocol.ts";
 export { definePolicy, type PolicyPlugin } from "./define.ts";
 export * as field from "./helpers/field.ts";
 export { admitByRules, admitOnly } from "./helpers/handshake.ts";

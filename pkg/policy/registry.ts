@@ -2,7 +2,7 @@ import type { FactPlugin } from "../context/mesh-context.ts";
 import type { EnvoyApi } from "../envoy/api/descriptor-set.ts";
 import type { Codec } from "../envoy/codec.ts";
 import { fieldName, quoted, type Finding } from "../model/diagnostic.ts";
-import { CORE_KINDS, RESERVED_KINDS } from "../model/kinds/index.ts";
+import { coreKinds, RESERVED_KINDS } from "../model/kinds/index.ts";
 import { ENDPOINTS } from "../model/kinds/kubernetes.ts";
 import { suggestion } from "../model/nearest.ts";
 import { pluralOf, type Kind } from "../model/resource.ts";
@@ -10,6 +10,7 @@ import { validated } from "../model/validate.ts";
 import { deepFrozen } from "../util/plain.ts";
 import { plainData, synchronous } from "../util/results.ts";
 import { customKinds } from "./define-kind.ts";
+import { pluginProtocols } from "./define-protocol.ts";
 import { SIDES, type Definition, type SideName } from "./define.ts";
 import { boundToCodec, extendedCodec } from "./envoy-api.ts";
 import { withCodec } from "./helpers/messages.ts";
@@ -124,12 +125,12 @@ function kindsByName(kinds: readonly Kind[]): Map<string, Kind> {
 }
 
 export function createRegistry(given: PluginList, envoyApi?: EnvoyApi): Registry {
-  const { policies, facts, kinds: custom } = sortedPlugins(given);
+  const { policies, facts, kinds: custom, protocols } = sortedPlugins(given);
   const codec = extendedCodec(policies, envoyApi);
   const plugins = inHookOrder(policies).map((definition) => preparedPlugin(definition, codec));
   const validating = <T>(validate: () => T) => withCodec(codec, validate);
   const kinds = kindsByName([
-    ...CORE_KINDS,
+    ...coreKinds(pluginProtocols(protocols)),
     ...plugins.map((plugin) => plugin.kind),
     ...customKinds(custom).map((kind) => ({ ...kind, validating })),
   ]);

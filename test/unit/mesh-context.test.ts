@@ -44,6 +44,9 @@ test("a declared protocol wins, port by port", () => {
   ]).toEqual(["grpc", "http2", "http2", "udp", "unknown"]);
   expect(mesh.service("api", 80)).toEqual({
     name: "api",
+    kind: "MeshService",
+    labels: {},
+    appProtocol: "grpc",
     port: 80,
     transport: "TCP",
     protocol: "grpc",

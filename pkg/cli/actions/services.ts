@@ -8,11 +8,23 @@ export default async function services(options: SubjectOptions & { json?: boolea
   else {
     const ifBalanced = (...cells: string[]) => (rows.some((row) => row.backendProtocol) ? cells : []);
     const lines = rows.map(
-      ({ mesh, name, port, transport, protocol, ready, endpoints, backendProtocol, addresses, reason }) => [
+      ({
+        mesh,
+        name,
+        port,
+        transport,
+        protocol,
+        appProtocol,
+        ready,
+        endpoints,
+        backendProtocol,
+        addresses,
+        reason,
+      }) => [
         mesh,
         name,
         `${port ?? "-"}/${transport}`,
-        protocol,
+        appProtocol ? `${appProtocol}/${protocol}` : protocol,
         `${ready}/${endpoints}`,
         ...ifBalanced(backendProtocol ?? "-", addresses?.join() || "-"),
         reason,

@@ -13,7 +13,7 @@ import {
   type ServiceSpec,
 } from "../../model/kinds/kubernetes.ts";
 import { suggestion } from "../../model/nearest.ts";
-import { parsedProtocol } from "../../model/protocol.ts";
+import { statedProtocol, type StatedProtocol } from "../../model/protocol.ts";
 import { LABELS, resourceKey, type Resource } from "../../model/resource.ts";
 import { indexed } from "../indexes.ts";
 import { resourceOf, type Reader } from "../state.ts";
@@ -50,6 +50,12 @@ const slicePort = ({ spec }: Slice, port: Port) =>
 
 const standing = ({ ready, terminating }: Endpoint) => (ready ? 2 : terminating ? 0 : 1);
 
+/** A UDP port is `udp` whatever it says, unless it names a protocol that is carried so. */
+function overUdp(name: string | undefined, { protocols }: Resource): StatedProtocol {
+  const stated = statedProtocol(name, protocols);
+  return stated.protocol === "udp" ? stated : { protocol: "udp" };
+}
+
 function portEndpoints(cluster: Reader, own: readonly Slice[], port: Port): Endpoint[] {
   const found = new Map<string, Endpoint>();
   for (const slice of own) {
@@ -68,7 +74,9 @@ function portEndpoints(cluster: Reader, own: readonly Slice[], port: Port): Endp
         // With publishNotReadyAddresses, a pod stays ready while it terminates.
         ready,
         ...(terminating && !ready && { terminating: serving ? "serving" : "stopped" }),
-        protocol: port.protocol === "UDP" ? "udp" : parsedProtocol(target.appProtocol),
+        ...(port.protocol === "UDP"
+          ? overUdp(target.appProtocol, slice)
+          : statedProtocol(target.appProtocol, slice.protocols)),
         tags: {},
         zone: zone ?? resourceOf(cluster, NODE, nodeName)?.labels[LABELS.zone],
         priority: 0,
@@ -92,15 +100,15 @@ function inOneFamily(endpoints: readonly Endpoint[], { ipFamilies, requested }: 
 }
 
 /** As in Kuma, the annotation counts unless `appProtocol` is a protocol that we know. */
-function declaration({ annotations }: Resource, { port, protocol, appProtocol }: Port): Declaration {
-  if (protocol === "UDP") return { declared: "udp" };
+function declaration(service: Resource, { port, protocol, appProtocol }: Port): Declaration {
+  if (protocol === "UDP") return { declared: overUdp(appProtocol, service) };
   const key = protocolAnnotation(port);
-  const [own, annotated] = [appProtocol, annotations[key]]
-    .map(parsedProtocol)
-    .map((each) => (each === "unknown" || each === "udp" ? undefined : each));
+  const [own, annotated] = [appProtocol, service.annotations[key]]
+    .map((name) => statedProtocol(name, service.protocols))
+    .map((each) => (each.protocol === "unknown" || each.protocol === "udp" ? undefined : each));
   if (!own && annotated) return { declared: annotated, declaredBy: `the annotation ${key}` };
   // Kubernetes allows any name in appProtocol, and one that we do not know is still carried as TCP.
-  return { declared: own ?? (appProtocol === undefined ? undefined : "tcp") };
+  return { declared: own ?? (appProtocol === undefined ? undefined : { protocol: "tcp" }) };
 }
 
 export function kubernetesPorts(cluster: Reader, service: Resource<ServiceSpec>): PortWithEndpoints[] {
@@ -116,7 +124,7 @@ export function kubernetesPorts(cluster: Reader, service: Resource<ServiceSpec>)
             address: externalName,
             port: port.port,
             ready: true,
-            protocol: said.declared ?? "tcp",
+            ...(said.declared ?? { protocol: "tcp" as const }),
             tags: {},
             zone: undefined,
             priority: 0,

@@ -3,12 +3,13 @@ import { compareText } from "../../model/diagnostic.ts";
 import { requestedAffinity } from "../../model/kinds/affinity.ts";
 import { SERVICE } from "../../model/kinds/kubernetes.ts";
 import { ALLOCATION } from "../../model/kinds/load-balancer.ts";
+import { appProtocolOf } from "../../model/protocol.ts";
 import { serviceIndexTerms, severalPorts } from "../destinations.ts";
 import { resourceOf } from "../state.ts";
-import { portId, serviceId, type Endpoint, type ServiceKind } from "../types.ts";
+import { portId, serviceId, type Endpoint, type Service, type ServiceKind } from "../types.ts";
 import { balancedService } from "./balanced.ts";
 import type { BuiltInFact, FactSources, Row } from "./fact.ts";
-import { decidedProtocol, statedProtocols, type PortWithEndpoints } from "./protocols.ts";
+import { decidedProtocol, decidingStatements, type PortWithEndpoints } from "./protocols.ts";
 import { DEFINITIONS, servicesNamedBy } from "./services.ts";
 import { sidecarCoverage } from "./sidecars.ts";
 import { serviceTls } from "./tls.ts";
@@ -17,17 +18,17 @@ import { addressTerms } from "./virtual-ips.ts";
 const endpointOrder = (a: Endpoint, b: Endpoint) =>
   compareText(a.address, b.address) || a.port - b.port || compareText(a.source, b.source);
 
-function portRows({ reader, decideOnce }: FactSources, id: string, name: string, port: PortWithEndpoints): Row[] {
+function portRows(
+  { reader, decideOnce }: FactSources,
+  { kind, name, labels }: Service,
+  port: PortWithEndpoints,
+): Row[] {
   const { transport, external, declared, declaredBy } = port;
-  const [key, endpoints] = [portId(id, port), port.endpoints.toSorted(endpointOrder)];
-  const stated = port.port === null ? statedProtocols(endpoints) : [];
-  const entry = decideOnce(`${key} ${external} ${declared} ${declaredBy} ${stated.join()}`, () => ({
-    name,
-    port: port.port,
-    transport,
-    ...decidedProtocol(port, stated),
-    external,
-  }));
+  const [key, endpoints] = [portId(serviceId(kind, name), port), port.endpoints.toSorted(endpointOrder)];
+  const stated = decidingStatements(port);
+  const grounds = `${key} ${declared && appProtocolOf(declared)} ${declaredBy} ${stated.map(appProtocolOf).join()}`;
+  const decided = decideOnce(grounds, () => decidedProtocol(port, stated));
+  const entry = { name, kind, labels, port: port.port, transport, ...decided, external };
   return [
     ["endpoints", key, endpoints],
     ["protocols", key, entry],
@@ -47,7 +48,7 @@ export const SERVICES: BuiltInFact = {
     if (!definition) return undefined;
     const { labels, ports, distributed } = definition;
     const service = { kind, name, labels, ports: ports.map(({ endpoints: _, external: __, ...port }) => port) };
-    const rows: Row[] = [["services", id, service], ...ports.flatMap((port) => portRows(sources, id, name, port))];
+    const rows: Row[] = [["services", id, service], ...ports.flatMap((port) => portRows(sources, service, port))];
     const asked = zonalAffinity !== false && distributed && requestedAffinity(distributed);
     if (asked)
       rows.push(["affinities", id, { mode: asked.stay ? "STAY_WITHIN_ZONE" : "SPILL_CROSS_ZONE", ratio: asked.ratio }]);

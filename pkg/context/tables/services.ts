@@ -3,15 +3,15 @@ import type { Distributed } from "../../model/kinds/affinity.ts";
 import {
   DATAPLANE,
   dataplaneZone,
-  inboundProtocol,
+  inboundStatement,
   inboundTags,
   type Dataplane,
   type DataplaneInbound,
 } from "../../model/kinds/dataplane.ts";
 import { isKind } from "../../model/kinds/index.ts";
 import { SERVICE } from "../../model/kinds/kubernetes.ts";
-import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE, MESH_SERVICE } from "../../model/kinds/services.ts";
-import { parsedProtocol, transportOf, type Transport } from "../../model/protocol.ts";
+import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE, MESH_SERVICE, portStatement } from "../../model/kinds/services.ts";
+import { statedProtocol, transportOf, type Transport } from "../../model/protocol.ts";
 import { LABELS, resourceKey, type Resource } from "../../model/resource.ts";
 import { allocationTerms } from "../allocation.ts";
 import { indexed, rarest, term, type Filing } from "../indexes.ts";
@@ -75,7 +75,7 @@ function inboundEndpoint(dataplane: Dataplane, inbound: DataplaneInbound): Endpo
     address: dataplane.spec.advertisedAddress ?? inbound.address,
     port: inbound.port,
     ready: inbound.state === "Ready",
-    protocol: inboundProtocol(dataplane, inbound),
+    ...inboundStatement(dataplane, inbound),
     tags: { ...dataplane.labels, ...inbound.tags },
     zone: dataplaneZone(dataplane),
     priority: 0,
@@ -113,7 +113,7 @@ function taggedService(reader: Reader, name: string): Definition | undefined {
         address,
         port,
         ready: true,
-        protocol: parsedProtocol(tags[LABELS.protocol]),
+        ...statedProtocol(tags[LABELS.protocol], resource.protocols),
         tags,
         zone: tags[LABELS.zone],
         priority: 0,
@@ -141,7 +141,7 @@ function meshService(reader: Reader, name: string, cluster: Reader): Definition 
     port: port.port,
     name: port.name,
     transport: transportOf(port.appProtocol),
-    declared: port.appProtocol,
+    declared: portStatement(port),
     external: false,
     endpoints: endpointsOf(dataplanes, (dataplane, inbound) => servesPort(service, port, dataplane, inbound)),
   }));
@@ -152,9 +152,10 @@ function meshExternalService(reader: Reader, name: string): Definition | undefin
   const service = resourceOf(reader, MESH_EXTERNAL_SERVICE, name);
   if (!service) return undefined;
   const { match, endpoints = [] } = service.spec;
+  const stated = statedProtocol(match.protocol ?? "tcp", service.protocols);
   const shared = {
     ready: true,
-    protocol: match.protocol ?? "tcp",
+    ...stated,
     tags: {},
     zone: undefined,
     source: resourceKey(service),
@@ -167,7 +168,7 @@ function meshExternalService(reader: Reader, name: string): Definition | undefin
         port: match.port,
         name: undefined,
         transport: "TCP",
-        declared: match.protocol,
+        declared: match.protocol === undefined ? undefined : stated,
         external: true,
         endpoints: listed,
       },

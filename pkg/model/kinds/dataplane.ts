@@ -1,7 +1,16 @@
 import { z } from "zod";
 import { quoted, type Finding } from "../diagnostic.ts";
 import { flag, hostname, ipAddress, labels, nonEmptyText, port, unsupported, type Labels } from "../fields.ts";
-import { parsedProtocol, transportOf, type Protocol, type Transport } from "../protocol.ts";
+import {
+  NO_PROTOCOLS,
+  parsedProtocol,
+  statedProtocol,
+  transportOf,
+  type PluginProtocols,
+  type Protocol,
+  type StatedProtocol,
+  type Transport,
+} from "../protocol.ts";
 import { unmarkedBackendRef, type BackendRef } from "../references.ts";
 import { LABELS, type Kind, type Resource } from "../resource.ts";
 
@@ -117,34 +126,35 @@ const networking = z.object({
   transparentProxying: transparentProxying.optional(),
 });
 
-const schema = z
-  .object({
-    networking,
-    metrics: unsupported(anything, "metrics backends need kuma-dp").optional(),
-    probes: unsupported(anything, "virtual probes are not supported").optional(),
-  })
-  .transform(({ networking: written }): DataplaneSpec => ({
-    advertisedAddress: written.advertisedAddress,
-    gatewayTags: written.gateway?.tags,
-    outbounds: written.outbound,
-    transparent: written.transparentProxying !== undefined,
-    inbounds: written.inbound.map(
-      ({ name, address, port: number, serviceAddress, servicePort, protocol, tags, state, health }) => {
-        const stated = protocol || tags?.[LABELS.protocol];
-        return {
-          name,
-          address: address ?? written.address,
-          port: number,
-          transport: transportOf(parsedProtocol(stated)),
-          serviceAddress,
-          servicePort,
-          protocol: stated,
-          tags: tags && Object.keys(tags).length > 0 ? tags : undefined,
-          state: state !== "Ignored" && health?.ready === false ? "NotReady" : (state ?? "Ready"),
-        };
-      },
-    ),
-  }));
+const schema = (defined: PluginProtocols) =>
+  z
+    .object({
+      networking,
+      metrics: unsupported(anything, "metrics backends need kuma-dp").optional(),
+      probes: unsupported(anything, "virtual probes are not supported").optional(),
+    })
+    .transform(({ networking: written }): DataplaneSpec => ({
+      advertisedAddress: written.advertisedAddress,
+      gatewayTags: written.gateway?.tags,
+      outbounds: written.outbound,
+      transparent: written.transparentProxying !== undefined,
+      inbounds: written.inbound.map(
+        ({ name, address, port: number, serviceAddress, servicePort, protocol, tags, state, health }) => {
+          const stated = protocol || tags?.[LABELS.protocol];
+          return {
+            name,
+            address: address ?? written.address,
+            port: number,
+            transport: transportOf(parsedProtocol(stated, defined)),
+            serviceAddress,
+            servicePort,
+            protocol: stated,
+            tags: tags && Object.keys(tags).length > 0 ? tags : undefined,
+            state: state !== "Ignored" && health?.ready === false ? "NotReady" : (state ?? "Ready"),
+          };
+        },
+      ),
+    }));
 
 /** Kuma takes a host name in these two fields, so one is a feature that we lack, not the user's mistake. */
 function withHostNameUnsupported(written: unknown, finding: Finding): Finding {
@@ -161,19 +171,24 @@ const withStrayFieldAllowed = (finding: Finding): Finding =>
     ? { ...finding, severity: "warning" }
     : finding;
 
-export const DATAPLANE: Kind<DataplaneSpec> = {
+export const dataplaneKind = (defined: PluginProtocols): Kind<DataplaneSpec> => ({
   name: "Dataplane",
-  schema,
+  schema: schema(defined),
   flat: true,
   reviewed: (written, findings) =>
     findings.map((each) => withStrayFieldAllowed(withHostNameUnsupported(written, each))),
-};
+});
+
+export const DATAPLANE = dataplaneKind(NO_PROTOCOLS);
 
 /** The 3.0 dialect has no inbound tags, and the Dataplane's labels take their place. */
 export const inboundTags = (dataplane: Dataplane, { tags }: DataplaneInbound): Labels => tags ?? dataplane.labels;
 
+export const inboundStatement = (dataplane: Dataplane, one: DataplaneInbound): StatedProtocol =>
+  statedProtocol(one.protocol ?? inboundTags(dataplane, one)[LABELS.protocol], dataplane.protocols);
+
 export const inboundProtocol = (dataplane: Dataplane, one: DataplaneInbound): Protocol =>
-  parsedProtocol(one.protocol ?? inboundTags(dataplane, one)[LABELS.protocol]);
+  inboundStatement(dataplane, one).protocol;
 
 export const inboundSection = ({ name, port: number }: DataplaneInbound): string => name ?? String(number);
 

@@ -1,17 +1,18 @@
+import type { PluginProtocols } from "../protocol.ts";
 import { BROKEN, type Kind, type Resource } from "../resource.ts";
-import { DATAPLANE } from "./dataplane.ts";
+import { dataplaneKind } from "./dataplane.ts";
 import { AUTHORITY, MESH_IDENTITY, MESH_TRUST, TLS_READY } from "./identity.ts";
 import { ENDPOINT_SLICE, ENDPOINTS, NODE, SERVICE } from "./kubernetes.ts";
 import { ALLOCATION, LOAD_BALANCER } from "./load-balancer.ts";
 import { MESH } from "./mesh.ts";
-import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE, MESH_SERVICE } from "./services.ts";
+import { EXTERNAL_SERVICE, meshExternalServiceKind, meshServiceKind } from "./services.ts";
 import { SECRET } from "./tls.ts";
 
-export const CORE_KINDS: readonly Kind[] = [
+export const coreKinds = (protocols: PluginProtocols): Kind[] => [
   MESH,
-  DATAPLANE,
-  MESH_SERVICE,
-  MESH_EXTERNAL_SERVICE,
+  dataplaneKind(protocols),
+  meshServiceKind(protocols),
+  meshExternalServiceKind(protocols),
   EXTERNAL_SERVICE,
   LOAD_BALANCER,
   MESH_IDENTITY,

@@ -2,28 +2,42 @@ import { z } from "zod";
 import { hostAndPort } from "../../envoy/bootstrap.ts";
 import { quoted } from "../diagnostic.ts";
 import { count, flag, host, labels, nonEmptyText, port, unsupported } from "../fields.ts";
-import { parsedProtocol, PROTOCOLS, transportOf } from "../protocol.ts";
+import {
+  NO_PROTOCOLS,
+  parsedProtocol,
+  protocolNames,
+  statedProtocol,
+  transportOf,
+  type PluginProtocols,
+  type Protocol,
+  type StatedProtocol,
+} from "../protocol.ts";
 import { LABELS, type Kind } from "../resource.ts";
 import { trafficDistribution } from "./affinity.ts";
 import { externalTls, legacyExternalTls, publicRootsFindings } from "./tls.ts";
 
-const appProtocol = z
-  .string()
-  .refine((name) => parsedProtocol(name) !== "unknown", {
-    error: ({ input }) => `${quoted(input)} is not a protocol; write one of ${PROTOCOLS.join(", ")}`,
-  })
-  .transform(parsedProtocol);
+/** A plugin's protocol becomes what it is carried as, and its own name goes in `pluginProtocol`. */
+function servicePort(defined: PluginProtocols) {
+  const appProtocol = z.string().refine((name) => parsedProtocol(name, defined) !== "unknown", {
+    error: ({ input }) =>
+      `${quoted(input)} is not a protocol; write one of ${protocolNames(defined).join(", ")}, or load the plugin that defines it`,
+  });
+  const written = z.object({
+    name: nonEmptyText.optional(),
+    port,
+    targetPort: z.union([port, z.string().min(1)]).optional(),
+    appProtocol: appProtocol.optional(),
+  });
+  type Port = Omit<z.output<typeof written>, "appProtocol"> & { appProtocol?: Protocol; pluginProtocol?: string };
+  return written.transform(({ appProtocol: name, ...rest }): Port => {
+    if (name === undefined) return rest;
+    const { protocol, appProtocol: pluginProtocol } = statedProtocol(name, defined);
+    return Object.assign(rest, { appProtocol: protocol }, pluginProtocol && { pluginProtocol });
+  });
+}
 
-const ports = z
-  .array(
-    z.object({
-      name: nonEmptyText.optional(),
-      port,
-      targetPort: z.union([port, z.string().min(1)]).optional(),
-      appProtocol: appProtocol.optional(),
-    }),
-  )
-  .superRefine((list, context) => {
+const ports = (defined: PluginProtocols) =>
+  z.array(servicePort(defined)).superRefine((list, context) => {
     const seen = new Set<string>();
     for (const [index, item] of list.entries()) {
       const identities = { port: `${item.port}/${transportOf(item.appProtocol)}`, name: item.name };
@@ -40,40 +54,44 @@ const ports = z
     }
   });
 
-const meshService = z.object({
-  selector: z
-    .object({
-      dataplaneTags: labels.optional(),
-      dataplaneLabels: z.object({ matchLabels: labels.optional() }).optional(),
-      dataplaneRef: z.object({ name: nonEmptyText }).optional(),
-    })
-    .refine(
-      (selector) => Object.keys(selector).length <= 1,
-      "has more than one way to select; keep one of dataplaneTags, dataplaneLabels and dataplaneRef",
-    )
-    .default({}),
-  ports: ports.default([]),
-  trafficDistribution: trafficDistribution.optional(),
-  // Kuma's controllers set these two.
-  identities: z.array(z.object({ type: z.enum(["ServiceTag", "SpiffeID"]), value: z.string() })).optional(),
-  state: z.enum(["Available", "Unavailable"]).optional(),
-});
-
-const meshExternalService = z
-  .object({
-    match: z.object({
-      type: z.enum(["HostnameGenerator"]).optional(),
-      port,
-      protocol: z.enum(["tcp", "grpc", "http", "http2"]).optional(),
-    }),
-    endpoints: z.array(z.object({ address: host, port, priority: count.max(128).optional() })).optional(),
-    extension: unsupported(z.looseObject({}), "extensions are not supported").optional(),
-    tls: externalTls.optional(),
-  })
-  .refine(({ endpoints, extension }) => endpoints?.length || extension, {
-    path: ["endpoints"],
-    error: "is missing; add at least one address and port",
+const meshService = (defined: PluginProtocols) =>
+  z.object({
+    selector: z
+      .object({
+        dataplaneTags: labels.optional(),
+        dataplaneLabels: z.object({ matchLabels: labels.optional() }).optional(),
+        dataplaneRef: z.object({ name: nonEmptyText }).optional(),
+      })
+      .refine(
+        (selector) => Object.keys(selector).length <= 1,
+        "has more than one way to select; keep one of dataplaneTags, dataplaneLabels and dataplaneRef",
+      )
+      .default({}),
+    ports: ports(defined).default([]),
+    trafficDistribution: trafficDistribution.optional(),
+    // Kuma's controllers set these two.
+    identities: z.array(z.object({ type: z.enum(["ServiceTag", "SpiffeID"]), value: z.string() })).optional(),
+    state: z.enum(["Available", "Unavailable"]).optional(),
   });
+
+const overTcp = (defined: PluginProtocols) => [...defined.keys()].filter((name) => defined.get(name) !== "udp");
+
+const meshExternalService = (defined: PluginProtocols) =>
+  z
+    .object({
+      match: z.object({
+        type: z.enum(["HostnameGenerator"]).optional(),
+        port,
+        protocol: z.enum(["tcp", "grpc", "http", "http2", ...overTcp(defined)]).optional(),
+      }),
+      endpoints: z.array(z.object({ address: host, port, priority: count.max(128).optional() })).optional(),
+      extension: unsupported(z.looseObject({}), "extensions are not supported").optional(),
+      tls: externalTls.optional(),
+    })
+    .refine(({ endpoints, extension }) => endpoints?.length || extension, {
+      path: ["endpoints"],
+      error: "is missing; add at least one address and port",
+    });
 
 const externalService = z.object({
   tags: labels.refine((tags) => tags[LABELS.service], {
@@ -94,15 +112,28 @@ const externalService = z.object({
   }),
 });
 
-export type MeshServiceSpec = z.output<typeof meshService>;
-export type MeshExternalServiceSpec = z.output<typeof meshExternalService>;
+export type MeshServiceSpec = z.output<ReturnType<typeof meshService>>;
+export type MeshExternalServiceSpec = z.output<ReturnType<typeof meshExternalService>>;
 export type ExternalServiceSpec = z.output<typeof externalService>;
 
-export const MESH_SERVICE: Kind<MeshServiceSpec> = { name: "MeshService", schema: meshService };
-export const MESH_EXTERNAL_SERVICE: Kind<MeshExternalServiceSpec> = {
+export const portStatement = ({
+  appProtocol,
+  pluginProtocol,
+}: MeshServiceSpec["ports"][number]): StatedProtocol | undefined =>
+  appProtocol && { protocol: appProtocol, ...(pluginProtocol && { appProtocol: pluginProtocol }) };
+
+export const meshServiceKind = (defined: PluginProtocols): Kind<MeshServiceSpec> => ({
+  name: "MeshService",
+  schema: meshService(defined),
+  protocols: defined,
+});
+export const meshExternalServiceKind = (defined: PluginProtocols): Kind<MeshExternalServiceSpec> => ({
   name: "MeshExternalService",
-  schema: meshExternalService,
-};
+  schema: meshExternalService(defined),
+});
+
+export const MESH_SERVICE = meshServiceKind(NO_PROTOCOLS);
+export const MESH_EXTERNAL_SERVICE = meshExternalServiceKind(NO_PROTOCOLS);
 export const EXTERNAL_SERVICE: Kind<ExternalServiceSpec> = {
   name: "ExternalService",
   schema: externalService,

@@ -13,7 +13,7 @@ import { isKind } from "../../model/kinds/index.ts";
 import { MESH } from "../../model/kinds/mesh.ts";
 import { MESH_SERVICE } from "../../model/kinds/services.ts";
 import { shortlister, suggestion } from "../../model/nearest.ts";
-import { isHttp, PROTOCOLS, type Protocol } from "../../model/protocol.ts";
+import { isHttp, protocolNames, type Protocol } from "../../model/protocol.ts";
 import {
   backendRef,
   describeReference,
@@ -100,10 +100,11 @@ function checkDataplane(reader: Reader, dataplane: Dataplane, warn: Warn): void 
   for (const [index, inbound] of dataplane.spec.inbounds.entries()) {
     const written = inbound.protocol ?? inboundTags(dataplane, inbound)[LABELS.protocol];
     if (!written || inboundProtocol(dataplane, inbound) !== "unknown") continue;
+    const known = protocolNames(dataplane.protocols);
     warn(
       ["networking", "inbound", index],
       "unknown-protocol",
-      `${quoted(written)} is not a protocol, so it is treated as TCP; ${suggestion(written, PROTOCOLS, `write one of ${PROTOCOLS.join(", ")}`)}`,
+      `${quoted(written)} is not a protocol, so it is treated as TCP; ${suggestion(written, known, `write one of ${known.join(", ")}`)}`,
     );
   }
 }

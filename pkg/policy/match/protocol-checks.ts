@@ -6,7 +6,7 @@ import { statedProtocols } from "../../context/tables/protocols.ts";
 import { portId, serviceId, type Endpoint, type PortDefinition, type Service } from "../../context/types.ts";
 import { compareText, quoted, type Finding, type Path } from "../../model/diagnostic.ts";
 import { MESH_SERVICE } from "../../model/kinds/services.ts";
-import { commonProtocol, isHttp, type Protocol } from "../../model/protocol.ts";
+import { appProtocolOf, commonStatement, isHttp, type StatedProtocol } from "../../model/protocol.ts";
 import type { TargetRef } from "../../model/references.ts";
 import { displayName, LABELS, resourceKey, selectableLabels } from "../../model/resource.ts";
 import type { Policy } from "../kind.ts";
@@ -80,10 +80,13 @@ function lostPolicies(reader: Reader, registry: Registry, target: Target): strin
   return [...lost];
 }
 
-function whoSaysWhat(endpoints: readonly Endpoint[], stated: readonly Protocol[]): string {
-  const names = (protocol: Protocol) =>
-    listed(endpoints.flatMap((each) => (each.protocol === protocol ? (each.source.split("/")[2] ?? "") : [])));
-  return stated.map((protocol) => `${protocol} from ${names(protocol)}`).join("; ");
+function whoSaysWhat(endpoints: readonly Endpoint[], stated: readonly StatedProtocol[]): string {
+  const names = (protocol: string) =>
+    listed(endpoints.flatMap((each) => (appProtocolOf(each) === protocol ? (each.source.split("/")[2] ?? "") : [])));
+  return stated
+    .map(appProtocolOf)
+    .map((protocol) => `${protocol} from ${names(protocol)}`)
+    .join("; ");
 }
 
 /** Warnings for a service whose endpoints disagree, or say more than it declares. */
@@ -91,17 +94,20 @@ export function serviceFindings(reader: Reader, registry: Registry, id: string):
   const service = reader.get("services", id);
   if (!service) return [];
   return service.ports.flatMap((port, index): Finding[] => {
-    const endpoints = reader.get("endpoints", portId(serviceId(service.kind, service.name), port)) ?? [];
+    const key = portId(serviceId(service.kind, service.name), port);
+    const endpoints = reader.get("endpoints", key) ?? [];
     const stated = statedProtocols(endpoints);
-    const protocol = protocolOf(reader, service, port);
+    const { protocol, appProtocol } = reader.get("protocols", key)!;
     const disagree = service.kind === "Tag" && stated.length > 1;
     const undeclared =
-      service.kind === "MeshService" && !port.declared && stated.some((each) => !["tcp", "unknown"].includes(each));
+      service.kind === "MeshService" &&
+      !port.declared &&
+      stated.some((each) => ![appProtocol, "tcp", "unknown"].includes(appProtocolOf(each)));
     if (!disagree && !undeclared) return [];
     const lost = isHttp(protocol) ? [] : lostPolicies(reader, registry, targetOf(service, port));
     const loss = lost.length > 0 ? `, and the HTTP settings of ${listed(lost)} have no effect` : "";
     if (undeclared) {
-      const message = `declares no protocol, so it is tcp although its endpoints say more (${whoSaysWhat(endpoints, stated)})${loss}; set appProtocol: ${commonProtocol(stated.filter((each) => each !== "unknown"))}`;
+      const message = `declares no protocol, so it is tcp although its endpoints say more (${whoSaysWhat(endpoints, stated)})${loss}; set appProtocol: ${commonStatement(stated.filter((each) => each.protocol !== "unknown")).appProtocol}`;
       return [
         {
           severity: "warning",
@@ -114,9 +120,10 @@ export function serviceFindings(reader: Reader, registry: Registry, id: string):
     }
     // It is laid at the door of the smallest group, which is the likeliest mistake.
     const size = (each: Endpoint) =>
-      endpoints.filter((other) => other.protocol === each.protocol).length + (isHttp(each.protocol) ? 0.5 : 0);
+      endpoints.filter((other) => appProtocolOf(other) === appProtocolOf(each)).length +
+      (isHttp(each.protocol) ? 0.5 : 0);
     const [odd] = stated
-      .flatMap((each) => endpoints.find((endpoint) => endpoint.protocol === each) ?? [])
+      .flatMap((each) => endpoints.find((endpoint) => appProtocolOf(endpoint) === appProtocolOf(each)) ?? [])
       .toSorted((a, b) => size(a) - size(b));
     const message = `the endpoints of ${quoted(service.name)} disagree (${whoSaysWhat(endpoints, stated)}), so its protocol is ${protocol}${loss}; give them all the same one`;
     return [{ severity: "warning", code: "protocol-conflict", resource: odd?.source, path: ["networking"], message }];
