@@ -1,6 +1,6 @@
 // The entry point `meshloom`.
 export type { MeshContext } from "../context/mesh-context.ts";
-export type { Destination, Endpoint, ServicePort } from "../context/types.ts";
+export type { CustomResource, Destination, Endpoint, ServiceKind, ServicePort } from "../context/types.ts";
 export type { ApplyOptions } from "../controllers/apply.ts";
 export type { Diagnostic } from "../model/diagnostic.ts";
 export type { Protocol } from "../model/protocol.ts";

@@ -6,6 +6,7 @@ import { expect, test } from "vitest";
 import { extractDescriptorSet } from "../../pkg/envoy/api/binary.ts";
 import { assertPure, sampleResources, testMesh } from "../../pkg/testing/index.ts";
 import * as api from "../../pkg/policy/index.ts";
+import { startApi } from "../support/api.ts";
 import { describeWithEnvoy, ENVOY } from "../support/envoy.ts";
 import { get, HOST, httpBackend, nextPort } from "../support/network.ts";
 import { startMesh } from "../support/plane.ts";
@@ -115,7 +116,49 @@ test("the tutorial's fact counts a service's zones", async () => {
   expect((await render("default.web")).clusters[0].circuitBreakers.thresholds).toEqual([{ maxConnections: 20 }]);
 });
 
+test("the tutorial's kind has a schema, a custom resource definition and a place in `get`", async () => {
+  const { meshloom } = project(FILES);
+  const { api: server, call } = await startApi({ plugins: [await loaded(FILES["maintenance.ts"])] });
+  await call("POST /_apply", { body: FILES["maintenance.yaml"], headers: { "content-type": "application/yaml" } });
+  const [schema, manifests, listed] = await Promise.all([
+    meshloom("schema --plugin maintenance.ts"),
+    meshloom("kubernetes --plugin maintenance.ts"),
+    meshloom(`get maintenances --api ${server.address}`),
+  ]);
+  const spec = { required: ["notice"], properties: { notice: { type: "string" } } };
+  expect(JSON.parse(schema.stdout).definitions.Maintenance).toMatchObject(spec);
+  const definition = loadAll(manifests.stdout).find(({ metadata }) => metadata.name === "maintenances.kuma.io");
+  expect(definition.spec.versions[0].schema.openAPIV3Schema.properties.spec).toMatchObject(spec);
+  expect(listed).toMatchObject({ code: 0, stdout: expect.stringContaining("orders") });
+});
+
+test("the tutorial's protocol is listed as it says, and its policy leaves other services alone", async () => {
+  const [, command, output] = /^\$ meshloom (services .*postgres.*)\n([^]*?)^```/m.exec(PAGE);
+  expect(await project(FILES).meshloom(command)).toEqual({ code: 0, stderr: "", stdout: output });
+  const keepalive = toPolicy("MeshPostgresKeepalive", "all", { seconds: 30 });
+  const servers = ["postgres", "tcp"].map((protocol) => endpoint(protocol, protocol, protocol, 5432));
+  const resources = [...servers, caller("web", { 1: "postgres", 2: "tcp" }), keepalive];
+  const { render } = await testMesh([await loaded(FILES["postgres.ts"])], resources);
+  expect((await render("default.web")).clusters.map((each) => each.upstreamConnectionOptions)).toEqual([
+    { tcpKeepalive: { keepaliveTime: 30 } },
+    undefined,
+  ]);
+});
+
 describeWithEnvoy("through Envoy", () => {
+  test("a resource of a plugin's kind takes a service out of use, until it is deleted", async () => {
+    const [orders, port] = [await httpBackend("orders"), nextPort()];
+    const mesh = [endpoint("orders", "orders", "http", orders.port), caller("web", { [port]: "orders" })];
+    const { plane, proxy } = await startMesh("delta", [...mesh, ...loadAll(FILES["maintenance.yaml"])], {
+      plugins: [await loaded(FILES["maintenance.ts"])],
+    });
+    const envoy = await proxy("web");
+    expect(await get(port)).toMatchObject({ status: 503, body: "Back at noon" });
+    await plane.delete([{ type: "Maintenance", name: "orders" }]);
+    await until(async () => (await get(port)).body === "orders");
+    await envoy.expectNoNacks();
+  });
+
   test("a plugin sends a credential from a Secret", async () => {
     const [orders, port] = [await httpBackend("orders"), nextPort()];
     const mesh = [endpoint("orders", "orders", "http", orders.port), caller("web", { [port]: "orders" })];

@@ -40,8 +40,8 @@ function factLine({ kind, fact, key, value, omitted }: FactExplanation): string 
 
 const factLines = ({ facts }: { facts: FactExplanation[] }) => section("facts", facts.map(factLine));
 
-const speaking = (subject: Policies & { protocol: string; reason: string }) => [
-  `protocol ${subject.protocol}: ${subject.reason}`,
+const speaking = (subject: Policies & { protocol: string; appProtocol?: string; reason: string }) => [
+  `protocol ${subject.appProtocol ? `${subject.appProtocol}/` : ""}${subject.protocol}: ${subject.reason}`,
   ...policyLines(subject),
 ];
 
