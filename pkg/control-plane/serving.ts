@@ -1,3 +1,4 @@
+import { RUNTIME_LAYER } from "../envoy/bootstrap.ts";
 import type { EncodedResource } from "../envoy/resource.ts";
 import { clientOf } from "../generate/plan/client.ts";
 import { parsedProxyId } from "../generate/plan/plan.ts";
@@ -12,6 +13,15 @@ import { isProxyless, type Lease, type Stream } from "../xds/stream.ts";
 import type { Engine } from "./engine.ts";
 
 const UNWRITABLE_FILES_AT_MOST = 64;
+
+function missedRuntime({ id, lease, session }: Stream): Finding[] {
+  // Envoy asks for its runtime layers before it asks for listeners.
+  if (!lease?.set.resources.runtimes.has(RUNTIME_LAYER) || !session?.subscriptions.listeners.opened) return [];
+  if (session.subscriptions.runtimes.isNamed(RUNTIME_LAYER)) return [];
+  const message = `${id} goes without the runtime values that policies set, since its bootstrap lacks the RTDS layer "${RUNTIME_LAYER}"; restart it with a new one from meshloom bootstrap`;
+  const resource = resourceKey({ kind: "Dataplane", ...parsedProxyId(id) });
+  return [{ severity: "warning", code: "missing-feature", resource, message }];
+}
 
 /** Joins the engine to the xDS server, and traces what proxies reject back to the user's resources. */
 export class Serving {
@@ -66,7 +76,7 @@ export class Serving {
     });
   }
 
-  /** One for each resource behind whatever a connected proxy is rejecting now. */
+  /** One for each resource behind whatever a connected proxy is rejecting now, and for each proxy that misses its runtime values. */
   diagnostics(): Diagnostic[] {
     const findings = [...this.ads.streams].flatMap((stream) => {
       return (stream.session?.hasRejections ? stream.session.rejections : []).flatMap((rejection) =>
@@ -76,7 +86,7 @@ export class Serving {
         }),
       );
     });
-    return sortedDiagnostics(this.#engine.store.traced(findings));
+    return sortedDiagnostics(this.#engine.store.traced([...findings, ...[...this.ads.streams].flatMap(missedRuntime)]));
   }
 
   /** Envoy rejects a whole listener or cluster over a log file that it cannot open, so it is served again without that log. */
@@ -93,10 +103,10 @@ export class Serving {
     const identity = lease && this.#proxies.get(lease)?.tlsIdentity;
     const { mesh, name } = parsedProxyId(id);
     if (!lease || !session || identity === undefined || !this.#engine.security.awaits(mesh, name, identity)) return;
-    const { listeners, routes, secrets } = lease.set.resources;
+    const { listeners, routes, secrets, extensionConfigs } = lease.set.resources;
     const accepted = (resource: EncodedResource | undefined) =>
       resource && session.subscriptions[resource.type].accepted(resource.name)?.version === resource.version;
-    // A listener serves only once it has its routes and secrets too. Inbounds are in the top layer.
+    // A listener serves only once it has its routes, secrets and extension configs too. Inbounds are in the top layer.
     const needed = [...listeners.entries.values()]
       .filter((listener) => listener !== null)
       .filter((listener) => listener.secrets.includes(IDENTITY_SECRET))
@@ -104,13 +114,17 @@ export class Serving {
         listener,
         ...listener.routes.map((each) => routes.get(each)),
         ...listener.secrets.map((each) => secrets.get(each)),
+        ...(listener.extensionConfigs ?? []).map((each) => extensionConfigs.get(each)),
       ]);
     if (needed.length > 0 && needed.every(accepted)) this.#engine.security.ready(mesh, name, identity);
   }
 
   #sources({ lease, id }: Stream, { type, names }: Rejection): string[] {
     const proxy = lease && this.#proxies.get(lease);
-    const sources = new Set(proxy?.sourcesOf(type, names));
+    // Hooks write an extension config as a part of its listener.
+    const listenersOf = (name: string) => lease?.set.resources.listeners.referrers("extensionConfigs", name) ?? [];
+    const listeners = type === "extensionConfigs" && names.flatMap(listenersOf).map(({ name }) => name);
+    const sources = new Set(listeners ? proxy?.sourcesOf("listeners", listeners) : proxy?.sourcesOf(type, names));
     // A listener's address is the Dataplane's.
     if (type === "listeners" || sources.size === 0)
       sources.add(resourceKey({ kind: "Dataplane", ...parsedProxyId(id) }));

@@ -5,6 +5,9 @@ import type { Bootstrap, Cluster } from "./types.ts";
 /** Envoy keeps a bootstrap's cluster in place of any that it is sent under the same name. */
 export const ADS_CLUSTER = "ads_cluster";
 
+/** The runtime layer that the bootstrap asks for over RTDS. */
+export const RUNTIME_LAYER = "meshloom";
+
 export interface BootstrapOptions {
   /** The xDS node id. */
   id: string;
@@ -99,8 +102,15 @@ export function envoyBootstrap({ id, xds, admin, zone, mode = "delta", tls, toke
       cdsConfig: source(),
       ldsConfig: source(),
     },
-    // Envoy's default of 100 rejects ordinary route patterns, and cannot be checked ahead of time.
-    layeredRuntime: { layers: [{ name: "static", staticLayer: { "re2.max_program_size.error_level": 1_000_000 } }] },
+    layeredRuntime: {
+      layers: [
+        // Envoy's default of 100 rejects ordinary route patterns, and cannot be checked ahead of time.
+        { name: "static", staticLayer: { "re2.max_program_size.error_level": 1_000_000 } },
+        // Envoy asks for nothing else until this is answered or times out, and an older server never answers.
+        // Ours sends it ahead of the clusters however late it is, so a short wait loses nothing.
+        { name: "rtds", rtdsLayer: { name: RUNTIME_LAYER, rtdsConfig: { ...adsSource(), initialFetchTimeout: "1s" } } },
+      ],
+    },
     staticResources: {
       clusters: [
         {

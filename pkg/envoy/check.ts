@@ -1,6 +1,7 @@
 import protobuf from "protobufjs";
 import { isObject } from "../util/plain.ts";
 import { messageNamed } from "./api/merge.ts";
+import { sourceCheckOf, type SourceCheck } from "./config-sources.ts";
 import { regexProblem } from "./regex.ts";
 import { ruleProblem, type Rules } from "./rules.ts";
 
@@ -22,7 +23,11 @@ export interface References {
   clusters: string[];
   routes: string[];
   secrets: string[];
+  /** Says what it asks our server for in vain, if anything. */
+  unanswerable?: string | undefined;
 }
+
+type NamedType = "clusters" | "routes" | "secrets";
 
 /** For messages that users write. */
 export interface Leniency {
@@ -32,7 +37,7 @@ export interface Leniency {
   readonly duration?: (written: unknown) => string | undefined;
 }
 
-const REFERENCES: Record<string, keyof References> = {
+const REFERENCES: Record<string, NamedType> = {
   ".envoy.config.route.v3.RouteAction.cluster": "clusters",
   ".envoy.config.route.v3.RouteAction.RequestMirrorPolicy.cluster": "clusters",
   ".envoy.config.route.v3.WeightedCluster.ClusterWeight.name": "clusters",
@@ -57,7 +62,8 @@ const DURATION = /^\d{1,12}(\.\d{1,9})?s$/;
 export interface FieldPlan {
   field: protobuf.Field;
   rules: Rules | undefined;
-  reference: keyof References | undefined;
+  reference: NamedType | undefined;
+  checkSource: SourceCheck | undefined;
   isRegex: boolean;
 }
 
@@ -82,7 +88,8 @@ export function typePlan(type: protobuf.Type): TypePlan {
   for (const field of type.fieldsArray) {
     const rules: Rules | undefined = field.options?.rules;
     const isRegex = field.fullName.endsWith(".RegexMatcher.regex");
-    const fieldPlan = { field, rules, reference: REFERENCES[field.fullName] ?? field.options?.reference, isRegex };
+    const reference = REFERENCES[field.fullName] ?? field.options?.reference;
+    const fieldPlan = { field, rules, reference, isRegex, checkSource: sourceCheckOf(field) };
     plan.byName.set(field.jsonName, fieldPlan).set(field.protoName, fieldPlan);
     const problem = field.partOf ? undefined : ruleProblem(rules, unsetValue(field));
     if (problem !== undefined) plan.needed.push([field.jsonName, problem]);
@@ -172,6 +179,7 @@ export function createChecker(
     if (type) {
       const checked = nested(type, value, path, depth + 1);
       enforce(ruleProblem(rules, checked), path);
+      if (plan.checkSource) found.unanswerable ??= plan.checkSource(checked);
       return checked;
     }
     enforce(ruleProblem(rules, value), path);

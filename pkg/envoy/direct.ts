@@ -169,7 +169,7 @@ export function createDirectEncoder(
     return name === "Any" ? any : name === "Duration" ? duration : name === "Struct" ? struct : giveUp;
   }
 
-  function single({ field, reference, isRegex }: FieldPlan, id: number, rules: Rules | undefined): Write {
+  function single({ field, reference, isRegex, checkSource }: FieldPlan, id: number, rules: Rules | undefined): Write {
     const type = field.resolvedType;
     const always = field.hasPresence || field.repeated || field.map;
     if (type instanceof protobuf.Enum) {
@@ -180,9 +180,10 @@ export function createDirectEncoder(
       };
     }
     const write = type ? delimited(id, bodyOf(type)) : scalar(field.type, id, always);
-    if (!rules && !reference && !isRegex) return write;
+    if (!rules && !reference && !isRegex && !checkSource) return write;
     return (value, depth) => {
       if (!write(value, depth) || ruleProblem(rules, value) !== undefined) return false;
+      if (checkSource) found.unanswerable ??= checkSource(value);
       if (typeof value !== "string") return true;
       if (reference && !found[reference].includes(value)) found[reference].push(value);
       return !isRegex || regexProblem(value) === undefined;

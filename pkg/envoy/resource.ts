@@ -35,6 +35,8 @@ export interface EncodedResource {
   readonly configSources?: ConfigSources | undefined;
   /** For a listener, the extension configs that it asks ADS for, if there are any. */
   readonly extensionConfigs?: readonly string[];
+  /** Says what it asks for that a mesh has no answer to, if a plugin wrote it so. */
+  readonly unanswerable?: string | undefined;
   /** For an extension config, what to send in its place if the client rejects it, so that no older version stays in use. */
   readonly ifRejected?: EncodedResource;
   /** For a listener or an extension config, the clusters that open connections go on calling once it is replaced. */
@@ -187,5 +189,7 @@ export function encodedResource<T extends ResourceType>(
     socket: type === "listeners" ? socketOf(json) : undefined,
     binding,
   };
-  return extensionConfigs.length > 0 ? { ...resource, extensionConfigs } : resource;
+  const { unanswerable } = references;
+  if (extensionConfigs.length > 0) return { ...resource, extensionConfigs, unanswerable };
+  return unanswerable ? { ...resource, unanswerable } : resource;
 }

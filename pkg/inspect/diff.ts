@@ -5,11 +5,18 @@ import { meshState, resourceOf, resourcesOf, type Snapshot } from "../context/st
 import { rowsBetween } from "../context/tracking.ts";
 import type { Codec } from "../envoy/codec.ts";
 import { decodedResource, valueBytes, type EncodedResource } from "../envoy/resource.ts";
-import { MESSAGE_NAMES, RESOURCE_TYPES, type Listener, type ResourceType } from "../envoy/types.ts";
+import {
+  MESSAGE_NAMES,
+  RESOURCE_TYPES,
+  type Listener,
+  type ResourceType,
+  type TypedExtensionConfig,
+} from "../envoy/types.ts";
+import { withFiltersWhole } from "../generate/hooks/discovered-filters.ts";
 import { compareText, fieldName, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import { AUTHORITY } from "../model/kinds/identity.ts";
 import { runInSlices } from "../util/steps.ts";
-import type { Layer } from "../xds/layer.ts";
+import type { Resources } from "../xds/resource-set.ts";
 import { fieldChanges } from "./field-changes.ts";
 import type { Inspected } from "./render.ts";
 
@@ -44,24 +51,45 @@ function drained(from: Listener, to: Listener | undefined): Difference["drains"]
 
 type Shape = Omit<Difference, "resources" | "proxies">;
 
-function shapeOf(codec: Codec, type: ResourceType, before?: EncodedResource, after?: EncodedResource): Shape {
+/** One side's version of a resource, with the extension configs that it names and that the other side lacks. */
+interface Version {
+  readonly resource: EncodedResource | undefined;
+  readonly configs: readonly EncodedResource[];
+}
+
+function versionOf(type: ResourceType, name: string, side: Resources, other: Resources): Version {
+  const resource = side[type].get(name);
+  const names = resource?.extensionConfigs?.filter((each) => !other.extensionConfigs.has(each)) ?? [];
+  return { resource, configs: names.flatMap((each) => side.extensionConfigs.get(each) ?? []) };
+}
+
+/** A filter that moves into an extension config, or back, is put in its listener, where its fields can be compared. */
+function decodedVersion({ resource, configs }: Version, decode: (resource: EncodedResource) => object) {
+  const sent = resource && decode(resource);
+  if (!sent || configs.length === 0) return { sent, whole: sent };
+  const decoded: TypedExtensionConfig[] = configs.map(decode);
+  return { sent, whole: withFiltersWhole(sent, (name) => decoded.find((each) => each.name === name)?.typedConfig) };
+}
+
+function shapeOf(codec: Codec, type: ResourceType, before: Version, after: Version): Shape {
   // They are compared with the data of Secrets in them, since a change to that drains a listener like any other.
-  const [from, to] = [before, after].map(
-    (each): object | undefined => each && codec.decode(MESSAGE_NAMES[type], valueBytes(each)),
-  );
+  const withData = (each: EncodedResource): object => codec.decode(MESSAGE_NAMES[each.type], valueBytes(each));
+  const [old, now] = [decodedVersion(before, withData), decodedVersion(after, withData)];
+  // If the move is all that happens, that is what to show.
+  const form = isDeepStrictEqual(old.whole, now.whole) ? "sent" : "whole";
+  const [from, to] = [old[form], now[form]];
   const redact = (message: object) => {
-    const resource = message === from ? before : after;
-    return codec.redacted(
-      MESSAGE_NAMES[type],
-      resource?.confidential ? decodedResource(codec, type, resource) : message,
-    );
+    const version = message === from ? before : after;
+    const hasData = [version.resource, ...version.configs].some((each) => each?.confidential);
+    const shown = hasData ? decodedVersion(version, (each) => decodedResource(codec, each.type, each))[form] : message;
+    return codec.redacted(MESSAGE_NAMES[type], shown ?? {});
   };
   const whole = () => ({ path: [], ...(from && { from: redact(from) }), ...(to && { to: redact(to) }) });
   const changes = from && to ? fieldChanges(from, to, redact) : [whole()];
   return {
     type,
     change: from && to ? "changed" : to ? "added" : "removed",
-    drains: type === "listeners" && from ? drained(from, to) : null,
+    drains: type === "listeners" && old.sent ? drained(old.sent, now.sent) : null,
     fields: changes.map(({ path, ...values }) => ({ field: fieldName(path), ...values })),
   };
 }
@@ -110,13 +138,10 @@ export async function configDiff(
   const now = await side(to);
 
   const [byVersions, byShape] = [new Map<string, Group>(), new Map<string, Group>()];
-  function groupOf(
-    type: ResourceType,
-    name: string,
-    before: EncodedResource | undefined,
-    after: EncodedResource | undefined,
-  ): Group {
-    const versions = `${type} ${before?.version} ${after?.version}`;
+  function groupOf(type: ResourceType, name: string, earlier: Resources, later: Resources): Group {
+    const [before, after] = [versionOf(type, name, earlier, later), versionOf(type, name, later, earlier)];
+    const all = [before, after].map(({ resource, configs }) => [resource, ...configs].map((each) => each?.version));
+    const versions = `${type} ${all.join(" ")}`;
     let group = byVersions.get(versions);
     if (!group) {
       const shape = shapeOf(preview.environment.codec, type, before, after);
@@ -131,10 +156,12 @@ export async function configDiff(
 
   // Proxies whose differences are all in a shared layer get the same list of names.
   const byNames = new Map<readonly string[], Set<Group>>();
-  const groupsBetween = (type: ResourceType, before: Layer, after: Layer) => {
-    const names = after.changedSince(before);
+  const groupsBetween = (type: ResourceType, before: Resources, after: Resources) => {
+    const names = after[type].changedSince(before[type]);
+    // An extension config comes and goes only with a change of its listener, which shows it.
+    const isListed = (name: string) => type !== "extensionConfigs" || (before[type].has(name) && after[type].has(name));
     if (!byNames.has(names))
-      byNames.set(names, new Set(names.map((name) => groupOf(type, name, before.get(name), after.get(name)))));
+      byNames.set(names, new Set(names.filter(isListed).map((name) => groupOf(type, name, before, after))));
     return [...byNames.get(names)!];
   };
 
@@ -145,7 +172,7 @@ export async function configDiff(
       if (before ?? after) proxies[after ? "added" : "removed"].push(id);
       continue;
     }
-    const groups = RESOURCE_TYPES.flatMap((type) => groupsBetween(type, before[type], after[type]));
+    const groups = RESOURCE_TYPES.flatMap((type) => groupsBetween(type, before, after));
     for (const group of groups) group.proxies.add(id);
     if (groups.length > 0) proxies.changed.push(id);
     else proxies.unchanged++;

@@ -7,6 +7,8 @@ import {
   type Listener,
   type ResourceType,
   type RouteConfiguration,
+  type Runtime,
+  type TypedExtensionConfig,
 } from "../envoy/types.ts";
 import type { Client } from "../generate/plan/client.ts";
 import { parsedProxyId } from "../generate/plan/plan.ts";
@@ -30,6 +32,10 @@ export interface RenderedConfig {
   endpoints: ClusterLoadAssignment[];
   listeners: Listener[];
   routes: RouteConfiguration[];
+  /** The configurations of the filters that have `configDiscovery`, each under its filter's name. Absent if there are none. */
+  extensionConfigs?: TypedExtensionConfig[];
+  /** The layer with the runtime values that plugins set. Absent if they set none. */
+  runtimes?: Runtime[];
 }
 
 /** There is no configuration for the proxy that was asked for. */
@@ -75,11 +81,14 @@ export async function render(
       flatMapInSteps(resources, (each) => [codec.redacted(MESSAGE_NAMES[type], decodedResource(codec, type, each))]),
     );
   };
+  const [extensionConfigs, runtimes] = [await decode("extensionConfigs"), await decode("runtimes")];
   const config = {
     clusters: await decode("clusters"),
     endpoints: await decode("endpoints"),
     listeners: await decode("listeners"),
     routes: await decode("routes"),
+    ...(extensionConfigs.length > 0 && { extensionConfigs }),
+    ...(runtimes.length > 0 && { runtimes }),
   };
   return { config, diagnostics: inspected.store.traced(proxy.findings()) };
 }

@@ -75,6 +75,11 @@ export interface HookContext<Conf, Caller> {
   readonly useSecret: (secret: SecretRef) => Message<"envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig">;
   /** For a field that cannot use SDS. Returns a placeholder, in whose place only the proxy gets the Secret's data. */
   readonly useSecretData: (secret: SecretRef) => Message<"envoy.config.core.v3.DataSource">;
+  /**
+   * In a hook that is given a listener: has the filters of this name sent apart from it (ECDS), so that a change of
+   * their configuration drains nothing. Later hooks still find them whole.
+   */
+  readonly discoverFilter: (name: string) => void;
   /** Reports that some of the configuration has no effect here, or is `risky`. Give the problem, then the fix. */
   readonly warn: (message: string, code?: "no-effect" | "risky") => void;
 }
@@ -135,10 +140,21 @@ export type Finished = {
   | { readonly type: "routes"; readonly value: RouteConfiguration }
 );
 
+/** A value of Envoy's runtime. The last form is a fraction, such as the share of requests that a feature is on for. */
+export type RuntimeValue =
+  | string
+  | number
+  | boolean
+  | { readonly numerator: number; readonly denominator: "HUNDRED" | "TEN_THOUSAND" | "MILLION" };
+
 /** These run for each proxy that a policy with a top-level `default` selects. */
 export interface ProxyHooks<Conf, Caller> {
-  /** Resources to add to the proxy. One replaces any of the same name. */
-  resources?: (context: HookContext<Conf, Caller>) => { clusters?: Cluster[]; listeners?: Listener[] };
+  /** Resources to add to the proxy. One replaces any of the same name. Where plugins set one runtime key, the last wins. */
+  resources?: (context: HookContext<Conf, Caller>) => {
+    clusters?: Cluster[];
+    listeners?: Listener[];
+    runtime?: Record<string, RuntimeValue | undefined>;
+  };
   /** The types of resource that `finish` is for, if not all. The others stay shared with proxies that lack the policy. */
   finishes?: readonly Finished["type"][];
   /** Runs last, over each of the proxy's resources. `remove` leaves the resource out. */

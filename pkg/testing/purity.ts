@@ -79,8 +79,8 @@ async function rendering(
   for (const id of backwards ? engine.store.proxyIds().toReversed() : engine.store.proxyIds()) {
     const { config, diagnostics: own } = await engine.render(id, { kind: "envoy" });
     diagnostics.push(...own);
-    for (const type of ["clusters", "endpoints", "listeners", "routes"] as const)
-      for (const json of config[type]) built.set(`the ${type} of ${id}, ${quoted(resourceName(json))}`, json);
+    for (const type of ["clusters", "endpoints", "listeners", "routes", "extensionConfigs", "runtimes"] as const)
+      for (const json of config[type] ?? []) built.set(`the ${type} of ${id}, ${quoted(resourceName(json))}`, json);
   }
   const error = diagnostics.find(({ severity }) => severity === "error");
   if (error) throw new Error(`${name} cannot be checked: ${formatDiagnostic(error)}`);

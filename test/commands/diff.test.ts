@@ -117,7 +117,8 @@ test("a shared resource is built once, and only what differs is decoded", async 
   const previews = vi.spyOn(to.generator, "preview");
   const { diff } = await configDiff(from, to);
   expect(diff.differences.map(({ proxies }) => proxies.length)).toEqual([121]);
-  expect(decodes.flatMap(({ mock }) => mock.calls)).toHaveLength(2);
+  // The listener on each side, and the extension config that its filter moves to.
+  expect(decodes.flatMap(({ mock }) => mock.calls)).toHaveLength(3);
   // Three for the first side, and for the second only the one that the policy is aimed at.
   expect(previews.mock.results[0].value.environment.builds.clusters).toBe(4);
   vi.restoreAllMocks();

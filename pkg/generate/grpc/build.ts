@@ -98,10 +98,14 @@ export const unenforcedProblem = (kind: string | undefined): Problem => ({
   message: `${kind ?? "TLS"} protects traffic in a way that proxyless gRPC clients cannot, so their calls that it covers fail; aim it at other proxies, or give these an Envoy`,
 });
 
+/** What Envoy would get, but with every filter in its listener, since gRPC has no ECDS. */
+const buildWhole = (scope: Scope, builder: ResourceBuilder, { hooks, finishers }: Steps) =>
+  buildResource(scope, { ...builder, keepsFilters: true }, hooks, finishers);
+
 function attemptOn(scope: Scope, builder: ResourceBuilder): (steps: Steps) => Trial {
   const name = nameOf(builder);
-  return ({ hooks, finishers }) => {
-    const { resource, problems } = buildResource(scope, builder, hooks, finishers);
+  return (steps) => {
+    const { resource, problems } = buildWhole(scope, builder, steps);
     const failed = problems.some(({ severity }) => severity === "error");
     return { ...translation(scope, builder.type, name, resource), failed };
   };
@@ -114,7 +118,7 @@ export interface GrpcBuilt extends Built {
 
 export function buildForGrpc(scope: Scope, builder: ResourceBuilder, steps: Steps): GrpcBuilt {
   if ("final" in builder) return buildResource(scope, builder, [], []);
-  const forEnvoy = buildResource(scope, builder, steps.hooks, steps.finishers);
+  const forEnvoy = buildWhole(scope, builder, steps);
   const [name, problems] = [nameOf(builder), [...forEnvoy.problems]];
   const actual = translation(scope, builder.type, name, forEnvoy.resource);
   const kinds: (string | undefined)[] = unenforced(steps, actual, attemptOn(scope, builder)).map(

@@ -4,11 +4,13 @@ import { encodedResource } from "../../envoy/resource.ts";
 import type { Derivation } from "../../incremental/graph.ts";
 import { errorText, type Finding } from "../../model/diagnostic.ts";
 import { resourceKey } from "../../model/resource.ts";
-import type { EffectivePolicy } from "../plan/effective-policies.ts";
+import { proxyPolicies, type EffectivePolicy } from "../plan/effective-policies.ts";
+import type { ProxyClass } from "../plan/proxy-class.ts";
 import { nameOf, type ResourceBuilder } from "../resources/builder.ts";
 import type { Scope } from "../scope.ts";
 import { FINISHED_TYPES, HookFailure, HookRun, type Built, type Problem } from "./hook-run.ts";
 import { SecretUnavailable } from "./policy-secrets.ts";
+import { checkedRuntime, runtimeBuilder } from "./runtime.ts";
 
 export { FINISHED_TYPES, type Built, type BuiltResource, type Problem } from "./hook-run.ts";
 
@@ -175,16 +177,27 @@ export function buildResource(
   return { ...result, problems: [...result.problems, ...problems], degraded: !noLastGood };
 }
 
+const allAdditions =
+  (scope: Scope) =>
+  (proxyClass: ProxyClass): [string, Built][] =>
+    proxyPolicies(scope, proxyClass)
+      .filter(({ plugin }) => plugin.definition.proxy?.resources)
+      .map((policy) => [policy.plugin.kind.name, scope.environment.graph.read(additionsOf(scope, policy))]);
+
 function addResources(scope: Scope, step: EffectivePolicy): Built {
   const run = new HookRun(scope);
+  let runtime: Built["runtime"];
   try {
     run.run(step, (context) => {
       const added = step.plugin.definition.proxy?.resources?.(context);
       for (const type of ["clusters", "listeners"] as const)
         for (const json of added?.[type] ?? []) run.add(step, type, json);
+      if (added?.runtime !== undefined) runtime = checkedRuntime(step, added.runtime);
       return added;
     });
-    return run.result(undefined);
+    if (!runtime || Object.keys(runtime).length === 0) return run.result(undefined);
+    run.need(runtimeBuilder(step.plugin.kind.name, runtime, allAdditions(scope)));
+    return { ...run.result(undefined), runtime };
   } catch (error) {
     const noLastGood = secretFault(error) !== undefined;
     const problem = problemOf({ step, error }, "what it adds to the proxy", noLastGood);

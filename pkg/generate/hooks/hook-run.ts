@@ -12,7 +12,7 @@ import {
   type ResourceTypes,
 } from "../../envoy/types.ts";
 import { errorText, type Severity } from "../../model/diagnostic.ts";
-import type { Finished, HookContext } from "../../policy/hooks.ts";
+import type { Finished, HookContext, RuntimeValue } from "../../policy/hooks.ts";
 import type { Merged } from "../../policy/match/rules.ts";
 import { kept, NONE } from "../../util/lists.ts";
 import { plainData, synchronous } from "../../util/results.ts";
@@ -22,6 +22,7 @@ import { clusterBuilder } from "../resources/outbound.ts";
 import { sdsSource } from "../resources/secrets.ts";
 import { ignoreOtherUpgrades } from "../resources/upgrades.ts";
 import type { Scope } from "../scope.ts";
+import { checkRouteSettings, discoverFilters, hasFilter, withoutSettingsFor } from "./discovered-filters.ts";
 import { placementFault } from "./guard-placement.ts";
 import { encodedWithSecrets, genericSecretBuilder, placeholderOf, secretsIn, usableSecret } from "./policy-secrets.ts";
 import { refersTo, uncoveredReferences, type Unserved } from "./unserved.ts";
@@ -53,6 +54,8 @@ export interface Built {
   /** The names in it that its own needs do not cover. */
   readonly unserved?: readonly Unserved[] | undefined;
   readonly problems: readonly Problem[];
+  /** The runtime values that a `resources` hook set. */
+  readonly runtime?: Readonly<Record<string, RuntimeValue>>;
   /** In a preview, the facts that hooks read. */
   readonly facts?: readonly FactRead[] | undefined;
   /** It lacks a plugin that failed, and a version from before the failure is to be preferred. */
@@ -95,6 +98,10 @@ function checkClusterName({ name }: Pick<Cluster, "name">): void {
     throw new TypeError(`the bootstrap has a cluster named "${name}", which Envoy never replaces; choose another name`);
 }
 
+function checkAnswerable({ unanswerable }: { unanswerable?: string | undefined }): void {
+  if (unanswerable) throw new TypeError(unanswerable);
+}
+
 /** A builder for a resource that a plugin supplied whole. Throws if Envoy would reject it. */
 function addedBuilder(
   scope: Scope,
@@ -106,6 +113,7 @@ function addedBuilder(
   const checked = scope.environment.codec.checked(MESSAGE_NAMES[type], json);
   if (!checked.name) throw new TypeError("an added resource needs a name");
   if (type === "clusters") checkClusterName(checked);
+  checkAnswerable(scope.environment.codec.encode(MESSAGE_NAMES[type], checked).references);
   const text = JSON.stringify(checked);
   const secrets = secretsIn(text, usedSecrets);
   return {
@@ -130,6 +138,8 @@ export class HookRun {
   #facts: FactRead[] | undefined;
   /** The Secrets whose placeholders may be in the draft. */
   #secrets: readonly string[] = NONE;
+  /** While a listener is made, the names that hooks have given to `discoverFilter`. */
+  #discovered: readonly string[] | undefined;
   /** The kind of the plugin whose hook is running. */
   #running: string | undefined;
 
@@ -180,13 +190,41 @@ export class HookRun {
     if (builder.type === "listeners") this.#checkGuards(builder, hooks, finishers);
     if (builder.type === "listeners" && builder.direction) ignoreOtherUpgrades(value as Listener);
     if (builder.type === "clusters") checkClusterName(value as Cluster);
-    const resource = encodedWithSecrets(this.#scope, builder.type, value, this.#secrets);
-    if (resource.name === "") throw new TypeError("the resource has no name");
-    for (const need of builder.needs?.(resource) ?? []) this.need(need);
-    return this.result(
-      builder.addedBy ? { ...resource, added: true } : resource,
-      this.#unserved(builder, resource, hooks, finishers),
-    );
+    if (builder.renamedFilters) checkRouteSettings(value, builder.renamedFilters);
+    const whole = encodedWithSecrets(this.#scope, builder.type, value, this.#secrets);
+    if (whole.name === "") throw new TypeError("the resource has no name");
+    checkAnswerable(whole);
+    const split = this.#split(builder, value as Listener, hooks, finishers);
+    for (const need of builder.needs?.(whole) ?? NONE) this.need(withoutSettingsFor(split?.renamed ?? NONE, need));
+    for (const need of split?.configs ?? NONE) this.need(need);
+    let resource: BuiltResource = split
+      ? encodedWithSecrets(this.#scope, "listeners", split.listener, this.#secrets)
+      : whole;
+    if (builder.addedBy) resource = { ...resource, added: true };
+    if (builder.ifRejected)
+      resource = { ...resource, ifRejected: encodedWithSecrets(this.#scope, builder.type, builder.ifRejected, NONE) };
+    return this.result(resource, this.#unserved(builder, whole, hooks, finishers));
+  }
+
+  /** For a listener some of whose filters are to be sent apart, what is left of it, and those. */
+  #split(
+    builder: ResourceBuilder,
+    draft: Listener,
+    hooks: readonly EffectivePolicy[],
+    finishers: readonly EffectivePolicy[],
+  ) {
+    const wanted = this.#discovered;
+    if (!wanted?.length || builder.keepsFilters || !hasFilter(draft, wanted)) return undefined;
+    const others = [...hooks, ...finishers].filter(({ plugin }) => !plugin.definition.guardsTraffic);
+    let unguarded: Listener | undefined;
+    try {
+      if (others.length < hooks.length + finishers.length)
+        unguarded = (this.#redraft(builder, hooks, finishers, others) ?? {}) as Listener;
+    } catch {
+      // Some hook relies on a guard's work, so any filter may be part of that.
+      unguarded = {};
+    }
+    return discoverFilters(builder, draft, { wanted, secrets: this.#secrets, unguarded });
   }
 
   /** Nothing, if a plugin removed the resource. */
@@ -196,6 +234,7 @@ export class HookRun {
     finishers: readonly EffectivePolicy[],
   ): Draft | undefined {
     if (builder.type === "routes") this.#runs = new Map(hooks.map((step) => [step, []]));
+    if (builder.type === "listeners") this.#discovered = NONE;
     const value = builder.make(hooks, this.run);
     if (hooks.length > 0 && builder.type !== "listeners" && resourceName(value) !== nameOf(builder))
       throw new TypeError("its name was changed, but other resources refer to it by that");
@@ -310,6 +349,11 @@ export class HookRun {
         const secret = usableSecret(scope, ref);
         if (!this.#secrets.includes(secret)) this.#secrets = [...this.#secrets, secret];
         return placeholderOf(secret);
+      },
+      discoverFilter: (name) => {
+        if (!this.#discovered) throw new TypeError("discoverFilter works only in a hook that is given a listener");
+        if (typeof name !== "string") throw new TypeError("discoverFilter takes a filter's name");
+        this.#discovered = [...this.#discovered, name];
       },
       warn: (message, code = "no-effect") => void this.#problems.push({ kind, severity: "warning", code, message }),
     };

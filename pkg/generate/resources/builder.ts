@@ -35,6 +35,12 @@ export interface ResourceBuilder<Type extends ResourceType = ResourceType> {
   readonly addedBy?: string;
   /** The Secrets whose placeholders `make` may leave in the resource, beside those that its hooks ask for. */
   readonly secrets?: readonly string[];
+  /** For a listener, that its client cannot fetch extension configs. */
+  readonly keepsFilters?: true;
+  /** For routes, the HTTP filters that their listener has under other names. */
+  readonly renamedFilters?: readonly string[];
+  /** For an extension config that guards traffic, what takes its place on a proxy that rejects it. */
+  readonly ifRejected?: ResourceTypes[Type] | undefined;
   /** Why it is not what was asked for. */
   readonly findings?: readonly Finding[];
   /** The builder to use in this one's place, for a resource that depends on the class's zone or certificate. */

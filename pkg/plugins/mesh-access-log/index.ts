@@ -22,6 +22,8 @@ import { logger, type Setting } from "./loggers.ts";
 /** Where a route's metadata names the policy that it came from. */
 const ROUTE_METADATA = "meshloom.access_log";
 
+const TCP_FILTER = "envoy.filters.network.tcp_proxy";
+
 function caller(workload: Workload) {
   const { mesh, labels } = workload;
   const { "kuma.io/zone": zone = "", "k8s.kuma.io/namespace": namespace = "", "kuma.io/workload": name } = labels;
@@ -99,6 +101,7 @@ export default definePolicy({
       const routes = isHttp(context.mesh.protocol(context.destination)) ? [...context.routeConfs] : [];
       const others = routes.length > 0 ? `!(${routeExpression(routes.map(([policy]) => policy))})` : undefined;
       addLoggers(listener, context.conf, setting, others);
+      context.discoverFilter(TCP_FILTER);
       for (const [policy, conf] of routes) addLoggers(listener, conf, setting, routeExpression([policy]));
     },
 
@@ -119,6 +122,7 @@ export default definePolicy({
       }
       for (const [expression, conf] of byMatch)
         addLoggers(listener, conf, settingFor(context.inbound, context), expression);
+      context.discoverFilter(TCP_FILTER);
     },
   },
 });

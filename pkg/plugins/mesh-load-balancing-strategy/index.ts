@@ -94,10 +94,11 @@ export default definePolicy({
     },
 
     // Below HTTP, Envoy takes a single hash policy.
-    listener(listener, { conf, destination, warn }) {
+    listener(listener, { conf, destination, discoverFilter, warn }) {
       const policies = hashPolicies(conf);
       const first = policies.find(({ connection, filterState }) => connection?.sourceIP ?? filterState);
       if (!first) return;
+      discoverFilter("envoy.filters.network.tcp_proxy");
       for (const proxy of tcpProxies(listener)) {
         proxy.hashPolicy = [first.filterState ? { filterState: first.filterState } : { sourceIp: {} }];
         if (proxy.weightedClusters) warn(splitWarning("a MeshTCPRoute", destination.name));

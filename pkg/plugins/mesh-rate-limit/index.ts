@@ -14,6 +14,7 @@ import {
 } from "../../policy/index.ts";
 
 const HTTP_LIMIT = "envoy.extensions.filters.http.local_ratelimit.v3.LocalRateLimit";
+const TCP_FILTER = "envoy.filters.network.local_ratelimit";
 const STAT_PREFIX = "rate_limit";
 const ALWAYS = { defaultValue: { numerator: 100 } };
 
@@ -114,12 +115,13 @@ export default definePolicy({
         context.warn("a connection rate cannot depend on the caller; move local.tcp to a rule with no matches");
       const { disabled, connectionRate } = context.conf.local?.tcp ?? {};
       if (disabled || !connectionRate) return;
+      context.discoverFilter(TCP_FILTER);
       for (const { filters } of listener.filterChains ?? []) {
         const typedConfig = typed("envoy.extensions.filters.network.local_ratelimit.v3.LocalRateLimit", {
           statPrefix: "tcp_rate_limit",
           tokenBucket: bucket(connectionRate),
         });
-        filters?.unshift({ name: "envoy.filters.network.local_ratelimit", typedConfig });
+        filters?.unshift({ name: TCP_FILTER, typedConfig });
       }
     },
 

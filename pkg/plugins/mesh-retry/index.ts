@@ -119,6 +119,7 @@ function undercutsTimeout(perTryTimeout = "0s", timeout = "0s", isGrpc: boolean)
 
 // Kuma also allows 16 s a try. That is longer than the default request timeout, so it could only ever cut a raised one.
 const DEFAULT = { numRetries: 5, backOff: { baseInterval: "25ms", maxInterval: "250ms" } };
+const CONNECT_ATTEMPTS = 5;
 
 export default definePolicy({
   kind: "MeshRetry",
@@ -126,12 +127,15 @@ export default definePolicy({
   conf: schema,
   after: ["MeshTimeout"],
   outbound: {
-    defaults: { tcp: { maxConnectAttempt: 5 }, http: DEFAULT, grpc: DEFAULT },
+    defaults: { tcp: { maxConnectAttempt: CONNECT_ATTEMPTS }, http: DEFAULT, grpc: DEFAULT },
     merge,
     beyondRoutes: ({ tcp }) => ({ tcp }),
 
-    listener(listener, { conf }) {
-      for (const proxy of tcpProxies(listener)) proxy.maxConnectAttempts = conf.tcp?.maxConnectAttempt;
+    listener(listener, { conf, discoverFilter }) {
+      const attempts = conf.tcp?.maxConnectAttempt;
+      for (const proxy of tcpProxies(listener)) proxy.maxConnectAttempts = attempts;
+      // An extension config is one more resource to send, so a listener that has only the default stays whole.
+      if (attempts && attempts !== CONNECT_ATTEMPTS) discoverFilter("envoy.filters.network.tcp_proxy");
     },
 
     route(route, { conf: { http, grpc }, destination, mesh, warn }) {

@@ -23,6 +23,7 @@ export default definePolicy({
     listener(listener, context) {
       const { default: rule, origin } = context.conf;
       if (!rule) return;
+      context.discoverFilter("envoy.filters.network.tcp_proxy");
       for (const proxy of tcpProxies(listener)) {
         const { clusters, missing } = weightedClusters(rule.backendRefs, origin, context);
         if (missing > 0 || clusters.length === 0)

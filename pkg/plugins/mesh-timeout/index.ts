@@ -8,6 +8,7 @@ import {
   z,
   type Cluster,
   type Entry,
+  type HookContext,
   type Listener,
   type Protocol,
   type Route,
@@ -47,6 +48,8 @@ function merge(entries: readonly Entry<Conf>[]): Merged {
   return { ...merged, http: { ...merged.http, exceptGrpc: true } };
 }
 
+const [IDLE, INBOUND_IDLE] = ["3600s", "7200s"] as const;
+
 /** For these, Envoy takes zero to mean "at once" where Kuma means "never". */
 const unlessZero = <T extends string>(value: T | undefined) => (value === "0s" ? undefined : value);
 
@@ -61,8 +64,12 @@ function configureCluster(cluster: Cluster, { conf: { connectionTimeout, idleTim
   });
 }
 
-function configureListener(listener: Listener, { idleTimeout, http }: Conf): void {
+function configureListener(listener: Listener, { conf, discoverFilter }: HookContext<Conf, unknown>): void {
+  const { idleTimeout, http } = conf;
   for (const proxy of tcpProxies(listener)) proxy.idleTimeout = idleTimeout;
+  // An extension config is one more resource to send, so a listener that has only a default stays whole.
+  const isDefault = idleTimeout === IDLE || (idleTimeout === INBOUND_IDLE && listener.trafficDirection === "INBOUND");
+  if (idleTimeout && !isDefault) discoverFilter("envoy.filters.network.tcp_proxy");
   for (const manager of httpManagers(listener)) {
     manager.streamIdleTimeout = http?.streamIdleTimeout;
     manager.requestHeadersTimeout = http?.requestHeadersTimeout;
@@ -82,7 +89,7 @@ function configureRoute({ route }: Route, { http = {} }: Merged, protocol: Proto
 
 const DEFAULTS: Conf = {
   connectionTimeout: "5s",
-  idleTimeout: "3600s",
+  idleTimeout: IDLE,
   http: { requestTimeout: "15s", streamIdleTimeout: "1800s" },
 };
 
@@ -100,9 +107,9 @@ export default definePolicy({
     }),
     cluster: configureCluster,
 
-    listener(listener, { conf, destination, mesh }) {
-      configureListener(listener, conf);
-      if (mesh.protocol(destination) === "http2") addExemptionFilter(listener);
+    listener(listener, context) {
+      configureListener(listener, context);
+      if (context.mesh.protocol(context.destination) === "http2") addExemptionFilter(listener);
     },
 
     route(route, { conf, destination, mesh }) {
@@ -112,13 +119,18 @@ export default definePolicy({
     },
   },
   inbound: {
-    defaults: { connectionTimeout: "10s", idleTimeout: "2h", http: { requestTimeout: "0s", streamIdleTimeout: "1h" } },
+    defaults: {
+      connectionTimeout: "10s",
+      idleTimeout: INBOUND_IDLE,
+      http: { requestTimeout: "0s", streamIdleTimeout: "1h" },
+    },
     fallback: DEFAULTS,
     merge,
     cluster: configureCluster,
 
-    listener(listener, { conf, inbound }) {
-      configureListener(listener, conf);
+    listener(listener, context) {
+      const { conf, inbound } = context;
+      configureListener(listener, context);
       if (!conf.http?.exceptGrpc || inbound.protocol === "grpc") return;
       addExemptionFilter(listener);
       noteProxiedRequests(listener);
