@@ -2,7 +2,13 @@ import type { EncodedResource } from "../envoy/resource.ts";
 import { NONE } from "../util/lists.ts";
 
 /** Resources by name. `null` hides the resource that a lower layer has under that name. */
-export type Entries = ReadonlyMap<string, EncodedResource | null>;
+export interface Entries extends Iterable<[string, EncodedResource | null]> {
+  readonly size: number;
+  get(name: string): EncodedResource | null | undefined;
+  has(name: string): boolean;
+  keys(): Iterable<string>;
+  values(): Iterable<EncodedResource | null>;
+}
 
 /** The types that a resource may name. */
 export const REFERRED_TYPES = ["clusters", "routes", "secrets", "extensionConfigs"] as const;
@@ -11,7 +17,7 @@ export type ReferredType = (typeof REFERRED_TYPES)[number];
 type Referrers = Map<string, EncodedResource[]>;
 
 export const sameVersion = (a: EncodedResource | undefined, b: EncodedResource | undefined): boolean =>
-  a === b || a?.version === b?.version;
+  a === b || (a?.digest === b?.digest && a?.version === b?.version);
 
 let layersMade = 0;
 
@@ -41,7 +47,7 @@ export class Layer {
   }
 
   /** A layer to take this one's place. Naming the entries that differ saves a search for what changed. */
-  successor(entries: Entries, below: Layer, edited: Iterable<string>): Layer {
+  successor(entries: Entries, below: Layer, edited: readonly string[]): Layer {
     const layer = Layer.of(entries, below);
     if (layer !== below) layer.#compare(this, edited);
     return layer;
@@ -81,6 +87,8 @@ export class Layer {
   /** The names that were added, changed or removed since the other layer. */
   changedSince(earlier: Layer): readonly string[] {
     if (earlier === this) return NONE;
+    // Not remembered, since every layer would keep a list of all its names.
+    if (earlier === Layer.EMPTY) return this.keys();
     if (earlier.#id !== this.#comparedWith) {
       const sameEntries = earlier.entries === this.entries;
       this.#compare(earlier, sameEntries ? NONE : [...this.entries.keys(), ...earlier.entries.keys()]);
@@ -95,14 +103,13 @@ export class Layer {
     return [...(index.get(`${type} ${name}`) ?? []), ...(this.#below?.referrers(type, name) ?? [])];
   }
 
-  #compare(earlier: Layer, ownNames: Iterable<string>): void {
+  #compare(earlier: Layer, ownNames: readonly string[]): void {
     const lower = (this.#below ?? Layer.EMPTY).changedSince(earlier.#below ?? Layer.EMPTY);
     this.#comparedWith = earlier.#id;
     this.#changed = lower;
     if (ownNames === NONE && !lower.some((name) => this.entries.has(name))) return;
-    const names = new Set(lower);
-    for (const name of ownNames) names.add(name);
-    this.#changed = [...names].filter((name) => !sameVersion(this.get(name), earlier.get(name)));
+    const names = lower.length + ownNames.length > 1 ? [...new Set(lower.concat(ownNames))] : lower.concat(ownNames);
+    this.#changed = names.filter((name) => !sameVersion(this.get(name), earlier.get(name)));
   }
 }
 

@@ -238,7 +238,7 @@ function expectNoOverlayFault({ generator, store }: Engine, { id, plan, set, lay
     for (const each of virtualOutbounds(scope, shard).outbounds) walk.visit(outboundListenerBuilder(scope, each));
   const versions = (resources) => [...new Set(resources.map((each) => `${each.type} ${each.version}`))].toSorted();
   const overlay = plan.outbounds.length > 0 ? layer.below.below : layer.below;
-  const expected = versions([...walk.nodes.values()].flatMap(({ built }) => built.resource ?? []));
+  const expected = versions(walk.nodes.flatMap(({ built }) => built.resource ?? []));
   expect(set.state).toBe("ready");
   expect(versions(RESOURCE_TYPES.flatMap((type) => overlay.table.resources[type].values()))).toEqual(expected);
   return expected.length;

@@ -9,6 +9,7 @@ import type { InboundEntry } from "../../policy/hooks.ts";
 import type { Policy } from "../../policy/kind.ts";
 import {
   aimsOf,
+  ANY_SERVICE,
   isRouteTerm,
   meshWideAimedAt,
   meshWideBeyondOutbounds,
@@ -177,19 +178,47 @@ class OutboundPolicies {
   }
 }
 
-/** The ids of the policies that may apply to a destination, or to one of its routes. */
-function candidates(scope: Scope, proxyClass: ProxyClass, plugins: readonly Plugin[], aim: Aim): readonly string[] {
+/** The ids of the class's own policies under some terms. */
+function ownAimedAt(scope: Scope, proxyClass: ProxyClass, terms: readonly string[]): readonly string[] {
   const aims = ownAims(scope, proxyClass);
-  const own = (terms: readonly string[]) => (aims.size === 0 ? [] : terms.flatMap((term) => aims.get(term) ?? []));
-  const direct = aim.meshWide.concat(own(aim.terms));
-  const routes = plugins.flatMap((plugin) => (plugin.definition.outbound?.virtualHost ? ofKind(direct, plugin) : []));
-  const terms = routes.flatMap((id) => policyById(scope, id) ?? []).flatMap(routeTerms);
-  return [...new Set(terms.length === 0 ? direct : direct.concat(meshWideAimedAt(scope, terms), own(terms)))];
+  return aims.size === 0 ? NONE : terms.flatMap((term) => aims.get(term) ?? []);
 }
 
 export function outboundPolicies(scope: Scope, proxyClass: ProxyClass, aim: Aim): readonly EffectivePolicy[] {
+  const direct = aim.meshWide.concat(ownAimedAt(scope, proxyClass, aim.terms));
+  const usual = usualPolicies(scope, proxyClass, aim.target.service.kind);
+  return usual && sameItems(usual.ids, direct) ? usual.policies : mergeFor(scope, proxyClass, aim.target, direct);
+}
+
+/**
+ * What the destinations that no policy singles out all come to, as most do. Nothing, if a policy that is filed under
+ * any service picks some of them all the same.
+ */
+function usualPolicies(scope: Scope, proxyClass: ProxyClass, kind: Target["service"]["kind"]) {
+  return scope.cached(`usual ${proxyClass.key} ${kind}`, () => {
+    const ids = [...meshWideAimedAt(scope, ANY_SERVICE), ...ownAimedAt(scope, proxyClass, ANY_SERVICE)];
+    const entries = ids.flatMap((id) => policyById(scope, id)?.spec.to ?? NONE);
+    const routes = pluginsFor(scope, proxyClass, "outbound").filter(
+      (plugin) => plugin.definition.outbound?.virtualHost,
+    );
+    // Any policy may aim at a route of some of the destinations.
+    const makesRoutes = routes.some((plugin) => ofKind(ids, plugin).length > 0);
+    if (makesRoutes || entries.some(({ targetRef }) => targetRef.kind !== "Mesh")) return undefined;
+    const target = { service: { kind, name: "", labels: {} }, port: null, portName: undefined, subset: undefined };
+    return { ids, policies: mergeFor(scope, proxyClass, target, ids) };
+  });
+}
+
+/** `direct` are the ids of the policies that may apply to the target. Those for its routes are found from them. */
+function mergeFor(scope: Scope, proxyClass: ProxyClass, target: Target, direct: readonly string[]): EffectivePolicy[] {
   const plugins = pluginsFor(scope, proxyClass, "outbound");
-  const ids = candidates(scope, proxyClass, plugins, aim);
+  const terms = plugins
+    .flatMap((plugin) => (plugin.definition.outbound?.virtualHost ? ofKind(direct, plugin) : []))
+    .flatMap((id) => policyById(scope, id) ?? [])
+    .flatMap(routeTerms);
+  const forRoutes =
+    terms.length === 0 ? NONE : [...meshWideAimedAt(scope, terms), ...ownAimedAt(scope, proxyClass, terms)];
+  const ids = [...new Set(direct.concat(forRoutes))];
   const sets = plugins.flatMap((plugin) => {
     const [own, caller] = [ofKind(ids, plugin), proxyClass.callers[plugin.kind.name]];
     if (own.length === 0 && !caller && (plugin.defaults.outbound ?? plugin.definition.outbound?.fallback) === undefined)
@@ -197,12 +226,12 @@ export function outboundPolicies(scope: Scope, proxyClass: ProxyClass, aim: Aim)
     const key = `outbound ${plugin.kind.name} ${caller?.key} ${own.join()}`;
     return scope.cached(key, () => new OutboundPolicies(policySet(scope, plugin, own), caller));
   });
-  const matched = sets.map(({ set }) => set.outboundEntries(aim.target));
+  const matched = sets.map(({ set }) => set.outboundEntries(target));
   const routes = new Set<Policy>();
   for (const [index, { set }] of sets.entries())
     if (set.plugin.definition.outbound?.virtualHost) for (const { policy } of matched[index]!) routes.add(policy);
   return sets
-    .map((each, index) => each.effective(aim.target, matched[index]!, routes))
+    .map((each, index) => each.effective(target, matched[index]!, routes))
     .filter((each) => each !== undefined);
 }
 

@@ -2,10 +2,9 @@ import type { Derivation, Watcher } from "../../incremental/graph.ts";
 import { hasErrors, type Finding } from "../../model/diagnostic.ts";
 import { NONE } from "../../util/lists.ts";
 import type { Steps } from "../../util/steps.ts";
-import { NO_CLASS } from "../plan/proxy-class.ts";
 import type { Scope } from "../scope.ts";
 import type { ConfigNode, Dangling } from "./config-node.ts";
-import { groupOfBuilder, type Group } from "./groups.ts";
+import { groupOfBuilder, NO_GROUP, type Group } from "./groups.ts";
 import { LayerTable } from "./layer-table.ts";
 
 /** A proxy, or a layer that lies on this one. */
@@ -22,7 +21,8 @@ export interface LayerHost {
   fail(error: unknown): void;
 }
 
-const NO_GROUP: Group = { proxyClass: NO_CLASS, nodes: NONE, withdrawn: NONE, findings: NONE, dangling: NONE };
+const isPlain = ({ withdrawn, findings, dangling }: Group) =>
+  withdrawn.length + findings.length + dangling.length === 0;
 
 /** One group's place in one layer. */
 export class Member implements Watcher {
@@ -132,7 +132,8 @@ export class ConfigLayer implements LayerUser {
   *refresh(previous: readonly ConfigLayer[]): Steps<void> {
     if (this.below?.dirty) yield* this.below.refresh(previous);
     const { graph } = this.#scope.environment;
-    let [putOff, lastGood]: [Member[]?, Map<string, ConfigNode>?] = [];
+    let putOff: Member[] | undefined;
+    let lastGood: Map<string, ConfigNode> | undefined;
     for (const member of this.#stale ?? NONE) {
       const { derivation, costly, gone } = member;
       if (gone) continue;
@@ -152,7 +153,7 @@ export class ConfigLayer implements LayerUser {
       if (group === member.group) continue;
       if (member.dependents.length > 0) this.#retire(member.dependents);
       member.dependents = NONE;
-      if (!group.nodes.some(({ built }) => built.degraded)) this.#apply(member, group);
+      if (!group.degraded) this.#apply(member, group);
       else this.#apply(member, this.#withLastGood(member, group, (lastGood ??= this.#goodNodes(previous))));
     }
     this.#stale = putOff;
@@ -193,10 +194,13 @@ export class ConfigLayer implements LayerUser {
   }
 
   #apply(member: Member, after: Group): void {
-    const [before, { table }] = [member.group, this];
+    const { table } = this;
+    const before = member.group;
     member.group = after;
     for (let index = 0; index < Math.max(before.nodes.length, after.nodes.length); index++) {
-      const [old, next] = [before.nodes[index]?.built.resource, after.nodes[index]?.built.resource];
+      if (before.nodes[index] === after.nodes[index]) continue;
+      const old = before.nodes[index]?.built.resource;
+      const next = after.nodes[index]?.built.resource;
       if (old === next) continue;
       if (old && next && old.name === next.name && old.type === next.type) table.replace(old, next);
       else {
@@ -204,6 +208,7 @@ export class ConfigLayer implements LayerUser {
         if (old) table.remove(old);
       }
     }
+    if (isPlain(before) && isPlain(after)) return;
     for (const named of before.withdrawn) table.withdraw(named, -1);
     for (const named of after.withdrawn) table.withdraw(named, 1);
     if (!this.#reports) return;

@@ -1,7 +1,7 @@
 // From a builder to the resource that a class of proxies gets, and on to everything that the resource refers to.
 import { Family, type Derivation } from "../../incremental/graph.ts";
 import type { Finding } from "../../model/diagnostic.ts";
-import { NONE } from "../../util/lists.ts";
+import { kept, NONE, sameItems } from "../../util/lists.ts";
 import type { Steps } from "../grpc/blame.ts";
 import { buildForGrpc, grpcFindings, type GrpcBuilt } from "../grpc/build.ts";
 import { buildResource, findingsOf, FINISHED_TYPES, type Built } from "../hooks/build.ts";
@@ -24,15 +24,24 @@ export interface Dangling extends Reference {
   readonly findings: readonly Finding[];
 }
 
-/** One resource of one class. */
+/** One version of one resource. Classes whose hooks are given the same things share it, and so share the bytes. */
 export interface ConfigNode {
   /** Equal for the versions of one resource, whatever the policies. */
   readonly key: string;
-  /** The builder, as it is for this class. A node for what a plugin adds to a proxy has neither that nor a resource. */
+  /** A node for what a plugin adds to a proxy has neither a builder nor a resource. */
   readonly builder: ResourceBuilder | undefined;
-  /** Classes whose hooks are given the same things have the same derivation, and so share the bytes. */
-  readonly derivation: Derivation<Built>;
-  readonly built: Built;
+  readonly built: GrpcBuilt;
+}
+
+/** The nodes that are built with the same plugins and the same configuration. */
+type NodeFamily = Family<ResourceBuilder, ConfigNode>;
+
+/** A node, with how one class came to it. */
+export interface Visit {
+  readonly node: ConfigNode;
+  readonly builder: ResourceBuilder;
+  readonly family: NodeFamily;
+  readonly derivation: Derivation<ConfigNode>;
   readonly aim: Aim | undefined;
   readonly findings: readonly Finding[];
   readonly dangling: readonly Dangling[];
@@ -52,67 +61,81 @@ export const sameStructure = (a: Built, b: Built): boolean =>
     (a.unserved ?? b.unserved) === undefined);
 
 /** By content, since much that is built again after a change comes out the same. */
-const sameBuilt = (a: Built, b: Built) => a.resource?.version === b.resource?.version && sameStructure(a, b);
+const sameNode = ({ built: a }: ConfigNode, { built: b }: ConfigNode) =>
+  a.resource?.version === b.resource?.version && sameStructure(a, b);
+
+/** Most versions of a resource refer to the same things as the base's, and so need no lists of their own. */
+function shareLists(built: Built, base: Built): void {
+  for (const list of ["needs", "backends"] as const)
+    if (base[list] && sameKeys(built[list], base[list])) Object.assign(built, { [list]: base[list] });
+  if (!built.resource || !base.resource) return;
+  for (const type of ["clusters", "routes", "secrets"] as const)
+    if (sameItems(built.resource[type], base.resource[type]))
+      Object.assign(built.resource, { [type]: base.resource[type] });
+}
 
 const keysOf = (policies: readonly EffectivePolicy[]) => policies.map(({ key }) => key).join();
 
 // These are functions of their own so that the closures, which the graph keeps, do not keep a whole walk.
-function derivationOf(scope: Scope, builder: ResourceBuilder, steps: Steps, isGrpc: boolean): Derivation<GrpcBuilt> {
-  const { hooks, finishers } = steps;
-  const family = scope.cached(
-    `steps ${isGrpc} ${keysOf(hooks)} ${keysOf(finishers)}`,
-    familyMaker(scope, steps, isGrpc),
-  );
-  return scope.environment.graph.member(family, builder);
+function familyOf(scope: Scope, steps: Steps, isGrpc: boolean): NodeFamily {
+  const key = `steps ${isGrpc} ${keysOf(steps.hooks)} ${keysOf(steps.finishers)}`;
+  return scope.cached(key, familyMaker(scope, steps, isGrpc));
 }
 
-const familyMaker = (scope: Scope, steps: Steps, isGrpc: boolean) => (): Family<ResourceBuilder, GrpcBuilt> =>
+const nodeOf = (builder: ResourceBuilder, built: Built): ConfigNode => ({ key: builder.key, builder, built });
+
+const familyMaker = (scope: Scope, steps: Steps, isGrpc: boolean) => (): NodeFamily =>
   isGrpc
-    ? new Family((builder) => buildForGrpc(scope, builder, steps))
-    : new Family((builder) => buildResource(scope, builder, steps.hooks, steps.finishers), sameBuilt);
+    ? new Family((builder) => nodeOf(builder, buildForGrpc(scope, builder, steps)))
+    : new Family((builder) => nodeOf(builder, buildResource(scope, builder, steps.hooks, steps.finishers)), sameNode);
 
 /** The warnings for what gRPC clients go without. */
 function lostByGrpc(scope: Scope, builder: ResourceBuilder, steps: Steps): Finding[] {
   const all = [...steps.hooks, ...steps.finishers];
+  const { graph } = scope.environment;
   return scope.cached(`lost ${builder.key} ${keysOf(all)} ${all.flatMap(({ policies }) => policies).join()}`, () =>
-    grpcFindings(scope, builder, steps, scope.environment.graph.read(derivationOf(scope, builder, steps, true))),
+    grpcFindings(scope, builder, steps, graph.read(graph.member(familyOf(scope, steps, true), builder)).built),
   );
 }
 
 /** Collects the nodes that follow from some builders. */
 export class NodeWalk {
   /** By the key of the builder that was asked for. With a base, only the nodes that differ from the base's. */
-  readonly nodes = new Map<string, ConfigNode>();
+  readonly visits = new Map<string, Visit>();
   /** The keys of the base's nodes that the class has as they are. */
   readonly inherited = new Set<string>();
   readonly findings: Finding[] = [];
   readonly dangling: Dangling[] = [];
   readonly #scope: Scope;
   readonly #class: ProxyClass;
-  readonly #base: ReadonlyMap<string, ConfigNode> | undefined;
+  readonly #base: ReadonlyMap<string, Visit> | undefined;
   readonly #departs: ((aim: Aim | undefined) => boolean) | undefined;
   readonly #outbound = new Map<Aim, readonly EffectivePolicy[]>();
   #proxyWide: readonly EffectivePolicy[] | undefined;
 
   /** Whoever gives a base must depend on its structure, since what was read to make its nodes is not read again. */
-  constructor(scope: Scope, proxyClass: ProxyClass, base?: ReadonlyMap<string, ConfigNode>) {
+  constructor(scope: Scope, proxyClass: ProxyClass, base?: ReadonlyMap<string, Visit>) {
     this.#scope = scope;
     this.#class = proxyClass;
     this.#base = base;
     this.#departs = base && departsFromBase(scope, proxyClass);
   }
 
+  get nodes(): readonly ConfigNode[] {
+    return kept(Array.from(this.visits.values(), ({ node }) => node));
+  }
+
   /** `suppliers` are the policies whose hooks asked for it, which answer for a resource that they supplied whole. */
   visit(builder: ResourceBuilder, suppliers: readonly EffectivePolicy[] = NONE): void {
-    if (this.nodes.has(builder.key) || this.inherited.has(builder.key)) return;
+    if (this.visits.has(builder.key) || this.inherited.has(builder.key)) return;
     const base = this.#base?.get(builder.key);
-    const { node, policies } =
-      base && !this.#departs?.(base.aim) ? { node: base, policies: NONE } : this.#resolve(builder, suppliers, base);
-    if (node.derivation === base?.derivation) this.inherited.add(builder.key);
-    else this.nodes.set(builder.key, node);
-    this.findings.push(...node.findings);
-    this.dangling.push(...node.dangling);
-    for (const need of node.built.needs) this.visit(need, policies);
+    const { visit, policies } =
+      base && !this.#departs?.(base.aim) ? { visit: base, policies: NONE } : this.#resolve(builder, suppliers, base);
+    if (visit.derivation === base?.derivation) this.inherited.add(builder.key);
+    else this.visits.set(builder.key, visit);
+    this.findings.push(...visit.findings);
+    this.dangling.push(...visit.dangling);
+    for (const need of visit.node.built.needs) this.visit(need, policies);
   }
 
   /** The plugins that run on a resource: those with hooks for it, and then those that finish it. */
@@ -145,21 +168,26 @@ export class NodeWalk {
     return policies;
   }
 
-  #resolve(general: ResourceBuilder, suppliers: readonly EffectivePolicy[], base: ConfigNode | undefined) {
+  #resolve(general: ResourceBuilder, suppliers: readonly EffectivePolicy[], base: Visit | undefined) {
     const [scope, isGrpc] = [this.#scope, this.#class.client === "grpc"];
     const { graph, pluginCounts } = scope.environment;
     const aim = base ? base.aim : this.#aimOf(general);
     const steps = this.stepsFor(general, aim);
     const specific = () => general.forClass?.(this.#class, steps.hooks) ?? general;
-    const builder = base ? graph.untracked(specific) : specific();
-    const derivation = derivationOf(scope, builder, steps, isGrpc);
+    const family = familyOf(scope, steps, isGrpc);
+    // A class has its base's zone and certificate, so with the same hooks it has the same builder.
+    const builder = family === base?.family ? base.builder : base ? graph.untracked(specific) : specific();
+    const derivation = graph.member(family, builder);
     const policies = steps.hooks.concat(steps.finishers);
     for (const { plugin } of policies) {
       const counts = pluginCounts.get(plugin.kind.name)!;
       counts.wanted++;
       if (!derivation.current) counts.built++;
     }
-    const built = derivation === base?.derivation ? base.built : graph.read(derivation);
+    const isNew = !derivation.current;
+    const node = derivation === base?.derivation ? base.node : graph.read(derivation);
+    const { built } = node;
+    if (base && isNew) shareLists(built, base.node.built);
     let findings = builder.findings ?? NONE;
     if (built.problems.length > 0) findings = [...findingsOf(built.problems, policies, builder.source), ...findings];
     if (isGrpc) findings = [...findings, ...lostByGrpc(scope, builder, steps)];
@@ -176,17 +204,6 @@ export class NodeWalk {
         findings: findingsOf([problem], [...policies, ...suppliers], builder.source),
       };
     });
-    return {
-      node: {
-        key: builder.key,
-        builder,
-        derivation,
-        built,
-        aim,
-        findings,
-        dangling: dangling.length > 0 ? dangling : NONE,
-      },
-      policies,
-    };
+    return { visit: { node, builder, family, derivation, aim, findings, dangling: kept(dangling) }, policies };
   }
 }

@@ -9,7 +9,7 @@ import { once } from "../../util/once.ts";
 import { refusingBuilder } from "../grpc/build.ts";
 import { additionsOf } from "../hooks/build.ts";
 import { departingTerms, proxyPolicies } from "../plan/effective-policies.ts";
-import { baseClassOf, type ProxyClass } from "../plan/proxy-class.ts";
+import { baseClassOf, NO_CLASS, type ProxyClass } from "../plan/proxy-class.ts";
 import type { PlanItem } from "../plan/types.ts";
 import { virtualOutbounds } from "../plan/virtual-outbounds.ts";
 import type { ResourceBuilder } from "../resources/builder.ts";
@@ -18,42 +18,53 @@ import { frontendBuilder } from "../resources/load-balancer.ts";
 import { outboundListenerBuilder } from "../resources/outbound.ts";
 import { certificateBuilder, trustBuilder } from "../resources/secrets.ts";
 import type { Scope } from "../scope.ts";
-import { NodeWalk, sameStructure, type ConfigNode, type Dangling } from "./config-node.ts";
+import { NodeWalk, sameStructure, type ConfigNode, type Dangling, type Visit } from "./config-node.ts";
 
 export interface Group {
   readonly proxyClass: ProxyClass;
   readonly nodes: readonly ConfigNode[];
+  /** Some node lacks a plugin that failed. */
+  readonly degraded: boolean;
   /** In an overlay, the resources of the base's group that the class has no version of. */
   readonly withdrawn: readonly Pick<EncodedResource, "type" | "name">[];
   readonly findings: readonly Finding[];
   readonly dangling: readonly Dangling[];
 }
 
+export const NO_GROUP: Group = {
+  proxyClass: NO_CLASS,
+  nodes: NONE,
+  degraded: false,
+  withdrawn: NONE,
+  findings: NONE,
+  dangling: NONE,
+};
+
 /** A group of the base, with what its overlays need to compare themselves with it. */
 interface BaseGroup extends Group {
   readonly roots: readonly ResourceBuilder[];
-  readonly byKey: ReadonlyMap<string, ConfigNode>;
+  readonly byKey: ReadonlyMap<string, Visit>;
   readonly addressFindings: readonly Finding[];
   /** The terms of the policy index that may be for any of its nodes. */
   readonly terms: () => ReadonlySet<string>;
 }
 
-function groupFrom(proxyClass: ProxyClass, walk: NodeWalk, withdrawn: Group["withdrawn"] = NONE): Group {
-  return {
-    proxyClass,
-    nodes: kept(walk.nodes.values()),
-    withdrawn,
-    findings: kept(walk.findings),
-    dangling: kept(walk.dangling),
-  };
+function groupFrom(
+  proxyClass: ProxyClass,
+  { nodes, findings, dangling }: Pick<Group, "nodes" | "findings" | "dangling">,
+  withdrawn: Group["withdrawn"] = NONE,
+): Group {
+  const degraded = nodes.some(({ built }) => built.degraded);
+  return { proxyClass, nodes, degraded, withdrawn, findings: kept(findings), dangling: kept(dangling) };
 }
 
-const sameNodes = (a: Group, b: Group, same: (one: ConfigNode, other: ConfigNode) => boolean) =>
-  a.nodes.length === b.nodes.length &&
-  a.nodes.every((node, index) => node.derivation === b.nodes[index]?.derivation && same(node, b.nodes[index])) &&
+const sameRemarks = (a: Group, b: Group) =>
   isDeepStrictEqual([a.withdrawn, a.findings, a.dangling], [b.withdrawn, b.findings, b.dangling]);
 
-const sameGroup = (a: Group, b: Group) => sameNodes(a, b, (one, other) => one.built === other.built);
+const sameGroup = (a: Group, b: Group) =>
+  a.nodes.length === b.nodes.length &&
+  a.nodes.every(({ built }, index) => built === b.nodes[index]?.built) &&
+  sameRemarks(a, b);
 
 function builderOf(scope: Scope, item: Exclude<PlanItem, { role: "additions" }>): ResourceBuilder {
   switch (item.role) {
@@ -79,24 +90,16 @@ export const itemKey = (item: PlanItem): string =>
 
 function deriveGroup(scope: Scope, proxyClass: ProxyClass, item: PlanItem): Group {
   const walk = new NodeWalk(scope, proxyClass);
-  if (item.role !== "additions") walk.visit(builderOf(scope, item));
-  else {
-    for (const policy of proxyPolicies(scope, proxyClass).filter(({ plugin }) => plugin.kind.name === item.kind)) {
-      const derivation = additionsOf(scope, policy);
-      const built = scope.environment.graph.read(derivation);
-      walk.nodes.set(item.kind, {
-        key: `additions ${item.kind}`,
-        builder: undefined,
-        derivation,
-        built,
-        aim: undefined,
-        findings: NONE,
-        dangling: NONE,
-      });
-      for (const need of built.needs) walk.visit(need, [policy]);
-    }
+  if (item.role !== "additions") {
+    walk.visit(builderOf(scope, item));
+    return groupFrom(proxyClass, walk);
   }
-  return groupFrom(proxyClass, walk);
+  const policy = proxyPolicies(scope, proxyClass).find(({ plugin }) => plugin.kind.name === item.kind);
+  if (!policy) return groupFrom(proxyClass, walk);
+  const built = scope.environment.graph.read(additionsOf(scope, policy));
+  for (const need of built.needs) walk.visit(need, [policy]);
+  const nodes = [{ key: `additions ${item.kind}`, builder: undefined, built }, ...walk.nodes];
+  return groupFrom(proxyClass, { nodes, findings: walk.findings, dangling: walk.dangling });
 }
 
 export const groupOf = (scope: Scope, proxyClass: ProxyClass, item: PlanItem): Derivation<Group> =>
@@ -118,7 +121,7 @@ export function baseGroupOf(scope: Scope, baseClass: ProxyClass, shard: number):
     const { roots, findings } = rootsOf(scope, shard);
     const walk = new NodeWalk(scope, baseClass);
     for (const root of roots) walk.visit(root);
-    const byKey = walk.nodes;
+    const byKey = walk.visits;
     return Object.assign(groupFrom(baseClass, walk), {
       roots,
       byKey,
@@ -128,7 +131,7 @@ export function baseGroupOf(scope: Scope, baseClass: ProxyClass, shard: number):
   });
 }
 
-const termsOf = (nodes: ReadonlyMap<string, ConfigNode>) =>
+const termsOf = (nodes: ReadonlyMap<string, Visit>) =>
   once(() => new Set([...nodes.values()].flatMap(({ aim }) => aim?.terms ?? NONE)));
 
 function rootsOf(scope: Scope, shard: number) {
@@ -140,9 +143,13 @@ function rootsOf(scope: Scope, shard: number) {
 
 /** The base's group, but equal for as long as only bytes change, so that a new endpoint wakes no overlay. */
 function baseStructure(scope: Scope, baseClass: ProxyClass, shard: number): BaseGroup {
+  const sameVisit = (a: Visit, b: Visit | undefined) =>
+    a.derivation === b?.derivation && a.aim === b.aim && sameStructure(a.node.built, b.node.built);
   const same = (a: BaseGroup, b: BaseGroup) =>
     a.roots === b.roots &&
-    sameNodes(a, b, (one, other) => one.aim === other.aim && sameStructure(one.built, other.built));
+    a.byKey.size === b.byKey.size &&
+    [...a.byKey].every(([key, visit]) => sameVisit(visit, b.byKey.get(key))) &&
+    sameRemarks(a, b);
   const read = () => scope.environment.graph.read(baseGroupOf(scope, baseClass, shard));
   return scope.cached(`structure ${baseClass.key} ${shard}`, read, same);
 }
@@ -154,20 +161,16 @@ export function overlayGroupOf(scope: Scope, proxyClass: ProxyClass, shard: numb
     const terms = departingTerms(scope, proxyClass);
     // Where each workload has policies of its own, a walk for every class would cost proxies times services.
     if (terms && ![...terms.keys()].some((term) => base.terms().has(term))) {
-      const findings = kept([...base.findings, ...base.addressFindings]);
-      return { proxyClass, nodes: NONE, withdrawn: NONE, findings, dangling: base.dangling };
+      const findings = [...base.findings, ...base.addressFindings];
+      return groupFrom(proxyClass, { nodes: NONE, findings, dangling: base.dangling });
     }
     const walk = new NodeWalk(scope, proxyClass, base.byKey);
     for (const root of base.roots) walk.visit(root);
     walk.findings.push(...base.addressFindings);
     const withdrawn: Pick<EncodedResource, "type" | "name">[] = [];
-    for (const [
-      key,
-      {
-        built: { resource },
-      },
-    ] of base.byKey) {
-      const isCovered = walk.inherited.has(key) || walk.nodes.get(key)?.built.resource?.name === resource?.name;
+    for (const [key, { node }] of base.byKey) {
+      const { resource } = node.built;
+      const isCovered = walk.inherited.has(key) || walk.visits.get(key)?.node.built.resource?.name === resource?.name;
       if (resource && !isCovered) withdrawn.push({ type: resource.type, name: resource.name });
     }
     return groupFrom(proxyClass, walk, kept(withdrawn));

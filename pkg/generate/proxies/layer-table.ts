@@ -1,35 +1,66 @@
 import type { EncodedResource } from "../../envoy/resource.ts";
-import { perType, RESOURCE_TYPES, type ResourceType } from "../../envoy/types.ts";
+import type { ResourceType } from "../../envoy/types.ts";
 import { compareText } from "../../model/diagnostic.ts";
+import { ForkableMap } from "../../util/forkable-map.ts";
 import { NONE } from "../../util/lists.ts";
 import { Layer } from "../../xds/layer.ts";
 import { NO_RESOURCES } from "../../xds/resource-set.ts";
 import type { BuiltResource } from "../hooks/build.ts";
 
 type Named = Pick<EncodedResource, "type" | "name">;
-type Entries = Map<string, BuiltResource | null>;
-
-const NO_ENTRIES: Entries = new Map();
 
 const idOf = ({ type, name }: Named) => `${type} ${name}`;
 const strongestFirst = (a: BuiltResource, b: BuiltResource) =>
   Number(b.added ?? false) - Number(a.added ?? false) || compareText(a.version, b.version);
 
+/** The table's entries of one type, and the layer that was last made of them. */
+class Column {
+  readonly type: ResourceType;
+  entries = new ForkableMap<BuiltResource | null>();
+  #layer: Layer | undefined;
+  #below: Layer | undefined;
+  /** The names that have been edited since the layer was made. */
+  #edited: string[] | undefined;
+
+  constructor(type: ResourceType) {
+    this.type = type;
+  }
+
+  set(name: string, entry: BuiltResource | null | undefined): void {
+    if (this.#edited) this.#edited.push(name);
+    else if (this.#layer) {
+      // A layer never changes, so the first edit goes to a copy.
+      this.entries = this.entries.fork();
+      this.#edited = [name];
+    }
+    this.entries.set(name, entry);
+  }
+
+  layerOn(below: Layer): Layer {
+    // With no entries of its own, the last layer was the one below, and says nothing of what has changed.
+    if (!this.#layer || this.#layer === this.#below) this.#layer = Layer.of(this.entries, below);
+    else if (this.#edited ?? below !== this.#below)
+      this.#layer = this.#layer.successor(this.entries, below, this.#edited ?? NONE);
+    this.#below = below;
+    this.#edited = undefined;
+    return this.#layer;
+  }
+}
+
 /** The resources of a layer's groups, by type and name. Several groups may have one name, and it goes with the last of them. */
 export class LayerTable {
-  /** As last published. It never changes, so an edit first copies its type's entries. */
+  /** As last published. */
   resources = NO_RESOURCES;
-  readonly #entries = perType(() => NO_ENTRIES);
+  #columns: readonly Column[] = NONE;
   #below = NO_RESOURCES;
-  /** For each type that has been edited since then, the names. */
-  #edited: Partial<Record<ResourceType, { names: string[]; wasEmpty: boolean }>> | undefined;
+  #edited = false;
   /** Only for the names that more than one group has. */
   #shared: Map<string, BuiltResource[]> | undefined;
   /** The names of the layer below, each with how many of that layer's groups this one withdraws it from. */
   #withdrawn: Map<string, Named & { count: number }> | undefined;
 
   add(resource: BuiltResource): void {
-    const other = this.#entries[resource.type].get(resource.name);
+    const other = this.#column(resource.type).entries.get(resource.name);
     if (other) this.#share(resource, [...(this.#shared?.get(idOf(resource)) ?? [other]), resource]);
     else this.#set(resource, resource);
   }
@@ -55,22 +86,25 @@ export class LayerTable {
   /** Brings `resources` up to date with the edits, and with the table below. */
   publish(below: LayerTable | undefined): void {
     for (const [id, named] of this.#withdrawn ?? NONE) {
-      const entry = this.#entries[named.type].get(named.name);
+      const entry = this.#column(named.type).entries.get(named.name);
       const isHidden = named.count > 0 && named.count >= ((below && below.#shared?.get(id)?.length) || 1);
       if (!entry && isHidden !== (entry === null)) this.#set(named, isHidden ? null : undefined);
       if (named.count === 0) this.#withdrawn?.delete(id);
     }
-    const [lower, edited] = [below?.resources ?? NO_RESOURCES, this.#edited];
-    if (!edited && lower === this.#below) return;
-    const resources = { ...this.resources };
-    for (const type of RESOURCE_TYPES) {
-      const [entries, edit] = [this.#entries[type], edited?.[type]];
-      if (!edit && lower[type] === this.#below[type]) continue;
-      resources[type] = edit?.wasEmpty
-        ? Layer.of(entries, lower[type])
-        : resources[type].successor(entries, lower[type], edit?.names ?? NONE);
-    }
-    [this.resources, this.#below, this.#edited] = [resources, lower, undefined];
+    const lower = below?.resources ?? NO_RESOURCES;
+    if (!this.#edited && lower === this.#below) return;
+    const resources = { ...lower };
+    for (const column of this.#columns) resources[column.type] = column.layerOn(lower[column.type]);
+    this.resources = resources;
+    this.#below = lower;
+    this.#edited = false;
+  }
+
+  #column(type: ResourceType): Column {
+    for (const column of this.#columns) if (column.type === type) return column;
+    const column = new Column(type);
+    this.#columns = this.#columns.concat(column);
+    return column;
   }
 
   #share(named: Named, all: BuiltResource[]): void {
@@ -83,12 +117,7 @@ export class LayerTable {
   }
 
   #set({ type, name }: Named, entry: BuiltResource | null | undefined): void {
-    const before = this.#entries[type];
-    if (before.get(name) === entry) return;
-    const edited = (this.#edited ??= {});
-    if (!edited[type]) this.#entries[type] = new Map(before);
-    (edited[type] ??= { names: [], wasEmpty: before.size === 0 }).names.push(name);
-    if (entry === undefined) this.#entries[type].delete(name);
-    else this.#entries[type].set(name, entry);
+    this.#column(type).set(name, entry);
+    this.#edited = true;
   }
 }

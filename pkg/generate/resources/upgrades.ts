@@ -1,6 +1,7 @@
 // Envoy answers 403 to a request that offers an upgrade which is not configured. HTTP has a server ignore the offer.
 import { httpManagers } from "../../envoy/builders.ts";
 import type { Listener } from "../../envoy/types.ts";
+import { sameItems } from "../../util/lists.ts";
 
 const eitherCase = (letter: string) =>
   /[a-z]/.test(letter) ? letter + letter.toUpperCase() : letter.replace(/[^\w]/, "\\$&");
@@ -20,10 +21,14 @@ function noneOf(words: readonly string[]): string {
   return `(?:${branches.join("|")})`;
 }
 
+const WEBSOCKET = "websocket";
+const NOT_WEBSOCKET = noneOf([WEBSOCKET]);
+
 /** Call it after the plugins have run, since one may have configured a further upgrade. */
 export function ignoreOtherUpgrades(listener: Listener): void {
   for (const manager of httpManagers(listener)) {
     const configured = (manager.upgradeConfigs ?? []).map(({ upgradeType = "" }) => upgradeType.toLowerCase());
-    (manager.httpProtocolOptions ??= {}).ignoreHttp11Upgrade ??= [{ safeRegex: { regex: `${noneOf(configured)}.*` } }];
+    const others = sameItems(configured, [WEBSOCKET]) ? NOT_WEBSOCKET : noneOf(configured);
+    (manager.httpProtocolOptions ??= {}).ignoreHttp11Upgrade ??= [{ safeRegex: { regex: `${others}.*` } }];
   }
 }

@@ -47,6 +47,8 @@ export const aimsOf = ({ spec: { to = [] } }: Policy): string[] => [
   ...new Set(to.flatMap(({ targetRef }) => aimTerms(targetRef.kind === "MeshHTTPRoute" ? ROUTE : SERVICE, targetRef))),
 ];
 
+/** The terms that every service has. */
+export const ANY_SERVICE: readonly string[] = [SERVICE];
 export const serviceTerms = (service: Pick<Service, "name" | "labels">): string[] => termsOf(SERVICE, service);
 export const routeTerms = (route: Policy): string[] => termsOf(ROUTE, route);
 export const isRouteTerm = (key: string): boolean => key.startsWith(ROUTE);

@@ -1,0 +1,25 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { ForkableMap } from "../../pkg/util/forkable-map.ts";
+
+test("every fork behaves as a Map that was copied, whichever of them is edited", () => {
+  const step = fc.record({
+    which: fc.nat(),
+    fork: fc.boolean(),
+    key: fc.constantFrom(..."abcde"),
+    value: fc.option(fc.option(fc.nat()), { nil: undefined, freq: 2 }),
+  });
+  const property = fc.property(fc.array(step, { size: "medium" }), (steps) => {
+    const pairs = [[new ForkableMap(), new Map()]];
+    for (const { which, fork, key, value } of steps) {
+      const [ours, model] = pairs[which % pairs.length];
+      if (fork) pairs.push([ours.fork(), new Map(model)]);
+      ours.set(key, value);
+      if (value === undefined) model.delete(key);
+      else model.set(key, value);
+    }
+    const seen = (map) => [map.size, [...map], [...map.keys()], [...map.values()], map.has("a"), map.get("a")];
+    for (const [ours, model] of pairs) expect(seen(ours)).toEqual(seen(model));
+  });
+  fc.assert(property, { seed: 1 });
+});
