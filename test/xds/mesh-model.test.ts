@@ -72,7 +72,7 @@ class Connection {
       maxResponseBytes: 1e6,
       now: () => this.#now,
       revision: () => generator.revision,
-      emptyAssignment: (clusterName) => encodedResource(codecFor(), "endpoints", { clusterName }),
+      emptyResource: (type, clusterName) => encodedResource(codecFor(), type, { clusterName }),
     };
     const session = (this.session = new Session(options, proxy.set.resources, this.session));
     proxy.set.watch({
