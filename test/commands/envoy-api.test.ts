@@ -1,4 +1,4 @@
-import { readFileSync, truncateSync } from "node:fs";
+import { readFileSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import protobuf from "protobufjs";
 import descriptor from "protobufjs/ext/descriptor.js";
@@ -35,6 +35,7 @@ test.for([
 
 test("the command names a file that it cannot use, and says how to make one", async () => {
   const { dir, meshloom } = project({ "mesh.json": MESH, huge: "", script: '#!/bin/sh\nexec envoy "$@" a.proto' });
+  writeFileSync(join(dir, "envoy"), setOf({ name: "envoy/config/bootstrap/v3/bootstrap.proto" }));
   truncateSync(join(dir, "huge"), 2 ** 32);
   const refusals = {
     "validate -f mesh.json --envoy-api huge": /API huge: is larger than 32 MB; .*"meshloom envoy-api"/,
@@ -42,6 +43,7 @@ test("the command names a file that it cannot use, and says how to make one", as
     "schema --envoy-api absent": /API absent: does not exist/,
     "envoy-api script -o api": /script does not hold Envoy's API/,
     "envoy-api script -o ./script": /--output is the binary itself/,
+    "envoy-api envoy -o absent/api": /cannot write absent\/api: .*a folder that exists/,
   };
   for (const [line, message] of Object.entries(refusals))
     expect(await meshloom(line)).toEqual({

@@ -23,7 +23,10 @@ export default async function envoyApi({ operands, output }: { operands: string[
     throw new UsageError("--output is the binary itself; name another file");
   const { bytes, files } = extractDescriptorSet(await readBinary(path));
   if (!files.includes(LANDMARK)) throw new Error(`${path} does not hold Envoy's API; ${FIX}`);
-  await writeFile(output, bytes);
+  await writeFile(output, bytes).catch((error: unknown) => {
+    const fix = "give --output a file in a folder that exists and can be written";
+    throw new Error(`cannot write ${output}: ${errorText(error)}; ${fix}`, { cause: error });
+  });
   note(`wrote the API of ${counted(files.length, ".proto file")} to ${output}`);
   return 0;
 }
