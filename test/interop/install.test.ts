@@ -1,8 +1,9 @@
 // The package as a user gets it, outside the checkout. A git install takes what is committed.
+import { readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { HOST, nextPort } from "../support/network.ts";
-import { INSTALLING, packedProject } from "../support/packed.ts";
+import { installedProject, INSTALLING, packedProject } from "../support/packed.ts";
 import { project, ROOT } from "../support/project.ts";
 import { until } from "../support/wait.ts";
 
@@ -19,7 +20,12 @@ export default definePolicy({
   },
 });`;
 
+const { exports } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
+const ENTRY_POINTS = Object.keys(exports).flatMap((path) => (exports[path].types ? join("meshloom", path) : []));
+
+// Each entry point is imported, since one whose types mention a library that is copied in would not type-check.
 const PROGRAM = `
+${ENTRY_POINTS.map((name) => `import "${name}";`).join("\n")}
 import { createControlPlane } from "meshloom";
 import { createXdsServer } from "meshloom/xds";
 import bufferLimit from "./buffer-limit.js";
@@ -77,3 +83,34 @@ test(
     expect((await fetch(`http://${api}/gui/assets/main.js`)).status).toBe(200);
   },
 );
+
+test("an install takes less than 40 MB of disk", INSTALLING, async () => {
+  const { stdout } = await project().run("du", "-sk", join(await installedProject(), "node_modules"));
+  expect(Number.parseInt(stdout) * 1024).toBeLessThan(40e6);
+});
+
+test("each library that is copied in comes with its licence", INSTALLING, async () => {
+  const vendor = join(await installedProject(), "node_modules/meshloom/dist/vendor");
+  const read = (file: string) => readFileSync(join(vendor, file), "utf8");
+  const code = readdirSync(vendor, { recursive: true, encoding: "utf8" }).filter((file) => file.endsWith(".js"));
+  const copied = new Set(
+    code.flatMap((file) => read(file).match(/(?<=#region .*node_modules\/)(@[^/]+\/)?[^/]+/g) ?? []),
+  );
+  expect(copied).toContain("@kubernetes/client-node");
+  const licences = read("LICENSES.txt");
+  expect([...copied].filter((name) => !licences.includes(`# ${name} `))).toEqual([]);
+  expect(licences.match(/^# \S+ \d\S+ \((?!MIT|ISC|Apache-2\.0|BSD-\d-Clause).*/gm)).toBeNull();
+});
+
+test("neither Kubernetes' client nor PostgreSQL's is loaded unless it is used", INSTALLING, async () => {
+  const { dir, meshloom, startMeshloom } = await packedProject();
+  const clients = ["node_modules/pg", "node_modules/meshloom/dist/vendor/@kubernetes"];
+  for (const client of clients) rmSync(join(dir, client), { recursive: true });
+  const [xds, api] = [`${HOST}:0`, `${HOST}:${nextPort()}`];
+  const plane = startMeshloom(`run -f ${MESH} --xds ${xds} --api ${api}`);
+  await until(async () => (await fetch(`http://${api}/readyz`)).ok);
+  expect(await (await fetch(`http://${api}/metrics`)).text()).toContain("meshloom_revision");
+  await plane.kill();
+  for (const flags of ["--kubernetes --kubeconfig none", `--store postgres://${HOST}:${nextPort()}/none`])
+    expect((await meshloom(`run --xds ${xds} --api ${HOST}:0 ${flags}`)).stderr).toContain("Cannot find");
+});

@@ -19,8 +19,8 @@ async function install(cwd: string, folders: string[]) {
   await npm("install", "--no-audit", "--prefer-offline", ...tarballs);
 }
 
-/** The project that the others are copies of. Test files run in separate processes, so whoever makes its folder installs. */
-async function template() {
+/** The project that the others are copies of, to be read and never changed. Test files run in separate processes, so whoever makes its folder installs. */
+export async function installedProject() {
   const [dir, outcome] = ["project", "outcome"].map((name) => join(inject("packedDir"), name));
   if (mkdirSync(dir, { recursive: true })) {
     writeFileSync(join(dir, "package.json"), '{ "type": "module" }');
@@ -35,7 +35,7 @@ async function template() {
 /** `examples` names folders of examples/. The project is deleted, and what it started is killed, when the test ends. */
 export async function packedProject({ examples = [] as string[], files = {} as Record<string, unknown> } = {}) {
   const { dir, write, tool, run } = project(files);
-  cpSync(await template(), dir, { recursive: true, verbatimSymlinks: true });
+  cpSync(await installedProject(), dir, { recursive: true, verbatimSymlinks: true });
   const folders = examples.map((name) => join(ROOT, "examples", name));
   if (folders.length > 0) await install(dir, folders);
   const command = join(dir, "node_modules/.bin/meshloom");

@@ -141,7 +141,8 @@ export class Api {
 
 /** With no file: `KUBECONFIG`, else `~/.kube/config`, else the pod's service account. */
 export async function configuredApi(kubeconfig: string | undefined): Promise<Api> {
-  const { KubeConfig } = await import("@kubernetes/client-node");
+  // Only this file of the library is built into the package. Its index would bring in all of its generated models.
+  const { KubeConfig } = await import("@kubernetes/client-node/dist/config.js");
   const config = new KubeConfig();
   try {
     if (kubeconfig !== undefined) config.loadFromFile(kubeconfig);
