@@ -19,12 +19,22 @@ async function install(cwd: string, folders: string[]) {
   await npm("install", "--no-audit", "--prefer-offline", ...tarballs);
 }
 
+/** npm 10 runs `prepare` despite --ignore-scripts, which would build again under the tests that are running. */
+function withoutScripts(copy: string): string {
+  const manifest = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
+  for (const name of [...manifest.files, "README.md", "LICENSE"])
+    cpSync(join(ROOT, name), join(copy, name), { recursive: true });
+  writeFileSync(join(copy, "package.json"), JSON.stringify({ ...manifest, scripts: undefined }));
+  return copy;
+}
+
 /** The project that the others are copies of, to be read and never changed. Test files run in separate processes, so whoever makes its folder installs. */
 export async function installedProject() {
-  const [dir, outcome] = ["project", "outcome"].map((name) => join(inject("packedDir"), name));
+  const [dir, copy, outcome] = ["project", "package", "outcome"].map((name) => join(inject("packedDir"), name));
   if (mkdirSync(dir, { recursive: true })) {
     writeFileSync(join(dir, "package.json"), '{ "type": "module" }');
-    writeFileSync(`${outcome}.part`, await install(dir, [ROOT]).then(() => "", String));
+    const installing = (async () => install(dir, [withoutScripts(copy)]))();
+    writeFileSync(`${outcome}.part`, await installing.then(() => "", String));
     renameSync(`${outcome}.part`, outcome);
   }
   const failure = await until(() => readFileSync(outcome, "utf8"), INSTALLING.timeout);
