@@ -146,6 +146,28 @@ test("the tutorial's protocol is listed as it says, and its policy leaves other 
 });
 
 describeWithEnvoy("through Envoy", () => {
+  test("a filter's limit changes with no drain, and a runtime value pauses faults", async () => {
+    const [orders, port] = [await httpBackend("orders"), nextPort()];
+    const inbound = (kind: string, conf: object) => policy(kind, "all", { rules: [{ default: conf }] });
+    const mesh = [
+      endpoint("orders", "orders", "http", port, { servicePort: orders.port }),
+      inbound("MeshFaultInjection", { http: [{ abort: { httpStatus: 418, percentage: 100 } }] }),
+      inbound("MeshBodyLimit", { bytes: 1 }),
+    ];
+    const plugins = await Promise.all([FILES["body-limit.ts"], FILES["pause-faults.ts"]].map(loaded));
+    const { proxy, apply } = await startMesh("delta", mesh, { plugins });
+    const envoy = await proxy("orders");
+    const answers = (status: number) =>
+      until(async () => (await fetch(`http://${HOST}:${port}`, { method: "POST", body: "four" })).status === status);
+    await answers(418);
+    await apply(policy("MeshPauseFaults", "all", { default: {} }));
+    await answers(413);
+    await apply(inbound("MeshBodyLimit", { bytes: 4 }));
+    await answers(200);
+    expect(await envoy.stat("^listener_manager.listener_modified$")).toBe(0);
+    await envoy.expectNoNacks();
+  });
+
   test("a resource of a plugin's kind takes a service out of use, until it is deleted", async () => {
     const [orders, port] = [await httpBackend("orders"), nextPort()];
     const mesh = [endpoint("orders", "orders", "http", orders.port), caller("web", { [port]: "orders" })];
