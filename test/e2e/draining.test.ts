@@ -1,7 +1,8 @@
 // Which edits leave open connections alone, through real Envoy.
 import http from "node:http";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { addHttpFilter, definePolicy, typed, z } from "../../pkg/policy/index.ts";
+import { Session } from "../../pkg/xds/session/session.ts";
 import { logFile, otlpCollector } from "../support/collectors.ts";
 import { describeWithEnvoy, MODES, startEnvoy } from "../support/envoy.ts";
 import { folderWith } from "../support/folder.ts";
@@ -24,20 +25,21 @@ const isRefused = (port: number) =>
     () => true,
   );
 
-/** A guard whose filter is a Lua script, which only Envoy can check. */
-const gate = definePolicy({
-  kind: "Gate",
-  guardsTraffic: true,
-  conf: z.object({ script: z.string() }),
-  inbound: {
-    listener(listener, { conf, discoverFilter }) {
-      const defaultSourceCode = { inlineString: conf.script };
-      const typedConfig = typed("envoy.extensions.filters.http.lua.v3.Lua", { defaultSourceCode });
-      addHttpFilter(listener, { name: "gate", typedConfig });
-      discoverFilter("gate");
+/** Its filter is a Lua script, which only Envoy can check. */
+const gate = (guardsTraffic: boolean) =>
+  definePolicy({
+    kind: "Gate",
+    guardsTraffic,
+    conf: z.object({ script: z.string() }),
+    inbound: {
+      listener(listener, { conf, discoverFilter }) {
+        const defaultSourceCode = { inlineString: conf.script };
+        const typedConfig = typed("envoy.extensions.filters.http.lua.v3.Lua", { defaultSourceCode });
+        addHttpFilter(listener, { name: "gate", typedConfig });
+        discoverFilter("gate");
+      },
     },
-  },
-});
+  });
 const OPEN = inbound("Gate", { script: "function envoy_on_request() end" });
 const SHUT = inbound("Gate", { script: 'function envoy_on_request(r) r:respond({ [":status"] = "401" }, "") end' });
 const BROKEN = inbound("Gate", { script: "not lua" });
@@ -147,7 +149,7 @@ describeWithEnvoy.for(MODES)("edits and open connections (%s)", (mode) => {
   test("a guard's HTTP filter changes on an open connection, and lets nothing past while Envoy rejects it", async () => {
     const [app, port] = [await httpBackend("app"), nextPort()];
     const mesh = [endpoint("app-1", "app", "http", port, { servicePort: app.port }), BROKEN];
-    const { plane, xds, apply } = await startPlane(mesh, { plugins: [gate] });
+    const { plane, xds, apply } = await startPlane(mesh, { plugins: [gate(true)] });
     const envoy = await startEnvoy({ id: "default.app-1", xds, mode });
     const agent = new http.Agent({ keepAlive: true, maxSockets: 1 });
     onTestFinished(() => agent.destroy());
@@ -177,6 +179,29 @@ describeWithEnvoy.for(MODES)("edits and open connections (%s)", (mode) => {
     await apply(OPEN);
     await answers(200);
     expect(await counts()).toEqual(before);
+  });
+
+  test("a filter that has never had a good configuration lets nothing past, though it is no guard", async () => {
+    const [app, port] = [await httpBackend("app"), nextPort()];
+    const mesh = [endpoint("app-1", "app", "http", port, { servicePort: app.port }), BROKEN];
+    const { xds } = await startPlane(mesh, { plugins: [gate(false)] });
+    await startEnvoy({ id: "default.app-1", xds, mode });
+    expect([(await get(port)).status, app.requests]).toEqual([500, []]);
+  });
+
+  test("Envoy starts although the server never answers for its runtime layer", async () => {
+    const { receive } = Session.prototype;
+    const deaf = vi.spyOn(Session.prototype, "receive").mockImplementation(function (this: Session, type, request) {
+      return type === "runtimes" ? { acked: false, resubscribed: false } : receive.call(this, type, request);
+    });
+    onTestFinished(() => deaf.mockRestore());
+    const [db, port] = [await tcpBackend("db"), nextPort()];
+    const { proxy } = await startMesh(mode, [endpoint("db-1", "db", "tcp", port, { servicePort: db.port })]);
+    const envoy = await proxy("db-1");
+    expect([await tcpSay(port), await envoy.stat("^runtime.*init_fetch_timeout$|^init_fetch_timeout$")]).toEqual([
+      "db:hi",
+      1,
+    ]);
   });
 
   test("runtime values come, change and go, and a bootstrap without the layer still works and is reported", async () => {
