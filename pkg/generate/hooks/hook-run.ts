@@ -3,6 +3,7 @@ import { isResolved, type MeshContext } from "../../context/mesh-context.ts";
 import type { Read } from "../../context/fact-results.ts";
 import type { ResolvedDestination } from "../../context/types.ts";
 import { ADS_CLUSTER } from "../../envoy/bootstrap.ts";
+import type { Codec } from "../../envoy/codec.ts";
 import { contentHash, encodedResource, resourceName, type EncodedResource } from "../../envoy/resource.ts";
 import {
   MESSAGE_NAMES,
@@ -13,9 +14,11 @@ import {
 } from "../../envoy/types.ts";
 import { errorText, type Severity } from "../../model/diagnostic.ts";
 import type { Finished, HookContext, RuntimeValue } from "../../policy/hooks.ts";
+import { oncePer } from "../../policy/match/label-index.ts";
 import type { Merged } from "../../policy/match/rules.ts";
 import { kept, NONE } from "../../util/lists.ts";
 import { plainData, synchronous } from "../../util/results.ts";
+import { WeakCache } from "../../util/weak-cache.ts";
 import type { EffectivePolicy } from "../plan/effective-policies.ts";
 import { nameOf, type ResourceBuilder, type RunHook } from "../resources/builder.ts";
 import { clusterBuilder } from "../resources/outbound.ts";
@@ -102,6 +105,8 @@ function checkAnswerable({ unanswerable }: { unanswerable?: string | undefined }
   if (unanswerable) throw new TypeError(unanswerable);
 }
 
+const addedBuilders = oncePer((_: Codec) => new WeakCache<ResourceBuilder>());
+
 /** A builder for a resource that a plugin supplied whole. Throws if Envoy would reject it. */
 function addedBuilder(
   scope: Scope,
@@ -110,20 +115,19 @@ function addedBuilder(
   json: object,
   usedSecrets: readonly string[],
 ): ResourceBuilder {
-  const checked = scope.environment.codec.checked(MESSAGE_NAMES[type], json);
-  if (!checked.name) throw new TypeError("an added resource needs a name");
-  if (type === "clusters") checkClusterName(checked);
-  checkAnswerable(scope.environment.codec.encode(MESSAGE_NAMES[type], checked).references);
-  const text = JSON.stringify(checked);
-  const secrets = secretsIn(text, usedSecrets);
-  return {
-    key: `added ${plugin.kind.name} ${type} ${contentHash(text + secrets.join())}`,
-    type,
-    secrets,
-    addedBy: plugin.kind.name,
-    name: checked.name,
-    make: () => JSON.parse(text),
-  };
+  const { codec } = scope.environment;
+  const { bytes, references } = codec.encode(MESSAGE_NAMES[type], json);
+  checkAnswerable(references);
+  const secrets = secretsIn(Buffer.from(bytes).toString(), usedSecrets);
+  const key = `added ${plugin.kind.name} ${type} ${contentHash(bytes)} ${secrets.join()}`;
+  // A hook on every listener adds the same collector's cluster each time.
+  return addedBuilders(codec).get(key, () => {
+    const checked = codec.checked(MESSAGE_NAMES[type], json);
+    if (!checked.name) throw new TypeError("an added resource needs a name");
+    if (type === "clusters") checkClusterName(checked);
+    const text = JSON.stringify(checked);
+    return { key, type, secrets, addedBy: plugin.kind.name, name: checked.name, make: () => JSON.parse(text) };
+  });
 }
 
 export class HookRun {
