@@ -5,6 +5,7 @@ import { parsedResource, type Parsed } from "../model/documents.ts";
 import { withNotPlainRefused } from "../model/not-plain.ts";
 import { BROKEN, resourceKey, type Kind, type Resource, type ResourceChange } from "../model/resource.ts";
 import type { Document } from "../model/yaml.ts";
+import { kept } from "../util/lists.ts";
 import { flatMapInSteps, runInSlices } from "../util/steps.ts";
 
 /** One definition of a resource. */
@@ -29,6 +30,8 @@ interface Entry {
   served: Resource | undefined;
   /** The definition that `served` was read from, unless that is a stand-in. */
   lastGood: Definition | undefined;
+  /** Kept from the first time that all are listed, since a page that is open asks every second. */
+  diagnostics?: readonly Diagnostic[];
 }
 
 export const placeOf = ({ document, owner }: Definition) =>
@@ -174,7 +177,7 @@ export class Catalog {
   diagnostics(): Diagnostic[] {
     return [
       ...[...this.#strays.values()].flat(),
-      ...[...this.#entries.keys()].flatMap((key) => this.diagnosticsOf(key)),
+      ...[...this.#entries].flatMap(([key, entry]) => (entry.diagnostics ??= kept(this.diagnosticsOf(key)))),
     ];
   }
 

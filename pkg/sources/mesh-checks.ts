@@ -13,7 +13,7 @@ import { cachedData, CheckScope } from "../policy/match/check-scope.ts";
 import { resourceFindings } from "../policy/match/checks.ts";
 import { serviceFindings } from "../policy/match/protocol-checks.ts";
 import type { Registry } from "../policy/registry.ts";
-import { flatMapInSteps, runAtOnce, type Steps } from "../util/steps.ts";
+import { flatMapInSteps, type Steps } from "../util/steps.ts";
 
 /** What the checks of a few changes share is left in the graph, since the next change is likely to want it too. */
 const UNSWEPT_AT_MOST = 100;

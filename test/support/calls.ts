@@ -23,4 +23,6 @@ export async function callsMade(files: RegExp, work: () => unknown): Promise<Map
   );
 }
 
-export const total = (calls: Map<string, number>) => [...calls.values()].reduce((sum, count) => sum + count, 0);
+/** The calls of every function, or of those with one name. */
+export const total = (calls: Map<string, number>, name?: string) =>
+  [...calls].reduce((sum, [key, count]) => (!name || key.includes(` ${name} `) ? sum + count : sum), 0);

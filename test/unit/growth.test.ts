@@ -7,7 +7,7 @@ import { configDiff } from "../../pkg/inspect/diff.ts";
 import { MeshChecks } from "../../pkg/sources/mesh-checks.ts";
 import { runAtOnce } from "../../pkg/util/steps.ts";
 import { anyResource } from "../support/arbitrary.ts";
-import { callsMade } from "../support/calls.ts";
+import { callsMade, total } from "../support/calls.ts";
 import { httpRoute, policy, prefixRule, service, toPolicy } from "../support/resources.ts";
 import { mtlsMesh } from "../support/tls.ts";
 
@@ -120,9 +120,9 @@ test.for(Object.keys(REACH))("one change costs the page and diff as much in a la
     for (const change of changes) {
       const before = counts();
       await engine.apply([change]);
-      const calls = await callsMade(/\/pkg\/context\/tracking/, look);
-      expect([...calls.keys()].join()).toContain("rowsBetween");
-      expect([...calls].filter(([key, count]) => key.includes("differingRows") && count > 0)).toEqual([]);
+      const calls = await callsMade(/\/pkg\/(context\/tracking|sources\/catalog)/, look);
+      page.push(total(calls, "diagnosticsOf"));
+      expect([total(calls, "rowsBetween"), total(calls, "differingRows")]).toEqual([1, 0]);
       page.push(...counts().map((count, index) => count - before[index]));
     }
 
@@ -147,7 +147,7 @@ test("the page catches up with more changes than are remembered", async () => {
   engine.store.apply(times(400, (i) => desk(i + 1)));
   engine.store.apply([desk(401)]);
   const calls = await callsMade(/\/pkg\/context\/tracking/, () => expect(drawn()).toBe(402));
-  expect([...calls].filter(([key]) => key.includes("differingRows"))).toMatchObject([[expect.any(String), 1]]);
+  expect(total(calls, "differingRows")).toBe(1);
 });
 
 test("after any adds, edits and deletes, the diagnostics and the page are those of a first look", async () => {
