@@ -1,65 +1,22 @@
 // What we promise to keep. After a deliberate addition, update the report with `vitest -u`.
 // The report as it was released is in test/released, where `vitest -u` does not reach.
 import { readFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { basename, join, relative } from "node:path";
 import { expect, test } from "vitest";
 import { COMMANDS } from "../../pkg/cli/commands.ts";
 import { removals } from "../released/api-report.ts";
+import { exportsOf, reachableFrom, unexportedTypes } from "../released/declarations.ts";
+import { folderWith } from "../support/folder.ts";
 
 const ROOT = join(import.meta.dirname, "../..");
 
-/** A declaration file's top-level statements, without comments. The compiler starts each at the margin. */
-const statements = (file: string) =>
-  readFileSync(file, "utf8")
-    .replaceAll(/^ *\/\*\*[^]*?\*\/\n/gm, "")
-    .trim()
-    .split(/\n(?=[a-z])/);
-
-/** The names that a statement brings in from one of our own files. */
-function links(file: string, statement: string) {
-  const [, names, from] =
-    /^(?:import|export)(?: type)? (?:\{(.*)\}|\* as \w+) from "(\..*)\.ts";$/.exec(statement) ?? [];
-  if (!from || from.includes("generated")) return undefined;
-  return {
-    file: join(dirname(file), `${from}.d.ts`),
-    names: names?.split(",").map((name) => name.replace(/^\s*(type )?/, "").trim()),
-  };
-}
-
-/** Adds the name's declaration, and those of the types that it mentions. */
-function collect(file: string, name: string, found: Map<string, string>) {
-  for (const statement of statements(file)) {
-    const link = links(file, statement);
-    if (link?.names?.includes(name)) return collect(link.file, name, found);
-    if (
-      /^(?:export )?(?:declare )?(?:const|function|class|interface|type) (\w+)/.exec(statement)?.[1] !== name ||
-      found.has(`${name} ${file}`)
-    )
-      continue;
-    found.set(`${name} ${file}`, statement.replace(/^(export )?(declare )?/, ""));
-    for (const word of new Set(statement.match(/\b[A-Z]\w+/g))) collect(file, word, found);
-  }
-}
-
-function exportsOf(file: string, found: Map<string, string>): string[] {
-  return statements(file).flatMap((statement) => {
-    const namespace = /^export \* as (\w+)/.exec(statement)?.[1];
-    if (namespace) return exportsOf(links(file, statement)!.file, found).map((name) => `${namespace}.${name}`);
-    const [, list, declared] = /^export (?:(?:type )?\{(.*)\}|(?:declare )?\w+ (\w+))/.exec(statement) ?? [];
-    const names = (list ?? declared ?? "")
-      .split(",")
-      .map((name) => name.replace(/^\s*(type )?/, "").trim())
-      .filter(Boolean);
-    for (const name of names) collect(file, name, found);
-    return names;
-  });
-}
+const ENTRY_POINTS = Object.entries<any>(JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8")).exports).flatMap(
+  ([path, { types }]) => (types ? { name: join("meshloom", path), file: join(ROOT, types) } : []),
+);
 
 async function apiReport(): Promise<string> {
-  const { exports } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
-  const found = new Map<string, string>();
-  const sections = Object.entries<any>(exports).flatMap(([path, { types }]) =>
-    types ? `# ${join("meshloom", path)}\n${exportsOf(join(ROOT, types), found).toSorted().join("\n")}` : [],
+  const sections = ENTRY_POINTS.map(
+    ({ name, file }) => `# ${name}\n${[...exportsOf(file).keys()].toSorted().join("\n")}`,
   );
   for (const usage of COMMANDS.toSorted((a, b) => a.name.localeCompare(b.name))) {
     sections.push(
@@ -69,12 +26,8 @@ async function apiReport(): Promise<string> {
         .join("\n")}`,
     );
   }
-  sections.push(
-    `# Declarations, with the types that they mention\n${[...found.keys()]
-      .toSorted()
-      .map((key) => found.get(key))
-      .join("\n")}`,
-  );
+  const ours = reachableFrom(ENTRY_POINTS.map(({ file }) => file)).filter(({ file }) => !file.includes("generated"));
+  sections.push(`# Declarations, with the types that they mention\n${ours.map(({ text }) => text).join("\n")}`);
   return `${sections.join("\n\n")}\n`;
 }
 
@@ -86,6 +39,29 @@ test("the report of the public API is up to date", async () => {
 
 test("all that was released is still there", async () => {
   expect(removals(RELEASED, await apiReport())).toEqual([]);
+});
+
+test("every type in a public signature can be imported", () => {
+  const hidden = unexportedTypes(ENTRY_POINTS.map(({ file }) => file));
+  expect(hidden.map(({ name, file }) => `${name} of ${relative(ROOT, file)}`)).toEqual([]);
+});
+
+test("a type that cannot be imported is found, however it is reached", () => {
+  const { path } = folderWith({
+    "index.d.ts": `export { make, type Inner as Renamed } from "./a.ts";\nexport * from "./b.ts";`,
+    "a.d.ts": [
+      `import type { Imported as Alias } from "./c.ts";`,
+      `interface Base {\n    deep: Alias;\n}`,
+      `export interface Inner extends Base {\n    /** Unused */\n    kind: "Unused";\n}`,
+      `interface Options {\n}`,
+      `interface Unused {\n}`,
+      `export declare function make(inner: Inner, options: Options): import("./c.ts").Inferred;`,
+    ].join("\n"),
+    "b.d.ts": `export interface Options {\n}`,
+    "c.d.ts": `export type Imported = 1;\nexport declare abstract class Inferred {\n}`,
+  });
+  const hidden = unexportedTypes([path("index.d.ts")]).map(({ name, file }) => `${name} ${basename(file)}`);
+  expect(hidden).toEqual(["Base a.d.ts", "Imported c.d.ts", "Inferred c.d.ts", "Options a.d.ts"]);
 });
 
 test.for([
