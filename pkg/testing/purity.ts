@@ -6,7 +6,7 @@ import { fieldName, formatDiagnostic, quoted } from "../model/diagnostic.ts";
 import { SIDES } from "../policy/define.ts";
 import { sortedPlugins, type PluginList } from "../policy/plugin-list.ts";
 import { isObject } from "../util/plain.ts";
-import { plainResources } from "./test-mesh.ts";
+import { plainResources, type TestOptions } from "./test-mesh.ts";
 import { watched, Wrapper, type AnyFact, type Around } from "./watching.ts";
 
 const ALONE_AT_MOST = 8;
@@ -69,11 +69,11 @@ function factResults(mesh: MeshContext, facts: readonly AnyFact[]): [string, obj
 
 /** Every proxy's Envoy resources and every listed fact, by their descriptions, from an engine with nothing cached. */
 async function rendering(
-  { name, plugins, facts }: Loaded,
+  { name, plugins, facts, envoyApi }: Loaded & TestOptions,
   resources: unknown[],
   backwards = false,
 ): Promise<Map<string, object>> {
-  const engine = new Engine({ plugins });
+  const engine = new Engine({ plugins, envoyApi });
   const { diagnostics } = await engine.publish(engine.store.apply(resources));
   const built = new Map<string, object>();
   for (const id of backwards ? engine.store.proxyIds().toReversed() : engine.store.proxyIds()) {
@@ -100,6 +100,7 @@ async function rendering(
 export async function assertPure(
   plugin: PluginList[number] | (() => PluginList[number] | Promise<PluginList[number]>),
   resources: readonly unknown[],
+  { envoyApi }: TestOptions = {},
 ): Promise<void> {
   const [ran, impure, running] = [new Set<string>(), new Set<string>(), [] as string[]];
   const around: Around = (name, call) => {
@@ -113,7 +114,7 @@ export async function assertPure(
       running.pop();
     }
   };
-  const load = async () => loaded(typeof plugin === "function" ? await plugin() : plugin, around);
+  const load = async () => ({ ...loaded(typeof plugin === "function" ? await plugin() : plugin, around), envoyApi });
   const [definition, written] = [await load(), plainResources(resources)];
   const refuse = (why: string) => new Error(`${definition.name} is not pure: ${why}`);
 
