@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { extname, join, resolve } from "node:path";
-import type { ContextOptions } from "../context/tables/fact.ts";
+import type { MeshContextOptions } from "../context/tables/fact.ts";
 import type { ControlPlane, ControlPlaneOptions } from "../control-plane/index.ts";
 import { internalsOf, startControlPlane } from "../control-plane/internals.ts";
 import { errorText } from "../model/diagnostic.ts";
@@ -10,7 +10,7 @@ import { storeAt, type StoreLocation } from "../sources/stores/location.ts";
 import { memoryStore, type Store } from "../sources/stores/store.ts";
 import { counted, note, UsageError } from "./output.ts";
 
-export interface InputOptions extends ContextOptions, StoreLocation {
+export interface InputOptions extends MeshContextOptions, StoreLocation {
   allowFile?: string[];
   allowEnv?: string[];
   file?: string[];

@@ -6,7 +6,7 @@ import type { Steps } from "../util/steps.ts";
 import { Draft } from "./draft.ts";
 import type { Filing } from "./indexes.ts";
 import { EMPTY_SNAPSHOT, meshState, type Reader, type Snapshot } from "./state.ts";
-import type { ContextOptions, Derived, BuiltInFact, FactSources, ModeOf } from "./tables/fact.ts";
+import type { MeshContextOptions, Derived, BuiltInFact, FactSources, ModeOf } from "./tables/fact.ts";
 import { IDENTITIES } from "./tables/identities.ts";
 import { SERVICES } from "./tables/service-rows.ts";
 import { filingOf } from "./tables/services.ts";
@@ -56,13 +56,13 @@ export class SnapshotBuilder {
   snapshot = EMPTY_SNAPSHOT;
   readonly graph = new Graph();
   protocolsComputed = 0;
-  readonly #options: ContextOptions & PolicyFacts;
+  readonly #options: MeshContextOptions & PolicyFacts;
   readonly #inputs = new RowInputs(this.graph);
   readonly #drafts = new Map<string, Draft>();
   readonly #cluster = this.#reader(CLUSTER_WIDE);
   #changed: RowId[] = [];
 
-  constructor(options: ContextOptions & PolicyFacts = {}) {
+  constructor(options: MeshContextOptions & PolicyFacts = {}) {
     this.#options = options;
   }
 

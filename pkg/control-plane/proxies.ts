@@ -1,6 +1,6 @@
 import { withKeysHidden } from "../envoy/redact.ts";
 import { compareText } from "../model/diagnostic.ts";
-import type { Mode } from "../xds/protocol.ts";
+import type { XdsMode } from "../xds/protocol.ts";
 import { countStatuses } from "../xds/session/status.ts";
 import type { Stream } from "../xds/stream.ts";
 import type { Serving } from "./serving.ts";
@@ -8,7 +8,7 @@ import type { Serving } from "./serving.ts";
 /** One connected stream. A proxy has two for a moment while it restarts. */
 export interface ProxyStatus {
   id: string;
-  mode: Mode;
+  mode: XdsMode;
   client: string | null;
   zone: string | null;
   /** `waiting` has no configuration, as when its Dataplane is missing. `pending` has yet to answer what it was sent. */

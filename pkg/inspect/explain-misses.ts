@@ -12,20 +12,20 @@ import { selectionMiss } from "../policy/match/select.ts";
 import { traced, type Catalog } from "../sources/catalog.ts";
 
 /** Where something is written. What is not known is `null`. */
-export interface Place {
+export interface SourceLocation {
   resource: string | null;
   file: string | null;
   line: number | null;
   field: string | null;
 }
 
-export interface Miss extends Place {
+export interface PolicyMiss extends SourceLocation {
   reason: string;
 }
 
 const MISSES_AT_MOST = 25;
 
-export function placeOf(catalog: Catalog, policy: Policy, path: Path): Place {
+export function placeOf(catalog: Catalog, policy: Policy, path: Path): SourceLocation {
   const key = resourceKey(policy);
   const definition = catalog.definition(key);
   const { file, line, field } = traced({ severity: "warning", code: "", message: "", path }, definition);
@@ -33,7 +33,7 @@ export function placeOf(catalog: Catalog, policy: Policy, path: Path): Place {
   return { resource: key, file, line: definition?.parsed.resource ? line : null, field };
 }
 
-export function invalidPolicies(reader: Reader, catalog: Catalog): Miss[] {
+export function invalidPolicies(reader: Reader, catalog: Catalog): PolicyMiss[] {
   return catalog.diagnostics().flatMap(({ severity, code, message, ...place }) => {
     const [kind, mesh, name] = place.resource?.split("/") ?? [];
     const isUnsupportedKind = code === "unsupported" && (place.field === "type" || place.field === "kind");
@@ -84,7 +84,7 @@ export class Misses {
   }
 
   /** `routes` are the route policies in force. With `all`, entries that are plainly for something else count too. */
-  outbound(target: Target, routes: readonly Policy[], unused: readonly Miss[], all: boolean) {
+  outbound(target: Target, routes: readonly Policy[], unused: readonly PolicyMiss[], all: boolean) {
     const near = this.#policies.flatMap(([policy, unselected]) =>
       (policy.spec.to ?? []).flatMap(({ targetRef: ref }, index): Near[] => {
         const [top, path] = [policy.spec.targetRef, ["to", index, "targetRef"]];
@@ -108,7 +108,7 @@ export class Misses {
     return this.#listed(near, unused);
   }
 
-  inbound(inbound: DataplaneInbound, unused: readonly Miss[]) {
+  inbound(inbound: DataplaneInbound, unused: readonly PolicyMiss[]) {
     const near = this.#policies.flatMap(([policy, unselected]): Near[] => {
       const why = (policy.spec.rules ?? policy.spec.from) && selectionMiss(policy, this.#dataplane, inbound);
       if (!why) return [];
@@ -138,7 +138,7 @@ export class Misses {
     return [isNear ? 1 : 2, policy, ["targetRef"], `it does not select this proxy: ${why}`];
   }
 
-  #listed(near: readonly Near[], unused: readonly Miss[]): { missed: Miss[]; moreMissed: number } {
+  #listed(near: readonly Near[], unused: readonly PolicyMiss[]): { missed: PolicyMiss[]; moreMissed: number } {
     const unique = new Map(near.map((each) => [`${resourceKey(each[1])} ${each[2].join()}`, each]));
     const closest = [...unique.values()].toSorted(([a], [b]) => a - b).slice(0, MISSES_AT_MOST);
     const missed = closest.map(([, policy, path, reason]) => ({ ...placeOf(this.#catalog, policy, path), reason }));

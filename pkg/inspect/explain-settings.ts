@@ -22,22 +22,22 @@ import { confPath, startsWith, type Setting } from "../policy/match/settings.ts"
 import type { Plugin } from "../policy/registry.ts";
 import type { Catalog } from "../sources/catalog.ts";
 import { withReplaced } from "../util/plain.ts";
-import { placeOf, type Miss, type Place } from "./explain-misses.ts";
+import { placeOf, type PolicyMiss, type SourceLocation } from "./explain-misses.ts";
 import { mergedValues, type MergedValue } from "./provenance.ts";
 
 /** `default` is the kind's own, and `merge` a value that the plugin computed from several. */
-export type Source = Place | "default" | "merge";
+export type ValueSource = SourceLocation | "default" | "merge";
 
 export interface EffectiveValue {
   field: string;
   value: unknown;
-  setBy: Source;
+  setBy: ValueSource;
   /** Strongest first. */
-  overrode: { value: unknown; setBy: Source }[];
+  overrode: { value: unknown; setBy: ValueSource }[];
 }
 
 /** One kind's configuration. */
-export interface Effective {
+export interface PolicyExplanation {
   kind: string;
   /** Set if it is only for the routes that come from this policy, as `<kind>/<name>`. */
   route?: string;
@@ -50,7 +50,7 @@ export interface Effective {
 interface Subject {
   readonly side: SideName;
   readonly protocol?: Protocol;
-  readonly unused: Miss[];
+  readonly unused: PolicyMiss[];
 }
 
 const asWritten = (value: unknown) => withReplaced(value, (each) => (isSecretRef(each) ? each.$secret : undefined));
@@ -120,7 +120,7 @@ export class Settings {
     return { policies, unused: subject.unused };
   }
 
-  proxyWide(proxyClass: ProxyClass): Effective[] {
+  proxyWide(proxyClass: ProxyClass): PolicyExplanation[] {
     return proxyPolicies(this.#scope, proxyClass).flatMap(({ plugin, merged }) =>
       this.#effective({ side: "proxy", unused: [] }, plugin, merged),
     );
@@ -137,10 +137,10 @@ export class Settings {
     { side, protocol, unused }: Subject,
     plugin: Plugin,
     merged: Merged | undefined,
-    only: Pick<Effective, "route" | "callers"> = {},
-  ): Effective[] {
+    only: Pick<PolicyExplanation, "route" | "callers"> = {},
+  ): PolicyExplanation[] {
     if (!merged || "error" in merged) return [];
-    const sourceOf = (setting: Setting | undefined): Source => {
+    const sourceOf = (setting: Setting | undefined): ValueSource => {
       if (!setting?.layer.origin) return setting ? "default" : "merge";
       return placeOf(this.#catalog, setting.layer.policy, [...confPath(plugin, side, setting.layer), ...setting.path]);
     };

@@ -20,19 +20,19 @@ import { briefStatement, type Protocol } from "../model/protocol.ts";
 import { displayName } from "../model/resource.ts";
 import { flatMapInSteps, runInSlices } from "../util/steps.ts";
 import { factsRead, type FactExplanation } from "./explain-facts.ts";
-import { invalidPolicies, Misses, placeOf, type Miss, type Place } from "./explain-misses.ts";
-import { Settings, type Effective } from "./explain-settings.ts";
+import { invalidPolicies, Misses, placeOf, type PolicyMiss, type SourceLocation } from "./explain-misses.ts";
+import { Settings, type PolicyExplanation } from "./explain-settings.ts";
 import { previewProxy, type Inspected } from "./render.ts";
-import { callVerdict, combinedVerdict, type Sidecars, type Verdict } from "./verdict.ts";
+import { callVerdict, combinedVerdict, type CallOutcome, type Sidecars, type Verdict } from "./verdict.ts";
 
-export interface Policies {
-  policies: Effective[];
+export interface PolicyMatches {
+  policies: PolicyExplanation[];
   /** The closest first, up to a limit. */
-  missed: Miss[];
+  missed: PolicyMiss[];
   moreMissed: number;
 }
 
-interface Speaking extends Policies {
+export interface TrafficExplanation extends PolicyMatches {
   protocol: Protocol;
   /** Present for a plugin's protocol, which `protocol` carries. */
   appProtocol?: string;
@@ -40,15 +40,15 @@ interface Speaking extends Policies {
   reason: string;
 }
 
-export interface DestinationExplanation extends Speaking {
+export interface DestinationExplanation extends TrafficExplanation {
   service: string;
   port: number | null;
   cluster: string;
   /** Whether the proxy's calls to it get in. */
-  call: Pick<Verdict, "outcome" | "reason"> & { rule: Place | null };
+  call: { outcome: CallOutcome; reason: string; rule: SourceLocation | null };
 }
 
-interface Listening {
+export interface ListenerExplanation {
   listen: string;
   /** False if the proxy has no listener for it. */
   open: boolean;
@@ -59,12 +59,12 @@ interface Listening {
 export interface Explanation {
   proxy: string;
   /** `backends` are the other destinations that its routes send to. */
-  outbounds: (DestinationExplanation & Listening & { backends: DestinationExplanation[] })[];
-  inbounds: (Speaking & Listening & { section: string })[];
+  outbounds: (DestinationExplanation & ListenerExplanation & { backends: DestinationExplanation[] })[];
+  inbounds: (TrafficExplanation & ListenerExplanation & { section: string })[];
   /** Its `facts` are those read for what policies add to the proxy. */
-  proxyWide: Policies & Pick<Listening, "facts">;
+  proxyWide: PolicyMatches & Pick<ListenerExplanation, "facts">;
   /** The mesh's resources that are in error, and so may be a policy that was meant for this proxy. */
-  invalid: Miss[];
+  invalid: PolicyMiss[];
   /** What went wrong while the proxy's configuration was built. */
   diagnostics: Diagnostic[];
 }

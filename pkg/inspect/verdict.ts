@@ -16,9 +16,11 @@ import { PolicySet } from "../policy/match/rules.ts";
 import { selectionMiss } from "../policy/match/select.ts";
 import type { Registry } from "../policy/registry.ts";
 
+/** `mixed` depends on the endpoint that the call is sent to. `unreachable` fails before any permission is asked. */
+export type CallOutcome = "allowed" | "denied" | "mixed" | "unreachable";
+
 export interface Verdict {
-  /** `mixed` depends on the endpoint that the call is sent to. `unreachable` fails before any permission is asked. */
-  readonly outcome: "allowed" | "denied" | "mixed" | "unreachable";
+  readonly outcome: CallOutcome;
   readonly reason: string;
   /** The entry that decides, if one does. For `mixed`, one that denies. */
   readonly rule?: { readonly policy: Policy; readonly path: Path } | undefined;

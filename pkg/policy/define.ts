@@ -10,7 +10,7 @@ export interface ProxyRequirements {
   readonly extensions?: readonly string[];
 }
 
-interface PolicySide<Schema extends z.ZodType, Merged> {
+export interface PolicySide<Schema extends z.ZodType, Merged> {
   /** The schema for this side, if it differs from the policy's `conf`. */
   conf?: Schema;
   /** Applies beneath every policy, and where there is none, unless the Mesh lists the kind in `skipCreatingInitialPolicies`. */

@@ -94,7 +94,7 @@ export interface InboundContext<Conf, Caller, Written = Conf> extends HookContex
   readonly entries: readonly InboundEntry<Written>[];
 }
 
-type Hook<Draft, Context> = (draft: Draft, context: Context) => void;
+export type Hook<Draft, Context> = (draft: Draft, context: Context) => void;
 
 /** These run for each destination that some policy of the kind, or its defaults, applies to. */
 export interface OutboundHooks<Conf, Caller> {

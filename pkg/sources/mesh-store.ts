@@ -4,7 +4,7 @@ import type { MeshContext } from "../context/mesh-context.ts";
 import { SnapshotBuilder, type Step } from "../context/snapshot.ts";
 import { meshState, resourcesOf, type MeshState, type Snapshot } from "../context/state.ts";
 import { BACKEND_RULES } from "../context/tables/balanced.ts";
-import type { ContextOptions } from "../context/tables/fact.ts";
+import type { MeshContextOptions } from "../context/tables/fact.ts";
 import { compareText, errorText, sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { DATAPLANE } from "../model/kinds/dataplane.ts";
 import { CLUSTER_WIDE, CLUSTER_WIDE_KINDS, SERVICE } from "../model/kinds/kubernetes.ts";
@@ -31,7 +31,7 @@ export interface ResourceRef {
   readonly mesh?: string | undefined;
 }
 
-export interface MeshOptions extends ContextOptions {
+export interface MeshOptions extends MeshContextOptions {
   /** Added to the built-in policies. */
   plugins?: PluginList | undefined;
   /** Chooses among the built-in policies. A guard that is left out keeps denying, unless a plugin replaces it. */

@@ -15,7 +15,7 @@ import { csdsMethods } from "./csds.ts";
 import { listening, rawMethod, type Listening } from "./grpc.ts";
 import type { XdsLimits } from "./limits.ts";
 import type { Logger } from "./logger.ts";
-import type { Mode, Rejection } from "./protocol.ts";
+import type { XdsMode, Rejection } from "./protocol.ts";
 import { PushQueue } from "./push-queue.ts";
 import { Session } from "./session/session.ts";
 import { Stream, type Lease, type StreamHost } from "./stream.ts";
@@ -86,7 +86,7 @@ export class AdsServer implements StreamHost, GateHost {
 
   /** Adds ADS and CSDS to a gRPC server. */
   attach(server: Pick<Server, "addService">): void {
-    const accept = (mode: Mode) =>
+    const accept = (mode: XdsMode) =>
       this.#gate.guarding("proxy", (call: Call, grant: Grant) => {
         const stream = new Stream(call, mode, grant, this);
         if (this.#closing) stream.end(status.UNAVAILABLE, "the server is shutting down");

@@ -1,4 +1,4 @@
-type LogMethod = (fields: Record<string, unknown>, message: string) => void;
+export type LogMethod = (fields: Record<string, unknown>, message: string) => void;
 
 /** The part of pino's interface that we use. */
 export interface Logger {

@@ -1,7 +1,7 @@
 import type { EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType } from "../envoy/types.ts";
 
-export type Mode = "sotw" | "delta";
+export type XdsMode = "sotw" | "delta";
 
 /** A discovery request of either mode. */
 export interface Request {

@@ -6,7 +6,7 @@ import { endCall, type Call, type Grant } from "./access/gate.ts";
 import type { Activity } from "./activity.ts";
 import type { XdsLimits } from "./limits.ts";
 import type { Logger } from "./logger.ts";
-import type { Mode, Rejection, Response } from "./protocol.ts";
+import type { XdsMode, Rejection, Response } from "./protocol.ts";
 import type { Resources, ResourceSet, Watcher } from "./resource-set.ts";
 import type { Session } from "./session/session.ts";
 import { deltaRequest, responseBytes, sotwReader, stringField, TYPES_BY_URL, type WireRequest } from "./wire.ts";
@@ -45,7 +45,7 @@ export const isProxyless = (node: Node): boolean => /grpc/i.test(node.userAgentN
 
 /** Joins one gRPC call to its session: all the I/O and timers, and none of the decisions. */
 export class Stream implements Watcher {
-  readonly mode: Mode;
+  readonly mode: XdsMode;
   readonly call: Call;
   readonly grant: Grant;
   /** Without its list of extensions, which is large. */
@@ -75,7 +75,7 @@ export class Stream implements Watcher {
   #timer: NodeJS.Timeout | undefined;
   #timerAt = Infinity;
 
-  constructor(call: Call, mode: Mode, grant: Grant, host: StreamHost) {
+  constructor(call: Call, mode: XdsMode, grant: Grant, host: StreamHost) {
     this.grant = grant;
     this.call = call;
     this.mode = mode;

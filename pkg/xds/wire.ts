@@ -6,7 +6,7 @@ import type { EncodedResource } from "../envoy/resource.ts";
 import { MESSAGE_NAMES, perType, RESOURCE_TYPES, typeUrl, type ResourceType } from "../envoy/types.ts";
 import { NONE } from "../util/lists.ts";
 import { WeakCache } from "../util/weak-cache.ts";
-import type { Mode, Request, Response } from "./protocol.ts";
+import type { XdsMode, Request, Response } from "./protocol.ts";
 
 export interface WireRequest extends Request {
   typeUrl: string;
@@ -141,7 +141,7 @@ const lastJoined = new Map<string, WeakRef<{ resources: readonly EncodedResource
 const WORTH_SHARING = 32;
 
 /** Proxies that share a layer are sent lists that begin alike, so most of a response is copied from the last in one step. */
-export function responseBytes(mode: Mode, { type, version, nonce, resources, removed }: Response): Buffer {
+export function responseBytes(mode: XdsMode, { type, version, nonce, resources, removed }: Response): Buffer {
   const startOf = ({ sotwAt }: EncodedResource) => (mode === "delta" ? 0 : sotwAt);
   const tail = removed.length === 0 ? TYPE_FIELDS[type] : Buffer.concat([TYPE_FIELDS[type], ...removed.map(removal)]);
   const last = resources.length < WORTH_SHARING ? undefined : lastJoined.get(mode + type)?.deref();

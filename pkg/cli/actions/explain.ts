@@ -1,23 +1,23 @@
-import type { DestinationExplanation, Explanation, Policies } from "../../inspect/explain.ts";
+import type { DestinationExplanation, Explanation, PolicyMatches } from "../../inspect/explain.ts";
 import type { FactExplanation } from "../../inspect/explain-facts.ts";
-import type { Miss } from "../../inspect/explain-misses.ts";
-import type { Effective, Source } from "../../inspect/explain-settings.ts";
+import type { PolicyMiss } from "../../inspect/explain-misses.ts";
+import type { PolicyExplanation, ValueSource } from "../../inspect/explain-settings.ts";
 import { printable, sortedDiagnostics } from "../../model/diagnostic.ts";
 import { print, printJson, reported } from "../output.ts";
 import { subjectOf, type SubjectOptions } from "../subject.ts";
 
 const indented = (lines: readonly string[]) => lines.map((line) => `  ${line}`);
 
-function sourceText(source: Source): string {
+function sourceText(source: ValueSource): string {
   if (typeof source === "string") return source;
   const [kind, , name] = source.resource?.split("/") ?? [];
   const place = [source.file, source.line].filter((part) => part !== null).join(":");
   return [kind && `${kind} ${name}`, place].filter(Boolean).join(", ");
 }
 
-const missLine = (miss: Miss) => `${sourceText(miss)}${miss.field ? `, ${miss.field}` : ""}: ${miss.reason}`;
+const missLine = (miss: PolicyMiss) => `${sourceText(miss)}${miss.field ? `, ${miss.field}` : ""}: ${miss.reason}`;
 
-function effectiveLines({ kind, route, callers, values }: Effective): string[] {
+function effectiveLines({ kind, route, callers, values }: PolicyExplanation): string[] {
   const only = route ? ` on the routes of ${route}` : callers ? ` for callers ${JSON.stringify(callers)}` : "";
   const lines = values.flatMap(({ field, value, setBy, overrode }) => [
     `${field}: ${JSON.stringify(value)}  (${sourceText(setBy)})`,
@@ -26,7 +26,7 @@ function effectiveLines({ kind, route, callers, values }: Effective): string[] {
   return [kind + only, ...indented(lines)];
 }
 
-function policyLines({ policies, missed, moreMissed }: Policies): string[] {
+function policyLines({ policies, missed, moreMissed }: PolicyMatches): string[] {
   const misses = [...missed.map(missLine), ...(moreMissed > 0 ? [`and ${moreMissed} more`] : [])];
   return [...policies.flatMap(effectiveLines), ...(misses.length > 0 ? ["not applied", ...indented(misses)] : [])];
 }
@@ -40,7 +40,7 @@ function factLine({ kind, fact, key, value, omitted }: FactExplanation): string 
 
 const factLines = ({ facts }: { facts: FactExplanation[] }) => section("facts", facts.map(factLine));
 
-const speaking = (subject: Policies & { protocol: string; appProtocol?: string; reason: string }) => [
+const speaking = (subject: PolicyMatches & { protocol: string; appProtocol?: string; reason: string }) => [
   `protocol ${subject.appProtocol ? `${subject.appProtocol}/` : ""}${subject.protocol}: ${subject.reason}`,
   ...policyLines(subject),
 ];

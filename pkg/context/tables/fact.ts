@@ -10,7 +10,7 @@ export type ModeOf = (reader: Reader, dataplane: Dataplane, inbound: DataplaneIn
 /** A row, or with no value the statement that there is none. */
 export type Row = { [Table in keyof Rows]: readonly [Table, key: string, Rows[Table] | undefined] }[keyof Rows];
 
-export interface ContextOptions {
+export interface MeshContextOptions {
   /** How a load-balanced Service's backend protocol is chosen. The default is `mixed-only`. */
   backendProtocol?: BackendProtocolRule | undefined;
   /** `false` ignores `trafficDistribution`. */
@@ -18,7 +18,7 @@ export interface ContextOptions {
 }
 
 /** What a fact is worked out from. Every read is recorded. */
-export interface FactSources extends ContextOptions {
+export interface FactSources extends MeshContextOptions {
   readonly reader: Reader;
   /** What all meshes share: Kubernetes' EndpointSlices and Nodes. */
   readonly cluster: Reader;

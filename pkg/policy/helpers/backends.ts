@@ -3,7 +3,7 @@ import type { Route } from "../../envoy/types.ts";
 import type { BackendRef } from "../../model/references.ts";
 import type { HookContext, Origin } from "../hooks.ts";
 
-type BackendContext = Pick<HookContext<unknown, unknown>, "mesh" | "useCluster">;
+export type BackendContext = Pick<HookContext<unknown, unknown>, "mesh" | "useCluster">;
 export type WeightedBackendRef = BackendRef & { readonly weight: number };
 
 const MILLION = 1_000_000;

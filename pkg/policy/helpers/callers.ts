@@ -6,7 +6,7 @@ import type { HttpFilter, Listener, Message } from "../../envoy/types.ts";
 import type { CallerMatch, InboundContext, Workload } from "../hooks.ts";
 import { uriConditions } from "./handshake.ts";
 
-type MatcherPredicate = Message<"xds.type.matcher.v3.Matcher.MatcherList.Predicate">;
+export type MatcherPredicate = Message<"xds.type.matcher.v3.Matcher.MatcherList.Predicate">;
 
 const TAGS_HEADER = "x-kuma-tags";
 

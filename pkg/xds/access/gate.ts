@@ -29,7 +29,7 @@ export interface Grant {
   revoked?: AbortSignal | undefined;
 }
 
-type AuthVerdict = Grant | { refused: string } | undefined;
+export type AuthVerdict = Grant | { refused: string } | undefined;
 
 /** Called once for each stream. To refuse, return nothing, or `{ refused }` with a reason that the caller is told. */
 export type Authenticator = (caller: Caller) => AuthVerdict | Promise<AuthVerdict>;

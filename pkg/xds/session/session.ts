@@ -2,7 +2,7 @@ import type { EncodedResource } from "../../envoy/resource.ts";
 import { perType, RESOURCE_TYPES, type ResourceType } from "../../envoy/types.ts";
 import { NONE } from "../../util/lists.ts";
 import { Layer } from "../layer.ts";
-import type { Mode, Rejection, Request, Response } from "../protocol.ts";
+import type { XdsMode, Rejection, Request, Response } from "../protocol.ts";
 import type { Resources } from "../resource-set.ts";
 import { recordAck, recordNack } from "./answers.ts";
 import { isBusyPort, isItemised } from "./blame.ts";
@@ -15,7 +15,7 @@ import { Subscription } from "./subscription.ts";
 import { Usage } from "./usage.ts";
 
 export interface SessionOptions {
-  mode: Mode;
+  mode: XdsMode;
   /** Makes nonces differ from those of earlier streams. */
   noncePrefix: string;
   ackTimeoutMs: number;

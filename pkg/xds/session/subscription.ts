@@ -2,7 +2,7 @@ import type { EncodedResource } from "../../envoy/resource.ts";
 import type { ResourceType } from "../../envoy/types.ts";
 import { NONE, sameItems } from "../../util/lists.ts";
 import { Layer, sameVersion } from "../layer.ts";
-import type { Mode } from "../protocol.ts";
+import type { XdsMode } from "../protocol.ts";
 import { Baseline } from "./baseline.ts";
 import { ResourceState, StateSet } from "./resource-state.ts";
 
@@ -32,7 +32,7 @@ const FEW = 64;
  */
 export class Subscription {
   readonly type: ResourceType;
-  readonly mode: Mode;
+  readonly mode: XdsMode;
   /** Each response holds every resource, and leaving one out deletes it. */
   readonly wholeState: boolean;
   /** What the client should have. */
@@ -77,7 +77,7 @@ export class Subscription {
   /** The last response of which a part was replaced or dropped before the client answered it. */
   #overtaken = 0;
 
-  constructor(type: ResourceType, mode: Mode, desired: Layer) {
+  constructor(type: ResourceType, mode: XdsMode, desired: Layer) {
     this.type = type;
     this.mode = mode;
     this.desired = desired;
