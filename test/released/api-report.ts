@@ -1,7 +1,9 @@
 // Compares two reports of the public API by what a caller can write, so that unexported types may be renamed or moved.
 
-/** A word, a string or a punctuation mark of a declaration. */
-const TOKEN = /"[^"]*"|[\w$.]+|=>|\S/g;
+/** A `Pick` of one member, which promises that member and none of the type's others. */
+const PICK = /Pick<(\w+), "(\w+)">/;
+/** Such a `Pick`, a word, a string or a punctuation mark of a declaration. */
+const TOKEN = /Pick<\w+, "\w+">|"[^"]*"|[\w$.]+|=>|\S/g;
 
 /** The tokens of each declaration, by name. Types from different files may share a name. */
 type Declarations = Map<string, string[][]>;
@@ -38,7 +40,12 @@ function* memberPaths(
       const scope = scopes.at(-1)!;
       const isName = /^[\w$]+$/.test(token) && /^\??[:(]/.test(tokens.slice(at + 1, at + 3).join(""));
       const startsMember = scope.bracket === "{" && ["{", ";", "readonly"].includes(tokens[at - 1]);
-      if ("{([".includes(token)) scopes.push({ bracket: token, outer: scope.path, path: scope.path, count: 0 });
+      const [, whole, picked] = PICK.exec(token) ?? [];
+      if (picked) {
+        const member = `${scope.path} ${picked}`;
+        const paths = [...memberPaths(declarations, whole, scope.path, [...within, name])];
+        yield* declarations.has(whole) ? paths.filter((path) => `${path} `.startsWith(`${member} `)) : [member];
+      } else if ("{([".includes(token)) scopes.push({ bracket: token, outer: scope.path, path: scope.path, count: 0 });
       else if ("})]".includes(token)) scopes.pop();
       else if (startsMember && (isName || tokens[at + 1] === "<")) yield (scope.path = `${scope.outer} ${token}`);
       else if (token === ";") scope.path = scope.outer;

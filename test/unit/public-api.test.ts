@@ -74,6 +74,7 @@ test.for([
   ["an argument", "(address: string, port: number)", "(address: string)", "meshloom/xds socketAddress argument-2"],
   ["a member of an unexported type", "    listen?: string;\n", "", "meshloom ControlPlaneOptions xds listen"],
   ["an inherited member", "Options extends AdsAccess", "Options", "meshloom/xds XdsServerOptions tls"],
+  ["a picked member", '"addService"', '"bind"', "meshloom ControlPlaneOptions xds server addService"],
   ["a choice", ', "mysql"]', "]", 'meshloom Protocol "mysql"'],
 ])("the loss of %s is noticed", ([, text, replacement, lost]) => {
   expect(removals(RELEASED, RELEASED.replace(text, replacement))).toContain(lost);
