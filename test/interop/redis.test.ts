@@ -84,10 +84,10 @@ describeWithEnvoy("the Redis example", () => {
       const counted = (envoy: typeof web, command: string) => envoy.stat(`^redis\\..*\\.command\\.${command}\\.total$`);
 
       // Until the policy comes, the protocol is carried as TCP, and any command gets through.
-      await until(async () => (await ask(fromWeb, "CONFIG GET port")).includes(String(redis)));
+      await until(async () => (await ask(fromWeb, "ACL WHOAMI")).includes("default"));
       write("mesh/redis.yaml", POLICY);
       for (const port of [fromWeb, fromOther])
-        await until(async () => /^-.*(unsupported|unknown) command/.test(await ask(port, "CONFIG GET port")));
+        await until(async () => /^-.*(unsupported|unknown) command/.test(await ask(port, "ACL WHOAMI")));
       await until(async () => (await ask(fromWeb, "GET absent")) === NIL && (await counted(server, "get")) > 0);
 
       expect(await ask(fromWeb, "SET greeting hello")).toBe(OK);

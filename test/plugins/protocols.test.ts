@@ -66,7 +66,13 @@ describe("a service's appProtocol", () => {
     ["a MeshService, whatever its endpoints say", [meshService("redis"), ...saying("mongo")], "redis tcp"],
     ["a MeshService over UDP", [meshService("dns"), ...saying("dns")], "dns udp"],
     ["the endpoints of a MeshService that declares none", [meshService(), ...saying("redis", "redis")], "redis tcp"],
-    ["only some of those", [meshService(), ...saying("redis", undefined)], "tcp tcp", "protocol-conflict", "protocol-undeclared"],
+    [
+      "only some of those",
+      [meshService(), ...saying("redis", undefined)],
+      "tcp tcp",
+      "protocol-conflict",
+      "protocol-undeclared",
+    ],
     [
       "those, if it is not carried as TCP",
       [meshService(), ...saying("example.com/soap")],
@@ -138,6 +144,35 @@ test("proxies treat a protocol as what carries it", async () => {
     listeners.filter((each) => find(each).length > 0).map(({ address }) => address!.socketAddress!.portValue),
   );
   expect(proxied).toEqual([[1], [2], [3]]);
+});
+
+test.for([
+  ["redis_proxy.v3.RedisProxy", { settings: { opTimeout: "1s" }, prefixRoutes: { catchAllRoute: { cluster: "db" } } }],
+  [
+    "thrift_proxy.v3.ThriftProxy",
+    { routeConfig: { routes: [{ match: { methodName: "" }, route: { cluster: "db" } }] } },
+  ],
+  [
+    "dubbo_proxy.v3.DubboProxy",
+    { multipleRouteConfig: { routeConfig: [{ routes: [{ match: {}, route: { cluster: "db" } }] }] } },
+  ],
+] as [string, object][])("a caller keeps the cluster when %s takes the TCP proxy's place", async ([type, config]) => {
+  const typedConfig = {
+    "@type": `type.googleapis.com/envoy.extensions.filters.network.${type}`,
+    statPrefix: "db",
+    ...config,
+  };
+  const swap = definePolicy({
+    kind: "MeshSwap",
+    conf: z.object({}),
+    outbound: {
+      defaults: {},
+      listener: ({ filterChains }) => void (filterChains![0].filters = [{ name: "swapped", typedConfig }]),
+    },
+  });
+  const { render, diagnostics } = await testMesh([redis, swap], [...saying("redis"), caller("web", { 1: "db" })]);
+  const { clusters, listeners } = await render("default.web");
+  expect([diagnostics, listeners.flatMap(tcpProxies), clusters.map(({ name }) => name)]).toEqual([[], [], ["db"]]);
 });
 
 test("after any edits, hooks on both sides see what they would after a fresh start", async () => {
