@@ -5,7 +5,14 @@ import { createControlPlane } from "meshloom";
 import { createApi } from "meshloom/api";
 import { fileStore } from "./store.js";
 
-const { REGISTRY, STATE = "state", XDS = "127.0.0.1:5678", PORT = "8080", SYNC_MS = "5000" } = process.env;
+const {
+  REGISTRY,
+  STATE = "state",
+  XDS = "127.0.0.1:5678",
+  HOST = "127.0.0.1",
+  PORT = "8080",
+  SYNC_MS = "5000",
+} = process.env;
 if (!REGISTRY) throw new Error("set REGISTRY to the URL of the list of instances");
 
 // It starts with what it last stored, so proxies are served even while the registry is away.
@@ -13,20 +20,34 @@ const plane = await createControlPlane({ store: fileStore(STATE), xds: { listen:
 plane.on("revision", ({ changed }) => changed.forEach(({ change, type, name }) => console.log(change, type, name)));
 plane.on("proxy", ({ id, change }) => console.log(id, change));
 
-const api = createApi(plane, { basePath: "/mesh" });
+// Writing always takes an operator's token. Reading must too, once other machines can reach this server.
+const api = createApi(plane, { basePath: "/mesh", requireTokens: !HOST.startsWith("127.") });
 const route = (request) =>
   /^\/mesh(\/|$)/.test(new URL(request.url).pathname)
     ? api.fetch(request)
     : new Response(`${plane.resources("Dataplane", { owner: "registry" }).length} instances; see /mesh/gui\n`);
-serve({ fetch: route, hostname: "127.0.0.1", port: Number(PORT) }, () => console.log("listening"));
+serve({ fetch: route, hostname: HOST, port: Number(PORT) }, () => console.log("listening"));
 
-const dataplaneOf = ({ id, service, address, port, appPort, calls = {} }) => ({
+const dataplaneOf = ({
+  id,
+  service,
+  protocol = "http",
+  address,
+  port,
+  appPort,
+  calls = {},
+  callsOn = "127.0.0.1",
+}) => ({
   type: "Dataplane",
   name: id,
   networking: {
     address,
-    inbound: [{ port, servicePort: appPort, tags: { "kuma.io/service": service, "kuma.io/protocol": "http" } }],
-    outbound: Object.entries(calls).map(([name, local]) => ({ port: local, tags: { "kuma.io/service": name } })),
+    inbound: [{ port, servicePort: appPort, tags: { "kuma.io/service": service, "kuma.io/protocol": protocol } }],
+    outbound: Object.entries(calls).map(([name, local]) => ({
+      address: callsOn,
+      port: local,
+      tags: { "kuma.io/service": name },
+    })),
   },
 });
 

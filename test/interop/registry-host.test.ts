@@ -32,6 +32,7 @@ const instance = (id: string, more = {}) => ({
   id,
   service: id.split("-")[0],
   address: HOST,
+  callsOn: HOST,
   port: nextPort(),
   appPort: nextPort(),
   ...more,
@@ -44,7 +45,7 @@ async function hostProject(files: Record<string, unknown> = {}) {
     response.writeHead(registry.status).end(registry.body),
   );
   const [xds, port] = [`${HOST}:${nextPort()}`, nextPort()];
-  const env = { REGISTRY: `http://${HOST}:${registryPort}/`, XDS: xds, PORT: String(port), SYNC_MS: "50" };
+  const env = { REGISTRY: `http://${HOST}:${registryPort}/`, XDS: xds, HOST, PORT: String(port), SYNC_MS: "50" };
   const launch = (args: string[] = [], more = {}) =>
     project.startNode([...args, "node_modules/.bin/registry-host"], { ...env, ...more });
   return {
@@ -73,7 +74,9 @@ describeWithEnvoy("a host program that mirrors a registry", () => {
     });
     const [one, two, outbound] = [await httpBackend("one"), await httpBackend("two"), nextPort()];
     const web = instance("web-1", { calls: { orders: outbound } });
-    const [first, second] = [one, two].map((app, at) => instance(`orders-${at + 1}`, { port: app.port }));
+    const [first, second] = [one, two].map((app, at) =>
+      instance(`orders-${at + 1}`, { port: app.port, protocol: "tcp" }),
+    );
     const before = [web, first, instance("cart-1"), instance("cart-2")];
     const after = [web, second, before[2], instance("cart-3")];
     const namesIn = (instances: { id: string }[]) => ["by-hand", ...instances.map(({ id }) => id)].toSorted();
