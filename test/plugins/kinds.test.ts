@@ -1,9 +1,9 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { Engine } from "../../pkg/control-plane/engine.ts";
-import { createControlPlane, createMeshContextBuilder } from "../../pkg/control-plane/index.ts";
+import { createControlPlane, createMeshContextBuilder, diff } from "../../pkg/control-plane/index.ts";
 import { decodedResource } from "../../pkg/envoy/resource.ts";
-import { defineFact, defineKind, definePolicy, z } from "../../pkg/policy/index.ts";
+import { defineFact, defineKind, definePolicy, field, z } from "../../pkg/policy/index.ts";
 import { storeAt } from "../../pkg/sources/stores/location.ts";
 import { assertPure, testMesh } from "../../pkg/testing/index.ts";
 import { startApi } from "../support/api.ts";
@@ -164,7 +164,38 @@ describe("an edit wakes only what read it", () => {
   });
 });
 
+test("diff shows what an edit to one would change", async () => {
+  const plugins = [serviceOwner, stamping((mesh, name) => mesh.resource(serviceOwner, name)?.spec.team)];
+  const [before, after] = ["red", "blue"].map((team) => [...WORKLOADS, owner("a", team)]);
+  expect((await diff(before, after, { plugins })).differences).toMatchObject([{ type: "routes", resources: ["a"] }]);
+});
+
 describe("faults", () => {
+  test("references in a spec are checked, and a tenant's cannot reach the mesh's Secrets", () => {
+    const link = defineKind({ kind: "Link", spec: z.object({ to: field.backendRef, token: field.secretRef }) });
+    const spec = { to: { kind: "MeshService", name: "a" }, token: "key" };
+    const { builder } = built(
+      [
+        { type: "Secret", name: "key", data: "c2VjcmV0" },
+        { type: "Link", name: "own", spec },
+        { apiVersion: "kuma.io/v1alpha1", kind: "Link", metadata: { name: "tenant", namespace: "apps" }, spec },
+      ],
+      [link],
+    );
+    const faults = () =>
+      builder
+        .diagnostics()
+        .map(({ resource, field: path }) => `${resource} ${path}`)
+        .toSorted();
+    expect(faults()).toEqual([
+      "Link/default/own spec.to",
+      "Link/default/tenant.apps spec.to",
+      "Link/default/tenant.apps spec.token",
+    ]);
+    builder.apply([endpoint("a", "a", "http", 80)]);
+    expect(faults()).toEqual(["Link/default/tenant.apps spec.token"]);
+  });
+
   test("an invalid resource is reported by field, and keeps its last good version", () => {
     const { builder } = built([owner("a", "red")]);
     const { diagnostics } = builder.apply([{ ...owner("a", "blue"), spec: { taem: "blue" } }]);

@@ -2,6 +2,7 @@ import { writeFileSync } from "node:fs";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Engine, type EngineOptions } from "../../pkg/control-plane/engine.ts";
 import { attachCluster } from "../../pkg/control-plane/kubernetes.ts";
+import { defineKind, z } from "../../pkg/policy/index.ts";
 import { customCollection } from "../../pkg/sources/kubernetes/collections.ts";
 import { TIMING } from "../../pkg/sources/kubernetes/timing.ts";
 import { memoryStore } from "../../pkg/sources/stores/store.ts";
@@ -196,6 +197,21 @@ describe("Retry-After", () => {
 });
 
 describe("the cluster's objects", () => {
+  test("of a plugin's kind are listed and watched", async () => {
+    const kind = defineKind({ kind: "ServiceOwner", spec: z.object({ team: z.string() }) });
+    const owner = custom("ServiceOwner", "a", { team: "red" });
+    const api = await mockApi([definition("serviceowners"), owner]);
+    const { engine, started } = attaching(api, {}, { plugins: [kind] });
+    const team = () => engine.store.mesh("default").resource(kind, "a")?.spec.team;
+    await started;
+    expect(team()).toBe("red");
+    await until(() => api.isWatched("serviceowners"));
+    api.put({ ...owner, spec: { team: "blue" } });
+    await until(() => team() === "blue");
+    api.remove(owner);
+    await until(() => team() === undefined);
+  });
+
   test("may have fields from a newer Kubernetes, which a file may not", async () => {
     const slice = endpointSlice("a", ["53/TCP"], [{ address: "192.0.2.1" }, { address: "192.0.2.2" }]);
     const newer = { ...slice, endpoints: slice.endpoints.map((each) => ({ ...each, aura: 1 })) };

@@ -158,12 +158,16 @@ function checkSelector(reader: Reader, policy: Policy, warn: Warn): void {
   else checkInbounds(reader, policy, warn);
 }
 
+function checkBackendFields(reader: Reader, resource: Resource, warn: Warn): void {
+  for (const { type, path, value } of resource.uses) {
+    const ref = type === "backend" ? backendRef.safeParse(value).data : undefined;
+    if (ref) checkBackend(reader, ref, resource, path, warn);
+  }
+}
+
 function checkPolicy(reader: Reader, policy: Policy, warn: Warn): void {
   checkSelector(reader, policy, warn);
-  for (const { type, path, value } of policy.uses) {
-    const ref = type === "backend" ? backendRef.safeParse(value).data : undefined;
-    if (ref) checkBackend(reader, ref, policy, path, warn);
-  }
+  checkBackendFields(reader, policy, warn);
   for (const [index, { targetRef: ref }] of (policy.spec.to ?? []).entries()) {
     const path = ["to", index, "targetRef"];
     if (ref.kind === "MeshHTTPRoute") checkRouteRef(reader, ref, policy, path, warn);
@@ -199,6 +203,7 @@ export function resourceFindings(reader: Reader, registry: Registry, resource: R
   if (isKind(DATAPLANE, resource)) checkDataplane(reader, resource, warn);
   if (isKind(MESH_SERVICE, resource)) checkMeshService(reader, resource, warn);
   if (isKind(MESH_IDENTITY, resource)) checkMeshIdentity(reader, resource, warn);
+  if (resource.isCustom) checkBackendFields(reader, resource, warn);
   for (const { kind, definition } of registry.plugins) {
     if (!isKind(kind, resource)) continue;
     checkPolicy(reader, resource, warn);
