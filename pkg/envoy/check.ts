@@ -48,8 +48,10 @@ const REFERENCES: Record<string, NamedType> = {
   ".envoy.extensions.filters.http.cache_v2.v3.CacheV2Config.overrideUpstreamCluster": "clusters",
   ".envoy.extensions.filters.network.dubbo_proxy.v3.RouteAction.cluster": "clusters",
   ".envoy.extensions.filters.network.redis_proxy.v3.RedisProxy.PrefixRoutes.Route.cluster": "clusters",
-  ".envoy.extensions.filters.network.redis_proxy.v3.RedisProxy.PrefixRoutes.Route.ReadCommandPolicy.cluster": "clusters",
-  ".envoy.extensions.filters.network.redis_proxy.v3.RedisProxy.PrefixRoutes.Route.RequestMirrorPolicy.cluster": "clusters",
+  ".envoy.extensions.filters.network.redis_proxy.v3.RedisProxy.PrefixRoutes.Route.ReadCommandPolicy.cluster":
+    "clusters",
+  ".envoy.extensions.filters.network.redis_proxy.v3.RedisProxy.PrefixRoutes.Route.RequestMirrorPolicy.cluster":
+    "clusters",
   ".envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy.cluster": "clusters",
   ".envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy.WeightedCluster.ClusterWeight.name": "clusters",
   ".envoy.extensions.filters.network.thrift_proxy.v3.RouteAction.cluster": "clusters",
