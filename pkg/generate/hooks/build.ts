@@ -96,6 +96,13 @@ class Salvage {
     }
   }
 
+  /** What takes the place of a closed listener's filters. */
+  refusals(): ResourceBuilder[] {
+    if (this.#builder.type !== "listeners" || !secretFault(this.faults.at(-1)?.error)) return [];
+    const left = (steps: readonly EffectivePolicy[]) => steps.filter((step) => !this.#dropped.has(step));
+    return new HookRun(this.#scope).refusals(this.#builder, left(this.#hooks), left(this.#finishers));
+  }
+
   #tryWith(steps: readonly EffectivePolicy[]): Built | { error: unknown; run: HookRun } {
     const run = new HookRun(this.#scope, this.#skippedRoutes);
     const among = (all: readonly EffectivePolicy[]) => all.filter((step) => steps.includes(step));
@@ -173,7 +180,8 @@ export function buildResource(
       noLastGood,
     ),
   );
-  if (!result) return { resource: closedResource(scope, builder, name), needs: [], problems, degraded: false };
+  if (!result)
+    return { resource: closedResource(scope, builder, name), needs: salvage.refusals(), problems, degraded: false };
   return { ...result, problems: [...result.problems, ...problems], degraded: !noLastGood };
 }
 

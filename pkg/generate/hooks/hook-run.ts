@@ -142,6 +142,8 @@ export class HookRun {
   #facts: FactRead[] | undefined;
   /** The Secrets whose placeholders may be in the draft. */
   #secrets: readonly string[] = NONE;
+  /** Hooks go on as if every Secret were there. Nothing that they make is served. */
+  #assumesSecrets = false;
   /** While a listener is made, the names that hooks have given to `discoverFilter`. */
   #discovered: readonly string[] | undefined;
   /** The kind of the plugin whose hook is running. */
@@ -208,6 +210,27 @@ export class HookRun {
     if (builder.ifRejected)
       resource = { ...resource, ifRejected: encodedWithSecrets(this.#scope, builder.type, builder.ifRejected, NONE) };
     return this.result(resource, this.#unserved(builder, whole, hooks, finishers));
+  }
+
+  /**
+   * For a listener that is closed for want of a Secret: builders that have its guards' filters refuse every request.
+   * Its open connections would otherwise go on using the old data until they had drained.
+   */
+  refusals(
+    builder: ResourceBuilder,
+    hooks: readonly EffectivePolicy[],
+    finishers: readonly EffectivePolicy[],
+  ): ResourceBuilder[] {
+    this.#assumesSecrets = true;
+    try {
+      const split = this.#split(builder, (this.#draft(builder, hooks, finishers) ?? {}) as Listener, hooks, finishers);
+      return (split?.configs ?? NONE).flatMap(({ type, name, ifRejected }) =>
+        ifRejected ? { key: `refusal ${name}`, type, name, make: () => ifRejected } : [],
+      );
+    } catch {
+      // A guard has some other fault as well, so its filters' names cannot be known.
+      return [];
+    }
   }
 
   /** For a listener some of whose filters are to be sent apart, what is left of it, and those. */
@@ -345,12 +368,12 @@ export class HookRun {
         return cluster.name ?? "";
       },
       useSecret: (ref) => {
-        const builder = genericSecretBuilder(usableSecret(scope, ref));
+        const builder = genericSecretBuilder(usableSecret(scope, ref, this.#assumesSecrets));
         this.need(builder);
         return sdsSource(builder.name);
       },
       useSecretData: (ref) => {
-        const secret = usableSecret(scope, ref);
+        const secret = usableSecret(scope, ref, this.#assumesSecrets);
         if (!this.#secrets.includes(secret)) this.#secrets = [...this.#secrets, secret];
         return placeholderOf(secret);
       },

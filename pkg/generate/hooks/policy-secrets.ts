@@ -21,9 +21,10 @@ export class SecretUnavailable extends Error {
   }
 }
 
-/** The name of the Secret that a hook asked for. Throws `SecretUnavailable`. */
-export function usableSecret(scope: Scope, ref: unknown): string {
+/** The name of the Secret that a hook asked for. Throws `SecretUnavailable`, unless it is `assumed` to be there. */
+export function usableSecret(scope: Scope, ref: unknown, assumed: boolean): string {
   if (!isSecretRef(ref)) throw new TypeError("useSecret and useSecretData take the value of a field.secretRef");
+  if (assumed) return ref.$secret;
   const key = `secret ${JSON.stringify([ref.$secret, ref.$namespace])}`;
   const resolved = scope.cached(key, () => resolvedSecret(scope, ref), isDeepStrictEqual);
   if ("fault" in resolved) throw new SecretUnavailable(resolved);
