@@ -53,10 +53,12 @@ describeWithEnvoy("example packages", () => {
     );
     const xds = plane.xdsAddress;
     const envoy = await startEnvoy({ id: "default.web-0", xds });
+    // The streams share a connection, since 2,000 of those are slow to open and to close.
+    const channelOptions = { "grpc.use_local_subchannel_pool": 0 };
     const clients = [];
     for (let first = 1; first < PROXIES; first += 100) {
       const crowd = callers.slice(first, first + 100);
-      const connect = ({ name }) => adsClient({ xds, mode: "delta", node: `default.${name}` }).follow();
+      const connect = ({ name }) => adsClient({ xds, mode: "delta", node: `default.${name}`, channelOptions }).follow();
       clients.push(...(await Promise.all(crowd.map(connect))));
     }
     expect((await get(port)).headers["x-owner"]).toBe("checkout");
