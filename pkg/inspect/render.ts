@@ -10,6 +10,7 @@ import {
   type Runtime,
   type TypedExtensionConfig,
 } from "../envoy/types.ts";
+import { withFiltersWhole } from "../generate/hooks/discovered-filters.ts";
 import type { Client } from "../generate/plan/client.ts";
 import { parsedProxyId } from "../generate/plan/plan.ts";
 import type { Generator } from "../generate/proxies/generator.ts";
@@ -32,7 +33,7 @@ export interface RenderedConfig {
   endpoints: ClusterLoadAssignment[];
   listeners: Listener[];
   routes: RouteConfiguration[];
-  /** The configurations of the filters that have `configDiscovery`, each under its filter's name. Absent if there are none. */
+  /** The filters that are sent apart from their listeners. `listeners` shows them in place too. Absent if there are none. */
   extensionConfigs?: TypedExtensionConfig[];
   /** The layer with the runtime values that plugins set. Absent if they set none. */
   runtimes?: Runtime[];
@@ -82,10 +83,14 @@ export async function render(
     );
   };
   const [extensionConfigs, runtimes] = [await decode("extensionConfigs"), await decode("runtimes")];
+  const configs = new Map(extensionConfigs.map(({ name, typedConfig }) => [name, typedConfig]));
+  // A reader finds a filter in the same place, whether or not some policy has it sent apart.
+  const whole = (listener: Listener) =>
+    configs.size > 0 ? withFiltersWhole(listener, (name) => configs.get(name)) : listener;
   const config = {
     clusters: await decode("clusters"),
     endpoints: await decode("endpoints"),
-    listeners: await decode("listeners"),
+    listeners: (await decode("listeners")).map(whole),
     routes: await decode("routes"),
     ...(extensionConfigs.length > 0 && { extensionConfigs }),
     ...(runtimes.length > 0 && { runtimes }),

@@ -1,6 +1,5 @@
 import type { MeshContext } from "../context/mesh-context.ts";
 import { Engine } from "../control-plane/engine.ts";
-import { withFiltersWhole } from "../generate/hooks/discovered-filters.ts";
 import type { RenderedConfig } from "../inspect/render.ts";
 import { sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import type { Protocol } from "../model/protocol.ts";
@@ -15,7 +14,7 @@ export interface TestOptions {
 
 export interface TestMesh {
   readonly mesh: (name?: string) => MeshContext;
-  /** What the proxy `<mesh>.<name>` would be sent, decoded from the bytes. A filter that is sent apart is also in its listener, as hooks left it. */
+  /** What the proxy `<mesh>.<name>` would be sent, decoded from the bytes. */
   readonly render: (proxy: string, options?: { zone?: string }) => Promise<RenderedConfig>;
   /** All that `meshloom validate` would report, failed hooks included. */
   readonly diagnostics: readonly Diagnostic[];
@@ -26,12 +25,6 @@ export const plainResources = (resources: readonly unknown[]): unknown[] =>
   resources.flatMap((each) =>
     typeof each === "string" ? fileDocuments(Buffer.from(each), "").map(({ value }) => value) : each,
   );
-
-/** So that a test finds a filter in the same place, whether or not some other plugin has it sent apart. */
-function withWholeListeners(config: RenderedConfig): RenderedConfig {
-  const configs = new Map(config.extensionConfigs?.map(({ name, typedConfig }) => [name, typedConfig]));
-  return { ...config, listeners: config.listeners.map((each) => withFiltersWhole(each, (name) => configs.get(name))) };
-}
 
 /**
  * Loads resources, each a plain object or YAML text, beside the built-in policies and the given plugins.
@@ -49,8 +42,7 @@ export async function testMesh(
   const { diagnostics } = await engine.publish(engine.store.apply(plainResources(resources)));
   return {
     mesh: (name = DEFAULT_MESH) => engine.store.mesh(name),
-    render: async (proxy, { zone } = {}) =>
-      withWholeListeners((await engine.render(proxy, { kind: "envoy", zone })).config),
+    render: async (proxy, { zone } = {}) => (await engine.render(proxy, { kind: "envoy", zone })).config,
     diagnostics: sortedDiagnostics([...diagnostics, ...(await engine.fullDiagnostics())]),
   };
 }

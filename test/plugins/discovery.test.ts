@@ -61,15 +61,8 @@ test("a patch and a later plugin find a built-in's filter whole, and so does a p
   expect(extensionConfigs).toMatchObject([{ typedConfig }]);
   expect(listeners[1].filterChains[0].filters).toEqual([
     { name: "sni", typedConfig: sniCluster },
-    { name: extensionConfigs[0].name, configDiscovery: expect.anything() },
+    { name: TCP_FILTER, typedConfig: expect.objectContaining(typedConfig) },
   ]);
-
-  const { render, diagnostics } = await testMesh([later], [...MESH, ...resources]);
-  expect(diagnostics).toEqual([]);
-  expect((await render("default.client")).listeners[1].filterChains[0].filters[1]).toEqual({
-    name: TCP_FILTER,
-    typedConfig: expect.objectContaining(typedConfig),
-  });
 });
 
 test("diff shows an edit as one change that all proxies share and that drains nothing", async () => {
@@ -109,8 +102,7 @@ test("chains share a configuration only where theirs are equal", async () => {
   };
   const resources = [MOVED, toPolicy("Mine", "mine", {}, "db")];
   const { listeners, extensionConfigs } = await client(resources, plugin({ outbound: { listener } }));
-  const prefixOf = ({ filters }) =>
-    extensionConfigs.find(({ name }) => name === filters[0].name).typedConfig.statPrefix;
+  const prefixOf = ({ filters }) => filters[0].typedConfig.statPrefix;
   expect([listeners[1].filterChains.map(prefixOf), extensionConfigs.length]).toEqual([["db", "db", "other"], 2]);
 });
 

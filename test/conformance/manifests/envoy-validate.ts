@@ -14,21 +14,18 @@ function inlined(list, key: string, name: string) {
   return found;
 }
 
-/** Envoy does not check what it would fetch, so routes, endpoints, extension configs and secrets are put in place. */
+/** Envoy does not check what it would fetch, so routes, endpoints and secrets are put in place. */
 function staticBootstrap({
   clusters,
   endpoints,
   listeners,
   routes,
-  extensionConfigs,
   secrets,
 }: RenderedConfig & { secrets?: object[] }): string {
   const { node, layeredRuntime } = envoyBootstrap({ id: "subject", xds: "127.0.0.1:5678" });
   return JSON.stringify({ node, layeredRuntime, staticResources: { clusters, listeners, secrets } }, (key, value) => {
     if (key === "sdsConfig") return undefined;
     if (key === "layers") return value.filter(({ rtdsLayer }) => !rtdsLayer);
-    if (value?.configDiscovery)
-      return { ...value, configDiscovery: undefined, ...inlined(extensionConfigs ?? [], "name", value.name) };
     if (value?.rds)
       return { ...value, rds: undefined, routeConfig: inlined(routes, "name", value.rds.routeConfigName) };
     if (value?.edsClusterConfig) {
