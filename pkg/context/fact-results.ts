@@ -31,7 +31,7 @@ export type Read =
   | { readonly table: keyof Rows; readonly keys: readonly string[] }
   | { readonly query: FactQuery; readonly outcome: Outcome };
 
-export interface ResultSlot {
+export interface SharedResult {
   /** `serial` is that of the state that it was computed in. */
   newest?: { readonly serial: number; readonly reads: readonly Read[]; readonly outcome: Outcome };
 }
@@ -44,19 +44,19 @@ export const sameOutcome = (a: Outcome, b: Outcome): boolean =>
     JSON.stringify(a.value) === JSON.stringify(b.value));
 
 class FactResults {
-  readonly #slots = new WeakCache<ResultSlot>();
+  readonly #byId = new WeakCache<SharedResult>();
   /** Least recently asked for first. */
-  readonly #kept = new Set<ResultSlot>();
+  readonly #kept = new Set<SharedResult>();
 
-  /** The slot lasts as long as the caller holds it. */
-  slot(id: string): ResultSlot {
-    return this.#slots.get(id, () => ({}));
+  /** It lasts as long as the caller holds it. */
+  shared(id: string): SharedResult {
+    return this.#byId.get(id, () => ({}));
   }
 
-  /** Holds a slot for a caller that will be gone before the next one asks. */
-  keep(slot: ResultSlot): void {
-    this.#kept.delete(slot);
-    this.#kept.add(slot);
+  /** Holds a result for a caller that will be gone before the next one asks. */
+  keep(shared: SharedResult): void {
+    this.#kept.delete(shared);
+    this.#kept.add(shared);
     if (this.#kept.size > UNUSED_FACTS_AT_MOST) this.#kept.delete(this.#kept.values().next().value!);
   }
 }

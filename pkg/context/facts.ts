@@ -13,7 +13,7 @@ import {
   type FactQuery,
   type Outcome,
   type Read,
-  type ResultSlot,
+  type SharedResult,
 } from "./fact-results.ts";
 import { builtInContext, type FactPlugin, type MeshContext } from "./mesh-context.ts";
 import type { MeshState, Reader } from "./state.ts";
@@ -127,12 +127,12 @@ export class Facts {
   }
 
   #derivation(query: FactQuery): Derivation<Outcome> {
-    let slot: ResultSlot | undefined;
+    let shared: SharedResult | undefined;
     const derive = () => {
       const results = factResults(this.#current());
-      slot ??= results.slot(query.id);
-      const outcome = this.#derive(query, slot);
-      if (!this.#isServing) results.keep(slot);
+      shared ??= results.shared(query.id);
+      const outcome = this.#derive(query, shared);
+      if (!this.#isServing) results.keep(shared);
       return outcome;
     };
     return this.#graph.derivation(`${this.#reader.mesh} fact ${query.id}`, derive, sameOutcome);
@@ -155,8 +155,8 @@ export class Facts {
     return this.#reader.get(read.table, read.key) === read.row;
   }
 
-  #derive(query: FactQuery, slot: ResultSlot): Outcome {
-    const [{ newest }, { serial }] = [slot, this.#current()];
+  #derive(query: FactQuery, shared: SharedResult): Outcome {
+    const [{ newest }, { serial }] = [shared, this.#current()];
     const frame: Frame = { query, reads: [] };
     const record = (read: Read) => {
       // A fact may have retained its mesh, and another may use that later.
@@ -170,7 +170,7 @@ export class Facts {
       frame.reads = [];
       const outcome = computed(query, this.context(record));
       if (frame.fault) return { error: frame.fault };
-      if (serial >= (newest?.serial ?? 0)) slot.newest = { serial, reads: frame.reads, outcome };
+      if (serial >= (newest?.serial ?? 0)) shared.newest = { serial, reads: frame.reads, outcome };
       return outcome;
     } finally {
       this.#frames.pop();

@@ -84,7 +84,7 @@ class Connection {
     });
     this.#inFlight = [];
     this.envoy.connect();
-    while (this.envoy.outbox.length > 0) session.receive(...this.envoy.outbox.shift());
+    while (this.envoy.requests.length > 0) session.receive(...this.envoy.requests.shift());
   }
 
   /** Moves one message each way. Returns whether there was any. */
@@ -93,7 +93,7 @@ class Connection {
     const response = this.#inFlight.shift();
     const resources = response?.resources.map((each) => (isFaulty(each) ? { ...each, fault: "alone" } : each));
     if (response) this.envoy.receive({ ...response, resources });
-    const request = this.envoy.outbox.shift();
+    const request = this.envoy.requests.shift();
     if (request && this.session.receive(...request).rejection) this.nacks++;
     return Boolean(response ?? request);
   }

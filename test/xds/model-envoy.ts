@@ -13,7 +13,7 @@ const isWildcard = (type: ResourceType) => type === "clusters" || type === "list
 export class ModelEnvoy {
   readonly active = perType(() => new Map<string, ModelResource>());
   readonly warming = perType(() => new Map<string, ModelResource>());
-  outbox: [ResourceType, Request][] = [];
+  requests: [ResourceType, Request][] = [];
   readonly #mode: Mode;
   readonly #watched = perType(() => new Set<string>());
   readonly #noted = perType(() => new Map<string, string>());
@@ -43,7 +43,7 @@ export class ModelEnvoy {
   }
 
   connect() {
-    this.outbox = [];
+    this.requests = [];
     this.#opened = new Set();
     this.#heldBack = [];
     for (const type of RESOURCE_TYPES) if (this.#started.has(type)) this.#request(type, {});
@@ -184,7 +184,7 @@ export class ModelEnvoy {
     const names = [...this.#watched[type]];
     const { nonce, version } = this.#last[type];
     const versions = first && this.#noted[type].size > 0 ? new Map(this.#noted[type]) : undefined;
-    this.outbox.push([
+    this.requests.push([
       type,
       this.#mode === "sotw"
         ? { nonce, version, names, resumes: version !== "", error: fields.error }

@@ -109,7 +109,7 @@ class Simulation {
     this.inFlight = [];
     this.client.connect();
     // The stream gathers a reconnecting client's first requests before it sends anything.
-    while (this.client.outbox.length > 0) this.session.receive(...this.client.outbox.shift()!);
+    while (this.client.requests.length > 0) this.session.receive(...this.client.requests.shift()!);
   }
 
   /** Connects to a server with no memory of the client, except where that meets a gap that the manual lists. */
@@ -155,14 +155,14 @@ class Simulation {
   }
 
   toServer() {
-    if (this.client.outbox.length > 0) this.session.receive(...this.client.outbox.shift()!);
+    if (this.client.requests.length > 0) this.session.receive(...this.client.requests.shift()!);
   }
 
   /** Runs until neither side has anything to say. */
   settle() {
     for (let turns = 0; turns < 300; turns++) {
       this.flush();
-      if (this.inFlight.length + this.client.outbox.length === 0) return;
+      if (this.inFlight.length + this.client.requests.length === 0) return;
       this.toClient();
       this.toServer();
     }

@@ -75,12 +75,12 @@ function finding({ effective, layer, path }: Suspect, loss: Loss, wholly: boolea
 }
 
 /** A warning for each setting of a user's that gRPC loses. */
-export function lostSettings(steps: Steps, actual: Trial, attempt: (steps: Steps) => Trial): Finding[] {
+export function lostSettings(steps: Steps, actual: Trial, tryWith: (steps: Steps) => Trial): Finding[] {
   const whole = [...steps.hooks, ...steps.finishers].flatMap((effective) =>
     entriesOf(effective).map((layer): Suspect => ({ effective, layer, path: [], value: layer.conf })),
   );
   if (whole.length === 0 || actual.losses.length === 0) return [];
-  const byDefault = new Set(attempt(stepsWithout(steps, whole)).losses.map(lossKey));
+  const byDefault = new Set(tryWith(stepsWithout(steps, whole)).losses.map(lossKey));
   const lost = new Map(actual.losses.filter((loss) => !isOff(loss)).map((loss) => [lossKey(loss), loss]));
   for (const key of byDefault) lost.delete(key);
   if (lost.size === 0) return [];
@@ -93,7 +93,7 @@ export function lostSettings(steps: Steps, actual: Trial, attempt: (steps: Steps
   const queue = [...whole];
   for (const setting of queue) {
     if (trials-- <= 0) break;
-    const trial = attempt(stepsWithout(steps, [setting]));
+    const trial = tryWith(stepsWithout(steps, [setting]));
     const left = trial.failed ? actualKeys : keysOf(trial);
     const times = (keys: string[], key: string) => keys.filter((each) => each === key).length;
     const cured = new Set([...lost.keys()].filter((key) => times(left, key) < times(actualKeys, key)));
@@ -121,7 +121,7 @@ export function lostSettings(steps: Steps, actual: Trial, attempt: (steps: Steps
     const shared = () =>
       [...steps.hooks, ...steps.finishers]
         .map((effective) => whole.filter((setting) => setting.effective === effective))
-        .filter((settings) => !keysOf(attempt(stepsWithout(steps, settings))).includes(key))
+        .filter((settings) => !keysOf(tryWith(stepsWithout(steps, settings))).includes(key))
         .flat();
     return (deepest ? [deepest] : shared()).map((setting) => ({ setting, loss, wholly: false }));
   });
@@ -131,12 +131,12 @@ export function lostSettings(steps: Steps, actual: Trial, attempt: (steps: Steps
 }
 
 /** What a plugin has every caller do for the sake of its `from` entries, such as say who it is, is no default either. */
-export function lostCallerDuties(reader: Reader, steps: Steps, attempt: (steps: Steps) => Trial): Finding[] {
+export function lostCallerDuties(reader: Reader, steps: Steps, tryWith: (steps: Steps) => Trial): Finding[] {
   return steps.hooks.flatMap((effective) => {
     const { kind, defaults } = effective.plugin;
     if (defaults.outbound !== undefined || entriesOf(effective).length > 0) return [];
-    const bare = new Set(attempt({ hooks: [], finishers: [] }).losses.map(lossKey));
-    if (attempt({ hooks: [effective], finishers: [] }).losses.every((loss) => bare.has(lossKey(loss)))) return [];
+    const bare = new Set(tryWith({ hooks: [], finishers: [] }).losses.map(lossKey));
+    if (tryWith({ hooks: [effective], finishers: [] }).losses.every((loss) => bare.has(lossKey(loss)))) return [];
     const message =
       "does not apply to proxyless gRPC clients, which cannot say who they are; select every caller, or give these an Envoy";
     return resourcesOf(reader, kind).flatMap((policy) =>

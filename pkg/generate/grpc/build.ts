@@ -67,9 +67,9 @@ function stillNeeded(resource: EncodedResource, need: ResourceBuilder): boolean 
 }
 
 /** The plugins that keep traffic out, or encrypt it, by some means that gRPC loses. */
-function unenforced(steps: Steps, actual: Trial, attempt: (steps: Steps) => Trial): EffectivePolicy[] {
+function unenforced(steps: Steps, actual: Trial, tryWith: (steps: Steps) => Trial): EffectivePolicy[] {
   const only = (wanted: (effective: EffectivePolicy) => boolean) =>
-    attempt({ hooks: steps.hooks.filter(wanted), finishers: steps.finishers.filter(wanted) });
+    tryWith({ hooks: steps.hooks.filter(wanted), finishers: steps.finishers.filter(wanted) });
   const exceeds = (trial: Trial, other: Trial) => {
     const known = new Set(other.losses.map(lossKey));
     return trial.losses.some((loss) => !known.has(lossKey(loss)));
@@ -102,7 +102,7 @@ export const unenforcedProblem = (kind: string | undefined): Problem => ({
 const buildWhole = (scope: Scope, builder: ResourceBuilder, { hooks, finishers }: Steps) =>
   buildResource(scope, { ...builder, keepsFilters: true }, hooks, finishers);
 
-function attemptOn(scope: Scope, builder: ResourceBuilder): (steps: Steps) => Trial {
+function trialsOf(scope: Scope, builder: ResourceBuilder): (steps: Steps) => Trial {
   const name = nameOf(builder);
   return (steps) => {
     const { resource, problems } = buildWhole(scope, builder, steps);
@@ -121,7 +121,7 @@ export function buildForGrpc(scope: Scope, builder: ResourceBuilder, steps: Step
   const forEnvoy = buildWhole(scope, builder, steps);
   const [name, problems] = [nameOf(builder), [...forEnvoy.problems]];
   const actual = translation(scope, builder.type, name, forEnvoy.resource);
-  const kinds: (string | undefined)[] = unenforced(steps, actual, attemptOn(scope, builder)).map(
+  const kinds: (string | undefined)[] = unenforced(steps, actual, trialsOf(scope, builder)).map(
     ({ plugin }) => plugin.kind.name,
   );
   if (kinds.length === 0 && losesTls(actual)) kinds.push(undefined);
@@ -153,6 +153,6 @@ export function buildForGrpc(scope: Scope, builder: ResourceBuilder, steps: Step
 
 /** The warnings for what users' policies set and gRPC goes without. */
 export function grpcFindings(scope: Scope, builder: ResourceBuilder, steps: Steps, { trial }: GrpcBuilt): Finding[] {
-  const attempt = attemptOn(scope, builder);
-  return trial ? [...lostSettings(steps, trial, attempt), ...lostCallerDuties(scope, steps, attempt)] : [];
+  const tryWith = trialsOf(scope, builder);
+  return trial ? [...lostSettings(steps, trial, tryWith), ...lostCallerDuties(scope, steps, tryWith)] : [];
 }

@@ -6,7 +6,7 @@ import { typed, unpacked } from "../../envoy/builders.ts";
 import type { Listener, Message } from "../../envoy/types.ts";
 import type { CallerMatch } from "../hooks.ts";
 
-type Chain = Message<"envoy.config.listener.v3.FilterChain">;
+type FilterChain = Message<"envoy.config.listener.v3.FilterChain">;
 type Matcher = Message<"envoy.type.matcher.v3.StringMatcher">;
 
 /** One of a list in which the first that fits a caller decides. A caller that fits none is denied. */
@@ -25,7 +25,7 @@ export const uriConditions = ({ spiffeID, tags = {} }: CallerMatch): ({ exact: s
 ];
 
 /** A caller is admitted if any of its URIs fits any of the matchers. */
-function requireUri(chain: Chain, matchers: readonly Matcher[]): void {
+function requireUri(chain: FilterChain, matchers: readonly Matcher[]): void {
   const tls = unpacked(
     "envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext",
     chain.transportSocket?.typedConfig,
@@ -88,7 +88,7 @@ function scriptMatcher(rules: readonly CallerRule[], mesh: MeshContext): Matcher
   return { custom: { name: "envoy.string_matcher.lua", typedConfig } };
 }
 
-function admitOnChain(chain: Chain, all: readonly CallerRule[], mesh: MeshContext): void {
+function admitOnChain(chain: FilterChain, all: readonly CallerRule[], mesh: MeshContext): void {
   const [serverName] = chain.filterChainMatch?.serverNames ?? [];
   const possible = all.filter(({ matches }) => matches.every(({ sni }) => !sni || sni.value === serverName));
   const conditionsOf = ({ matches }: CallerRule) => matches.flatMap(uriConditions);

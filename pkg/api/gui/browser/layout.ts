@@ -25,10 +25,10 @@ export interface Layout<L> {
   height: number;
 }
 
-interface Slot extends Point {
+interface Cell extends Point {
   height: number;
-  left: Slot[];
-  right: Slot[];
+  left: Cell[];
+  right: Cell[];
 }
 
 /** An order in which links point forward: all of them if there is no cycle, and otherwise most. */
@@ -51,17 +51,17 @@ function callOrder(ids: readonly string[], links: readonly Link[]): string[] {
 
 const mean = (values: number[]) => values.reduce((sum, value) => sum + value, 0) / values.length;
 
-/** Puts each slot as near the middle of its neighbours as it can be without overlapping another. */
-function settle(column: Slot[], neighbours: (slot: Slot) => Slot[]): void {
-  for (const slot of column) if (neighbours(slot).length > 0) slot.y = mean(neighbours(slot).map(({ y }) => y));
+/** Puts each cell as near the middle of its neighbours as it can be without overlapping another. */
+function settle(column: Cell[], neighbours: (cell: Cell) => Cell[]): void {
+  for (const cell of column) if (neighbours(cell).length > 0) cell.y = mean(neighbours(cell).map(({ y }) => y));
   column.sort((a, b) => a.y - b.y);
-  // Slots that would overlap are pooled, and a pool moves as one.
-  const pools: { slot: Slot; offset: number }[][] = [];
-  const shift = (pool: (typeof pools)[number]) => mean(pool.map(({ slot, offset }) => slot.y - offset));
+  // Cells that would overlap are pooled, and a pool moves as one.
+  const pools: { cell: Cell; offset: number }[][] = [];
+  const shift = (pool: (typeof pools)[number]) => mean(pool.map(({ cell, offset }) => cell.y - offset));
   let top = 0;
-  for (const slot of column) {
-    let pool = [{ slot, offset: top + slot.height / 2 }];
-    top += slot.height + GAP;
+  for (const cell of column) {
+    let pool = [{ cell, offset: top + cell.height / 2 }];
+    top += cell.height + GAP;
     for (let last = pools.at(-1); last && shift(last) > shift(pool); last = pools.at(-1)) {
       pool = [...last, ...pool];
       pools.pop();
@@ -70,7 +70,7 @@ function settle(column: Slot[], neighbours: (slot: Slot) => Slot[]): void {
   }
   for (const pool of pools) {
     const by = shift(pool);
-    for (const { slot, offset } of pool) slot.y = by + offset;
+    for (const { cell, offset } of pool) cell.y = by + offset;
   }
 }
 
@@ -96,19 +96,19 @@ export function layered<L extends Link>(
   for (const id of order.filter((each) => depth(each) === 0))
     depths.set(id, Math.min(...spans.filter(({ left }) => left === id).map(({ right }) => depth(right) - 1)));
 
-  const columns: Slot[][] = [];
-  const slotAt = (column: number, height: number): Slot => {
-    const slot = { x: column * COLUMN, y: 0, height, left: [], right: [] };
-    (columns[column] ??= []).push(slot);
-    return slot;
+  const columns: Cell[][] = [];
+  const cellAt = (column: number, height: number): Cell => {
+    const cell = { x: column * COLUMN, y: 0, height, left: [], right: [] };
+    (columns[column] ??= []).push(cell);
+    return cell;
   };
-  const nodes = new Map(ids.filter((id) => linked.has(id)).map((id) => [id, slotAt(depth(id), heightOf(id))]));
+  const nodes = new Map(ids.filter((id) => linked.has(id)).map((id) => [id, cellAt(depth(id), heightOf(id))]));
   const routed = spans.map(({ link, backward, left, right }) => {
-    const lanes = Array.from({ length: depth(right) - depth(left) - 1 }, (_, at) => slotAt(depth(left) + 1 + at, LANE));
+    const lanes = Array.from({ length: depth(right) - depth(left) - 1 }, (_, at) => cellAt(depth(left) + 1 + at, LANE));
     const chain = [nodes.get(left) ?? [], lanes, nodes.get(right) ?? []].flat();
-    for (const [at, slot] of chain.entries()) {
-      slot.left.push(...chain.slice(Math.max(at - 1, 0), at));
-      slot.right.push(...chain.slice(at + 1, at + 2));
+    for (const [at, cell] of chain.entries()) {
+      cell.left.push(...chain.slice(Math.max(at - 1, 0), at));
+      cell.right.push(...chain.slice(at + 1, at + 2));
     }
     return { link, backward, lanes };
   });
@@ -118,17 +118,17 @@ export function layered<L extends Link>(
   }
   for (const column of [...columns, ...columns.toReversed()]) settle(column, ({ left, right }) => [...left, ...right]);
 
-  const slots = columns.flat();
-  const top = slots.reduce((least, { y, height }) => Math.min(least, y - height / 2), Infinity);
-  for (const slot of slots) slot.y -= top;
-  const bottom = (all: Slot[]) => all.reduce((most, { y, height }) => Math.max(most, y + height / 2), 0);
+  const cells = columns.flat();
+  const top = cells.reduce((least, { y, height }) => Math.min(least, y - height / 2), Infinity);
+  for (const cell of cells) cell.y -= top;
+  const bottom = (all: Cell[]) => all.reduce((most, { y, height }) => Math.max(most, y + height / 2), 0);
   const across = Math.max(columns.length, 4);
   const loose = ids.filter((id) => !linked.has(id));
-  let rowTop = slots.length > 0 ? bottom(slots) + 2 * GAP : 0;
+  let rowTop = cells.length > 0 ? bottom(cells) + 2 * GAP : 0;
   while (loose.length > 0) {
     const row = loose.splice(0, across);
     for (const [at, id] of row.entries())
-      nodes.set(id, Object.assign(slotAt(at, heightOf(id)), { y: rowTop + heightOf(id) / 2 }));
+      nodes.set(id, Object.assign(cellAt(at, heightOf(id)), { y: rowTop + heightOf(id) / 2 }));
     rowTop += Math.max(...row.map(heightOf)) + GAP;
   }
   const width = Math.max(columns.length - 1, 0) * COLUMN + NODE.width;
