@@ -9,6 +9,8 @@ import { StaleWriteError } from "../../pkg/sources/stores/store.ts";
 import { assertStore } from "../../pkg/testing/index.ts";
 import { expectReleasedStore, releasedPath } from "../released/stores.ts";
 import { folderWith } from "../support/folder.ts";
+import { HOST, nextPort } from "../support/network.ts";
+import { INSTALLING, packedProject } from "../support/packed.ts";
 import { recordingLogger } from "../support/plane.ts";
 import { ROOT } from "../support/project.ts";
 import { opened, storeContract } from "../support/store-contract.ts";
@@ -46,6 +48,15 @@ describe.runIf(POSTGRES.available)("PostgreSQL", () => {
   });
 
   storeContract(awkwardDatabase);
+
+  test("is the --store of an installed command, with nothing else to install", INSTALLING, async () => {
+    const [url, api] = [await postgres.database(), `${HOST}:${nextPort()}`];
+    const { meshloom, startMeshloom } = await packedProject({ files: { "mesh.json": { type: "Mesh", name: "kept" } } });
+    startMeshloom(`run --store ${url} --xds ${HOST}:0 --api ${api}`);
+    await until(async () => (await fetch(`http://${api}/readyz`)).ok, 60_000);
+    expect(await meshloom(`apply -f mesh.json --api ${api}`)).toMatchObject({ code: 0 });
+    expect([...(await replica(url)).records.keys()]).toContainEqual(expect.stringMatching(/^resources\/Mesh\/.*kept$/));
+  });
 
   test("replicas that start together make the tables once, and a user who may not create any can use them", async () => {
     const url = await postgres.database();
