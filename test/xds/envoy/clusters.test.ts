@@ -38,7 +38,7 @@ describeWithEnvoy.for(MODES)("clusters in Envoy (%s)", (mode) => {
     await until(() => acks.includes("listeners"));
     await acknowledged(1);
     expect(new Set(acks)).toEqual(
-      new Set(["clusters", "endpoints", "listeners", ...(mode === "sotw" ? ["routes"] : [])]),
+      new Set(["runtimes", "clusters", "endpoints", "listeners", ...(mode === "sotw" ? ["routes"] : [])]),
     );
     expect(await envoy.stat("cluster_modified|listener_modified")).toBe(0);
     expect([await warming(), (await get(port)).body]).toEqual([0, "a"]);
@@ -58,7 +58,7 @@ describeWithEnvoy.for(MODES)("clusters in Envoy (%s)", (mode) => {
     await until(async () => (await warming()) === 1);
     const { acks } = await restart({});
     await until(async () => String(await clusters()) === "a" && (await warming()) === 0);
-    expect([acks[0], (await get(port)).body]).toEqual(["endpoints", "a"]);
+    expect([...acks.slice(0, 2), (await get(port)).body]).toEqual(["runtimes", "endpoints", "a"]);
   });
 
   test("X23 a changed cluster with the same endpoints finishes warming", async () => {
