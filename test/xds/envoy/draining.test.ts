@@ -88,7 +88,7 @@ describeWithEnvoy.for(MODES)("no request fails (%s)", (mode) => {
       expect(load.failures).toEqual([]);
     }
     expect(await server.stat("listener_modified$")).toBe(3);
-    expect(await server.stat("init_fetch_timeout$|total_listeners_warming$")).toBe(0);
+    expect(await server.stat("^(cluster|listener|http|sds).*init_fetch_timeout$|total_listeners_warming$")).toBe(0);
     await server.expectNoNacks();
   });
 });

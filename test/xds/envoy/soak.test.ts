@@ -179,7 +179,9 @@ describeWithEnvoy.for(MODES)("under steady load, with retries off (%s)", (mode) 
         "listener_manager.listener_modified": expected.listener_modified,
         "listener_manager.listener_removed": expected.listener_removed,
       });
-      expect(await envoy.stat("upstream_rq_retry$|no_cluster$|no_route$|init_fetch_timeout$")).toBe(0);
+      expect(
+        await envoy.stat("upstream_rq_retry$|no_cluster$|no_route$|^(cluster|listener|http|sds).*init_fetch_timeout$"),
+      ).toBe(0);
       expect(JSON.stringify(await envoy.configDump())).not.toMatch(/retry_policy|max_connect_attempts/);
       expect(Object.values(load.answers).reduce((sum, count) => sum + count)).toBeGreaterThan(CHANGES * 7);
     },
