@@ -1,7 +1,7 @@
 // What may be stored, and storing it. A request is checked as a whole before anything is written.
 import { isDeepStrictEqual } from "node:util";
 import { API_OWNER, type WritePlan, type Written, type Internals } from "../control-plane/internals.ts";
-import { REDACTED } from "../inspect/redact.ts";
+import { REDACTED } from "../envoy/redact.ts";
 import { errorText, formatDiagnostic, hasErrors, quoted, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { displayName, LABELS } from "../model/resource.ts";
 import type { Document } from "../model/yaml.ts";

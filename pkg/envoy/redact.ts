@@ -1,6 +1,9 @@
 // The one place that recognises a private key, whichever field it was typed in. All that we print or answer goes through it.
 const HIDDEN = "[key material]";
 
+/** What is shown in place of a whole field that holds a key. */
+export const REDACTED = "[redacted]";
+
 /** What parts the lines of a key: white space, or its escapes in JSON, in `printable` text or in a URI. */
 const BREAK = String.raw`(?:\s|\\+(?:[nrt]|x0[9ad])|%0[ad]|%20)+`;
 const BREAKS = new RegExp(BREAK, "gi");
@@ -65,15 +68,15 @@ export function withKeysHidden(data: unknown): unknown {
 }
 
 const SECRET_SOURCES = new Set(["privateKey", "password", "pkcs12", "secret"]);
-const REDACTED = { inlineString: "[redacted]" };
+const REDACTED_SOURCE = { inlineString: REDACTED };
 
 /** A copy of an Envoy message without its private keys. */
 export function redacted<T>(message: T): T {
   return JSON.parse(
     JSON.stringify(withKeysHidden(message), (key, value: unknown) => {
       if (typeof value !== "object" || value === null) return value;
-      if (key === "sessionTicketKeys") return { keys: [REDACTED] };
-      return SECRET_SOURCES.has(key) && ("inlineBytes" in value || "inlineString" in value) ? REDACTED : value;
+      if (key === "sessionTicketKeys") return { keys: [REDACTED_SOURCE] };
+      return SECRET_SOURCES.has(key) && ("inlineBytes" in value || "inlineString" in value) ? REDACTED_SOURCE : value;
     }),
   );
 }

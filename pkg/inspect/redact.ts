@@ -1,7 +1,5 @@
-import { hideKeys, holdsKey } from "../envoy/redact.ts";
+import { hideKeys, holdsKey, REDACTED } from "../envoy/redact.ts";
 import { isObject } from "../util/plain.ts";
-
-export const REDACTED = "[redacted]";
 
 const KEY_FIELD = /^(client|private)?_?key$/i;
 const INLINE_FIELD = /^(inline|insecureInline)/;

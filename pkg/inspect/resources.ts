@@ -1,5 +1,6 @@
 // Users' resources, read back.
 import { catalogOwner } from "../controllers/stored-resources.ts";
+import { REDACTED } from "../envoy/redact.ts";
 import { quoted } from "../model/diagnostic.ts";
 import { KUMA_GUARD_KINDS, KUMA_KINDS } from "../model/kinds/index.ts";
 import { CLUSTER_WIDE_KINDS, SERVICE } from "../model/kinds/kubernetes.ts";
@@ -10,7 +11,7 @@ import { sortedPlugins } from "../policy/plugin-list.ts";
 import type { Definition } from "../sources/catalog.ts";
 import type { MeshStore } from "../sources/mesh-store.ts";
 import { isObject } from "../util/plain.ts";
-import { REDACTED, withoutKeys } from "./redact.ts";
+import { withoutKeys } from "./redact.ts";
 
 /** A resource in Universal form. Kubernetes' own kinds have none, so they have their `kind` and `metadata` instead. */
 export interface ResourceDocument {

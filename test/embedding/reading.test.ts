@@ -78,6 +78,26 @@ test("keys and the control plane's own records are not read back, and the marker
   expect(await plane.apply([read[3]])).toMatchObject({ revision, diagnostics: [{ severity: "error" }] });
 });
 
+test("a resource with an inline key cannot be applied as it was read, since that would lose the key", async () => {
+  const verification = { mode: "SkipAll", clientCert: { secret: "cert" }, clientKey: { inlineString: KEY } };
+  const { plane } = await startPlane();
+  await plane.apply([
+    policy("MeshExternalService", "bank", {
+      match: { type: "HostnameGenerator", port: 80, protocol: "http" },
+      endpoints: [{ address: "bank.example", port: 443 }],
+      tls: { enabled: true, verification },
+    }),
+  ]);
+  const { revision, diagnostics } = await plane.apply(plane.resources());
+  expect(revision).toBe(1);
+  expect(diagnostics).toContainEqual(
+    expect.objectContaining({
+      field: "spec.tls.verification.clientKey",
+      message: expect.stringContaining("[redacted]"),
+    }),
+  );
+});
+
 test("explain and diff give what the command's --json prints", async () => {
   const [before, after] = [MESH, [...MESH, timeout("7s")]];
   const { meshloom, dir } = project({ "before.json": before, "after.json": after });

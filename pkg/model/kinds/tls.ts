@@ -1,6 +1,6 @@
 // Keys, certificates and TLS settings as users write them. No message here quotes a value, since it may be a key.
 import { z } from "zod";
-import { holdsKey } from "../../envoy/redact.ts";
+import { holdsKey, REDACTED } from "../../envoy/redact.ts";
 import { isObject } from "../../util/plain.ts";
 import type { Finding } from "../diagnostic.ts";
 import { flag, host, nonEmptyText, text } from "../fields.ts";
@@ -65,6 +65,9 @@ export const dataSource = z
         message:
           "is a key or a certificate, not the name of one; put PEM text under inlineString, or base64 under inline",
       });
+    // Otherwise applying a resource that was read back would replace its key with the marker.
+    if (inline === REDACTED)
+      context.addIssue(`holds ${REDACTED}, which is shown in place of a key; write the key itself`);
     if (secret !== undefined) return { secret };
     if (path !== undefined) return { file: path };
     return envVar ? { variable: envVar.name } : { inline: inline ?? "" };
