@@ -94,7 +94,7 @@ test("each library that is copied in comes with its licence", INSTALLING, async 
   const read = (file: string) => readFileSync(join(vendor, file), "utf8");
   const code = readdirSync(vendor, { recursive: true, encoding: "utf8" }).filter((file) => file.endsWith(".js"));
   const copied = new Set(
-    code.flatMap((file) => read(file).match(/(?<=#region .*node_modules\/)(@[^/]+\/)?[^/]+/g) ?? []),
+    code.flatMap((file) => read(file).match(/(?<=^\/\/.* node_modules\/)(@[^/]+\/)?[^/]+/gm) ?? []),
   );
   expect(copied).toContain("@kubernetes/client-node");
   const licences = read("LICENSES.txt");

@@ -167,13 +167,15 @@ const PROXIES = {
   http: (tunnel) =>
     http.createServer().on("connect", (_, socket) => socket.write("HTTP/1.1 200 OK\r\n\r\n", () => tunnel(socket))),
   socks5: (tunnel) =>
-    net.createServer(async (socket) => {
-      for (const reply of [Uint8Array.of(5, 0), Uint8Array.of(5, 0, 0, 1, 0, 0, 0, 0, 0, 0)]) {
-        await once(socket, "data");
-        socket.write(reply);
-      }
-      tunnel(socket);
-    }),
+    net.createServer((socket) =>
+      socket.once("data", () => {
+        socket.write(Uint8Array.of(5, 0));
+        socket.once("data", () => {
+          socket.write(Uint8Array.of(5, 0, 0, 1, 0, 0, 0, 0, 0, 0));
+          tunnel(socket);
+        });
+      }),
+    ),
 };
 
 test.for(Object.entries(PROXIES))("a proxy-url may be %s", async ([scheme, createProxy]) => {
