@@ -20,7 +20,7 @@ const plane = await createControlPlane({ store: fileStore(STATE), xds: { listen:
 plane.on("revision", ({ changed }) => changed.forEach(({ change, type, name }) => console.log(change, type, name)));
 plane.on("proxy", ({ id, change }) => console.log(id, change));
 
-// Writing always takes an operator's token. Reading must too, once other machines can reach this server.
+// If other machines can reach this server, every request takes an operator's token.
 const api = createApi(plane, { basePath: "/mesh", requireTokens: !HOST.startsWith("127.") });
 const route = (request) =>
   /^\/mesh(\/|$)/.test(new URL(request.url).pathname)

@@ -5,7 +5,7 @@ import { quoted } from "../model/diagnostic.ts";
 import { createApp } from "./app.ts";
 import type { ApiContext } from "./context.ts";
 import { ApiError } from "./errors.ts";
-import { authorized, isRead, localReadersOr, operatorsOnly, sameOrigin } from "./guards.ts";
+import { authorized, isRead, localCallersOr, operatorsOnly, sameOrigin } from "./guards.ts";
 import { guiRoutes } from "./routes/gui.ts";
 import { healthRoutes } from "./routes/health.ts";
 import { inspectRoutes } from "./routes/inspect.ts";
@@ -16,8 +16,8 @@ export interface ApiOptions {
   /** Where it is mounted, such as `/mesh`. Requests must still have it in their URLs. */
   basePath?: string | undefined;
   /**
-   * Decides who may do what, in place of tokens. It must not read the body. Without it, writing takes an operator's token,
-   * and so does reading, unless the request is made directly to localhost and the control plane lets any proxy connect.
+   * Decides who may do what, in place of tokens. It must not read the body. Without it, a request takes an operator's
+   * token, unless it is for localhost, nothing but loopback has reached this process, and proxies need no credentials.
    */
   authorize?: ((request: Request) => "read" | "write" | false | Promise<"read" | "write" | false>) | undefined;
   /** Every request takes an operator's token, even if proxies need none. */
@@ -55,7 +55,7 @@ export function createApi(plane: ControlPlane, { basePath = "", authorize, requi
   if (authorize && requireTokens)
     throw new TypeError("authorize decides in place of tokens; remove it or requireTokens");
   const operators = operatorsOnly(internals.tokens);
-  const byDefault = requireTokens || internals.isGuarded ? operators : localReadersOr(operators);
+  const byDefault = requireTokens || internals.isGuarded ? operators : localCallersOr(operators);
 
   const app = createApp(internals, context.basePath);
   app.use(sameOrigin);

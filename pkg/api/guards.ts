@@ -1,4 +1,6 @@
 // Who may use the API.
+import { subscribe } from "node:diagnostics_channel";
+import type { Socket } from "node:net";
 import type { HonoRequest, MiddlewareHandler } from "hono";
 import type { Logger } from "../control-plane/index.ts";
 import type { Internals } from "../control-plane/internals.ts";
@@ -36,18 +38,26 @@ export const sameOrigin: MiddlewareHandler = ({ req }, next) => {
 
 const RELAYED = ["forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via"];
 
-/** We cannot see where someone else's server listens, and a Host can be forged, so that is never enough to write. */
-export const localReadersOr =
+// A `Request` does not say who sent it, and its Host can be forged. So Host is believed only for as long as every
+// connection that this process has accepted came over loopback. Node reports a connection before any of its requests.
+let isReachedFromElsewhere = false;
+subscribe("net.server.socket", (message) => {
+  isReachedFromElsewhere ||= !isLoopback((message as { socket: Socket }).socket.localAddress ?? "");
+});
+
+/** Lets in programs on this machine, as the command's API does on loopback, and asks anyone else for a token. */
+export const localCallersOr =
   (operators: MiddlewareHandler): MiddlewareHandler =>
   (c, next) => {
     const { req } = c;
-    if (isRead(req) && namesLoopback(hostOf(req)) && !RELAYED.some((name) => req.header(name))) return next();
+    const isDirect = namesLoopback(hostOf(req)) && !RELAYED.some((name) => req.header(name));
+    if (isDirect && !isReachedFromElsewhere) return next();
     if (req.header("authorization")) return operators(c, next);
+    const reason = isDirect
+      ? "this process takes connections from beyond loopback"
+      : "the request is not for localhost";
     const fix = "send one as `Authorization: Bearer TOKEN`, or give createApi an `authorize` function";
-    throw new ApiError(
-      401,
-      `an operator's token is needed to ${isRead(req) ? "read from elsewhere" : "write"}; ${fix}`,
-    );
+    throw new ApiError(401, `an operator's token is needed, since ${reason}; ${fix}`);
   };
 
 export const authorized =

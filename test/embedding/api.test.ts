@@ -1,4 +1,9 @@
-import { expect, test } from "vitest";
+import { once } from "node:events";
+import { mkdtemp, rm } from "node:fs/promises";
+import { connect, createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
 import { createApi, type ApiOptions } from "../../pkg/api/index.ts";
 import type { ControlPlaneOptions } from "../../pkg/control-plane/index.ts";
 import { startPlane } from "../support/plane.ts";
@@ -36,16 +41,16 @@ test.for(["/admin/mesh", "/admin/mesh/"])("under %s, every route and link has th
     expect(await json(path)).toMatchObject({ status: 404, detail: expect.stringContaining("there is no route") });
 });
 
-test("by default, only localhost may read without a token, and nobody may write", async () => {
+test("by default, only localhost needs no token", async () => {
   const { tried, bearer, plane } = await mounted();
-  expect(await tried()).toEqual([200, 401]);
   expect(await tried({ host: "mesh.example" })).toEqual([401, 401]);
   expect(await tried({ "x-forwarded-for": "192.0.2.1" })).toEqual([401, 401]);
   expect(await tried({ host: "mesh.example", ...(await bearer({ proxy: "default.web" })) })).toEqual([403, 403]);
-  expect(await tried({ authorization: "Bearer guess" })).toEqual([200, 401]);
+  expect(await tried({ host: "mesh.example", authorization: "Bearer guess" })).toEqual([401, 401]);
   expect(plane.resources("MeshTimeout")).toEqual([]);
   expect(await tried({ host: "mesh.example", ...(await bearer({ operator: "ana" })) })).toEqual([200, 200]);
   expect(plane.resources("MeshTimeout")).toHaveLength(1);
+  expect(await tried()).toEqual([200, 200]);
 });
 
 test.for<[string, ApiOptions, ControlPlaneOptions]>([
@@ -92,4 +97,17 @@ test("wrong options are refused with the fix", async () => {
   expect(() => createApi(Promise.resolve(plane) as never)).toThrow("await createControlPlane()");
   expect(() => createApi(plane, { authorize: "write" as never })).toThrow("give a function");
   expect(() => createApi(plane, { authorize: () => "read", requireTokens: true })).toThrow("remove it");
+});
+
+// It comes last, since the process does not forget that it was reached.
+test("once a connection has come other than over loopback, a Host of localhost proves nothing", async () => {
+  const { tried, bearer } = await mounted();
+  const path = join(await mkdtemp(join(tmpdir(), "api-")), "socket");
+  const server = createServer((socket) => socket.end()).listen(path);
+  onTestFinished(() => rm(dirname(path), { recursive: true }));
+  expect(await tried()).toEqual([200, 200]);
+  await once(connect(path).resume(), "close");
+  server.close();
+  expect(await tried()).toEqual([401, 401]);
+  expect(await tried(await bearer({ operator: "ana" }))).toEqual([200, 200]);
 });

@@ -20,14 +20,6 @@ for (const name of ["rename", "rm"]) {
 syncBuiltinESMExports();
 `;
 
-const TOKEN = `
-import { createControlPlane } from "meshloom";
-import { fileStore } from "meshloom-registry-host/store.js";
-const plane = await createControlPlane({ store: fileStore("state") });
-process.stdout.write(await plane.issueToken({ operator: "ana" }));
-await plane.close();
-`;
-
 const instance = (id: string, more = {}) => ({
   id,
   service: id.split("-")[0],
@@ -67,9 +59,8 @@ describeWithEnvoy("a host program that mirrors a registry", () => {
   test("loses nothing and deletes nothing by mistake, wherever a sync is killed", INSTALLING, async () => {
     const byHand = { type: "Dataplane", name: "by-hand", networking: { address: HOST, inbound: [] as unknown[] } };
     byHand.networking.inbound.push({ port: nextPort(), tags: { "kuma.io/service": "legacy" } });
-    const { answer, start, launch, meshloom, node, write, dir, xds, port } = await hostProject({
+    const { answer, start, launch, meshloom, dir, xds, port } = await hostProject({
       "crash.js": CRASH,
-      "token.js": TOKEN,
       "by-hand.json": byHand,
     });
     const [one, two, outbound] = [await httpBackend("one"), await httpBackend("two"), nextPort()];
@@ -82,13 +73,11 @@ describeWithEnvoy("a host program that mirrors a registry", () => {
     const namesIn = (instances: { id: string }[]) => ["by-hand", ...instances.map(({ id }) => id)].toSorted();
     const held = async () => JSON.parse((await get(port, "/mesh/dataplanes")).body).items.map(({ name }) => name);
     const answering = async () => (await get(outbound)).body;
-    write("token", (await node("token.js")).stdout);
 
     answer(before);
     let host = await start();
     const apply = `apply -f by-hand.json --api http://${HOST}:${port}/mesh`;
-    expect(await meshloom(apply)).toMatchObject({ code: 1, stderr: expect.stringContaining("token is needed") });
-    expect(await meshloom(`${apply} --token-file token`)).toMatchObject({ code: 0 });
+    expect(await meshloom(apply)).toMatchObject({ code: 0 });
     await eventually(held).toEqual(namesIn(before));
     const envoy = await startEnvoy({ id: "default.web-1", xds, mode: "delta" });
     expect(await answering()).toBe("one");
