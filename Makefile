@@ -15,14 +15,14 @@ demo: build
 	@jiti examples/demo/run.ts
 
 test: build
-	vitest run --project default
+	vitest run --project 'default*'
 
 conformance: build
 	@jiti test/conformance/run.ts
 
 interop: build
 	vitest run --project interop
-	ENVOY_BIN=$$(test/support/envoy.sh $(OLDEST_ENVOY) || echo none) CI=true vitest run --project default test/e2e test/xds/envoy
+	ENVOY_BIN=$$(test/support/envoy.sh $(OLDEST_ENVOY) || echo none) CI=true SOAK_CHANGES=200 vitest run --project default test/e2e test/xds/envoy
 
 bench: build
 	@jiti test/bench/run.ts $(ARGS)

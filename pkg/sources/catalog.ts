@@ -2,6 +2,8 @@ import { isDeepStrictEqual } from "node:util";
 import { withKeysHidden } from "../envoy/redact.ts";
 import { compareText, fieldName, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { parsedResource, type Parsed } from "../model/documents.ts";
+import { isKind } from "../model/kinds/index.ts";
+import { MESH } from "../model/kinds/mesh.ts";
 import { withNotPlainRefused } from "../model/not-plain.ts";
 import { BROKEN, resourceKey, type Kind, type Resource, type ResourceChange } from "../model/resource.ts";
 import type { Document } from "../model/yaml.ts";
@@ -237,6 +239,8 @@ export class Catalog {
 
   #countGuard(resource: Resource | undefined, by: number): void {
     if (!resource || !this.isGuard(resource)) return;
+    // An edit of any Mesh is treated as a guard's, but one without mutual TLS keeps nobody out.
+    if (isKind(MESH, resource) && !resource.spec.mtls) return;
     const count = (this.#guards.get(resource.mesh) ?? 0) + by;
     if (count > 0) this.#guards.set(resource.mesh, count);
     else this.#guards.delete(resource.mesh);

@@ -43,6 +43,8 @@ describeWithEnvoy("Envoy", () => {
       id: "default.web",
       xds,
       editBootstrap(bootstrap) {
+        // With no ADS, there is nobody to ask for the last layer.
+        bootstrap.layeredRuntime?.layers?.pop();
         bootstrap.dynamicResources = { ldsConfig: { pathConfigSource: { path: path("listeners.json") } } };
       },
     });

@@ -149,7 +149,11 @@ test("retagging a Dataplane waits for quiet files only while its own mesh has gu
   // With the clock stopped the files are never quiet, so whatever takes effect has not waited.
   vi.useFakeTimers({ toFake: ["performance"] });
   onTestFinished(() => void vi.useRealTimers());
-  const { dir, write } = folderWith({ "vault.yaml": vault("http"), "other.yaml": `mesh: other\n${DOORS}` });
+  const { dir, write } = folderWith({
+    "vault.yaml": vault("http"),
+    "mesh.yaml": "type: Mesh\nname: default",
+    "other.yaml": `mesh: other\n${DOORS}`,
+  });
   const { plane, apply, remove } = await startPlane([], { files: [dir] });
   const retag = (tag: string) => write("vault.yaml", vault("http").replace("service: vault", `service: ${tag}`));
   const serves = (tag: string) => plane.mesh().protocol(tag) === "http";

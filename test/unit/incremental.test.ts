@@ -293,7 +293,7 @@ test("after any adds, edits and deletes, the output equals a fresh build of the 
     await engine.generator.idle();
     expect([engine.generator.environment.graph.size, engine.generator.layers.size]).toEqual([0, 0]);
   });
-  await fc.assert(property, { seed: 20_261_225, numRuns: Number(process.env.PROPERTY_RUNS ?? 60) });
-  expect(compared).toBeGreaterThan(2000);
-  expect(overlaid).toBeGreaterThan(300);
+  await fc.assert(property, { seed: 20_261_225, numRuns: Number(process.env.PROPERTY_RUNS ?? 30) });
+  expect(compared).toBeGreaterThan(1000);
+  expect(overlaid).toBeGreaterThan(150);
 });

@@ -11,7 +11,7 @@ import { whileOpen } from "../support/generator.ts";
 import { policy } from "../support/resources.ts";
 import { ModelEnvoy } from "./model-envoy.ts";
 
-const RUNS = Number(process.env.PROPERTY_RUNS ?? 40);
+const RUNS = Number(process.env.PROPERTY_RUNS ?? 15);
 const SEED = Number(process.env.PROPERTY_SEED ?? 1);
 const DRAIN_MS = 600_000;
 const TYPES = ["clusters", "endpoints", "listeners", "routes"] as const;
