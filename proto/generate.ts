@@ -109,6 +109,10 @@ const types = [
 ];
 
 keepOptions(root);
+// protobufjs searches every package for a relative name, which would be half of the time to load the descriptor.
+for (const type of declarations(root))
+  for (const field of type instanceof protobuf.Type ? type.fieldsArray : [])
+    field.type = field.resolvedType?.fullName ?? field.type;
 // Annotations matter only to protoc plugins, and would double the time to load the descriptor.
 const KEPT = new Set(["rules", "needed", "sensitive", "proto3_optional", "json_name", "allow_alias"]);
 const descriptor = JSON.stringify(root.toJSON(), (key, value: unknown) => {
