@@ -1,4 +1,10 @@
+import { hash } from "node:crypto";
+import { WeakCache } from "./weak-cache.ts";
+
 const NO_POSITIONS = new Map<string, number>();
+const WORTH_SHARING = 64;
+/** By a hash of their keys. */
+const indexes = new WeakCache<Map<string, number>>();
 
 /** A map that is cheap to copy. Copies share the index of their keys until one of them adds or deletes a key. */
 export class ForkableMap<Value> {
@@ -20,6 +26,14 @@ export class ForkableMap<Value> {
       copy.#sharesPositions = this.#sharesPositions = true;
     }
     return copy;
+  }
+
+  /** Gives up a large index for an equal one, if another map has been filled with the same keys in the same order. */
+  shareIndex(): void {
+    if (this.#sharesPositions || this.size < WORTH_SHARING || this.#values.length > this.size) return;
+    this.#positions = indexes.get(hash("sha256", JSON.stringify([...this.keys()])), () => this.#positions);
+    this.#values = this.#values.slice();
+    this.#sharesPositions = true;
   }
 
   get(key: string): Value | undefined {

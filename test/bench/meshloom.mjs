@@ -36,7 +36,7 @@ await obey({
         if (detail.kind === constants.NODE_PERFORMANCE_GC_MAJOR) fullCollections++;
     }).observe({ type: "gc" });
   },
-  collections: () => ({ fullCollections }),
+  collections: () => ({ fullCollections, memory: process.memoryUsage() }),
   async start({ mesh, options = {} }) {
     const resources = options.files ? [] : JSON.parse(readFileSync(mesh, "utf8"));
     const at = nowMs();

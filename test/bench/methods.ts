@@ -81,11 +81,15 @@ async function readMemoryAtRest(rig: Rig, key: Key): Promise<void> {
     earlier?.fullCollections > 0 && earlier.fullCollections === now.fullCollections && now.rssMb > earlier.rssMb * 0.99;
   while (!isAtRest() && performance.now() < began + LONGEST_REST_SECONDS * 1000)
     readings.push(await sleep(1000).then(read));
-  const [{ rssMb, cpuMs }, earlier] = [readings.at(-1), readings.at(-1 - STEADY_SECONDS)];
+  const [{ rssMb, cpuMs, memory }, earlier] = [readings.at(-1), readings.at(-1 - STEADY_SECONDS)];
   const share = rounded((cpuMs - earlier.cpuMs) / STEADY_SECONDS / 10);
   notes.add(
     `${rig.mesh.name}, ${rig.mode}: ${rounded(readings[0].rssMb)} MB after its work, and ${rounded(rssMb)} MB and ${share}% of a core at rest, ${rounded((performance.now() - began) / 1000)} s later`,
   );
+  const [used, total, external] = [memory.heapUsed, memory.heapTotal, memory.external].map((each) =>
+    rounded(each / 1e6),
+  );
+  notes.add(`  its heap holds ${used} MB in ${total} MB of pages, and its buffers ${external} MB`);
   keepWorst(key, rssMb);
   await rig.stop();
 }

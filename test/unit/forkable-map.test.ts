@@ -23,3 +23,18 @@ test("every fork behaves as a Map that was copied, whichever of them is edited",
   });
   fc.assert(property, { seed: 1 });
 });
+
+test("maps that share an index are still edited apart", () => {
+  const [a, b] = [1, 2].map((value) => {
+    const map = new ForkableMap();
+    for (let key = 0; key < 100; key++) map.set(String(key), value);
+    map.shareIndex();
+    return map;
+  });
+  a.set("new", 3);
+  b.set("0", undefined);
+  expect([a, b].map((map) => [map.size, map.get("new"), map.get("0"), map.get("1")])).toEqual([
+    [101, 3, 1, 1],
+    [99, undefined, undefined, 2],
+  ]);
+});

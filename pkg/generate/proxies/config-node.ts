@@ -1,4 +1,5 @@
 // From a builder to the resource that a class of proxies gets, and on to everything that the resource refers to.
+import { isDeepStrictEqual } from "node:util";
 import { Family, type Derivation } from "../../incremental/graph.ts";
 import type { Finding } from "../../model/diagnostic.ts";
 import { kept, NONE, sameItems } from "../../util/lists.ts";
@@ -64,14 +65,16 @@ export const sameStructure = (a: Built, b: Built): boolean =>
 const sameNode = ({ built: a }: ConfigNode, { built: b }: ConfigNode) =>
   a.resource?.version === b.resource?.version && sameStructure(a, b);
 
-/** Most versions of a resource refer to the same things as the base's, and so need no lists of their own. */
-function shareLists(built: Built, base: Built): void {
-  for (const list of ["needs", "backends"] as const)
-    if (base[list] && sameKeys(built[list], base[list])) Object.assign(built, { [list]: base[list] });
-  if (!built.resource || !base.resource) return;
-  for (const type of ["clusters", "routes", "secrets"] as const)
-    if (sameItems(built.resource[type], base.resource[type]))
-      Object.assign(built.resource, { [type]: base.resource[type] });
+/** Most versions of a resource read and refer to the same things as the base's, and so need no lists of their own. */
+function shareLists(derivation: Derivation<ConfigNode>, built: Built, base: Visit): void {
+  const { resource, needs, backends } = base.node.built;
+  if (sameItems(derivation.reads, base.derivation.reads)) derivation.reads = base.derivation.reads;
+  if (sameKeys(built.needs, needs)) Object.assign(built, { needs });
+  if (backends && sameKeys(built.backends, backends)) Object.assign(built, { backends });
+  if (!built.resource || !resource) return;
+  for (const field of ["clusters", "routes", "secrets", "socket"] as const)
+    if (isDeepStrictEqual(built.resource[field], resource[field]))
+      Object.assign(built.resource, { [field]: resource[field] });
 }
 
 const keysOf = (policies: readonly EffectivePolicy[]) => policies.map(({ key }) => key).join();
@@ -187,7 +190,7 @@ export class NodeWalk {
     const isNew = !derivation.current;
     const node = derivation === base?.derivation ? base.node : graph.read(derivation);
     const { built } = node;
-    if (base && isNew) shareLists(built, base.node.built);
+    if (base && isNew) shareLists(derivation, built, base);
     let findings = builder.findings ?? NONE;
     if (built.problems.length > 0) findings = [...findingsOf(built.problems, policies, builder.source), ...findings];
     if (isGrpc) findings = [...findings, ...lostByGrpc(scope, builder, steps)];

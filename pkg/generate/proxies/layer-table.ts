@@ -37,6 +37,7 @@ class Column {
   }
 
   layerOn(below: Layer): Layer {
+    this.entries.shareIndex();
     // With no entries of its own, the last layer was the one below, and says nothing of what has changed.
     if (!this.#layer || this.#layer === this.#below) this.#layer = Layer.of(this.entries, below);
     else if (this.#edited ?? below !== this.#below)
