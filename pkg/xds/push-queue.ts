@@ -2,8 +2,8 @@ import type { Stream } from "./stream.ts";
 
 // Sending shares each turn of the host's loop with the kernel's part of earlier writes, and with their ACKs.
 // A first slice is long, so that a small change reaches every stream before the ACKs come in.
-const TURN_MS = 40;
-const [SHORTEST_SLICE_MS, LONGEST_SLICE_MS] = [5, 30];
+const TURN_MS = 80;
+const [SHORTEST_SLICE_MS, LONGEST_SLICE_MS] = [5, 50];
 // What is written in one turn is acknowledged in one turn, and that takes longer the more it holds.
 const BYTES_A_SLICE = 6 * 2 ** 20;
 // A large response waits in memory until its client reads it, so only so much is written ahead of the clients.

@@ -94,10 +94,10 @@ test("large responses are written only so far ahead of their readers, and reader
 
 test("a slice is shorter the more the rest of the turn took, and no later change holds up one that has begun", async () => {
   let updating = false;
-  const queue = queueOf(100, { ms: 1, updating: () => updating });
-  expect(await queue.turn()).toBe(30);
+  const queue = queueOf(140, { ms: 1, updating: () => updating });
+  expect(await queue.turn()).toBe(50);
   updating = true;
-  expect([await queue.turn(25), await queue.turn(500), await queue.turn(), await queue.turn()]).toEqual([
-    15, 5, 30, 20,
+  expect([await queue.turn(65), await queue.turn(500), await queue.turn(), await queue.turn()]).toEqual([
+    15, 5, 50, 20,
   ]);
 });
