@@ -190,6 +190,7 @@ describeWithEnvoy.for(MODES)("edits and open connections (%s)", (mode) => {
   });
 
   test("Envoy starts although the server never answers for its runtime layer", async () => {
+    // oxlint-disable-next-line typescript/unbound-method -- It is called with the session below.
     const { receive } = Session.prototype;
     const deaf = vi.spyOn(Session.prototype, "receive").mockImplementation(function (this: Session, type, request) {
       return type === "runtimes" ? { acked: false, resubscribed: false } : receive.call(this, type, request);

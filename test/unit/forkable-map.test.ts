@@ -6,7 +6,7 @@ test("every fork behaves as a Map that was copied, whichever of them is edited",
   const step = fc.record({
     which: fc.nat(),
     fork: fc.boolean(),
-    key: fc.constantFrom(..."abcde"),
+    key: fc.constantFrom("a", "b", "c", "d", "e"),
     value: fc.option(fc.option(fc.nat()), { nil: undefined, freq: 2 }),
   });
   const property = fc.property(fc.array(step, { size: "medium" }), (steps) => {
