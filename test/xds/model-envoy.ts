@@ -42,6 +42,11 @@ export class ModelEnvoy {
     });
   }
 
+  /** It uses routes that came only in rejected responses, so it has no version to report for them. */
+  get hidesRoutes() {
+    return this.active.routes.size > 0 && this.#last.routes.version === "";
+  }
+
   connect() {
     this.requests = [];
     this.#opened = new Set();
@@ -176,8 +181,9 @@ export class ModelEnvoy {
   }
 
   #request(type: ResourceType, fields: Partial<Request>) {
-    // Once it has started, Envoy says nothing about clusters while one is warming.
-    if (type === "clusters" && this.started && this.warming.clusters.size > 0) return void this.#heldBack.push(fields);
+    // Once it has started, Envoy says nothing about clusters while one is warming. Its answers then go in order.
+    const isPaused = this.started && this.warming.clusters.size + this.#heldBack.length > 0;
+    if (type === "clusters" && isPaused) return void this.#heldBack.push(fields);
     const first = !this.#opened.has(type);
     this.#opened.add(type);
     this.#started.add(type);

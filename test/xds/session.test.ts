@@ -115,12 +115,13 @@ class Simulation {
   /** Connects to a server with no memory of the client, except where that meets a gap that the manual lists. */
   restart() {
     if (this.#mode === "sotw") this.wait();
-    const { active, warming, misreports } = this.client;
+    const { active, warming, misreports, hidesRoutes } = this.client;
     const clusters = [...this.desired.clusters.values()] as ModelResource[];
     const lost = [...active.clusters.keys()].some((name) => !this.desired.clusters.has(name));
     const spoiled = clusters.some(({ fault }) => fault);
     const outdated = [...active.routes.keys()].some((name) => !this.desired.routes.has(name));
-    if (outdated || warming.clusters.size > 0 || (this.#mode === "sotw" ? lost || spoiled : misreports)) return;
+    const misleads = this.#mode === "sotw" ? lost || spoiled || hidesRoutes : misreports;
+    if (outdated || warming.clusters.size > 0 || misleads) return;
     this.client.finishDraining();
     // A server cannot know which clusters the filters of a listener that it never sent go on calling.
     for (const listeners of [active.listeners, warming.listeners])
@@ -265,6 +266,13 @@ describe.for(MODES)("a session and a model of Envoy (%s)", (mode) => {
     "l2=0,l0=0!alone settle l2=3!unnamed restart r0=1,r1=1 l0=6",
     "x1=5,l0=8 settle l1=6,l0=6 settle x0=1!alone,l0=7 turn drain",
     "l0=7 settle l0=0 settle l1=7 flush drain l1=0",
+    "r1=5,l0=0 flush c3=0!misleading,l0=5 settle l0=0",
+    "settle l1=0,l0=0 l0=6 l2=3!alone,e1=0 flush toClient drain r1=1 reconnect l1=1,x0=0",
+    "c2=0!named,l0=0 l0=0!alone restart l0=2 settle c2=0 l0=0!alone settle l0=2",
+    "settle r0=0!alone r1=1 settle reconnect flush reconnect l1=0,l0=3 r1=0!alone",
+    "l2=2,l0=0 settle r1=5,l0=3 c2=0!named,l1=0 flush c1=1 turn toServer flush reconnect l0=0!alone,x0=0",
+    "settle c3=0!alone,l0=0 l0=5,r1=0 r1=5 turn c0=0!named reconnect settle l0=0",
+    "c1=0!alone settle l2=5,c0=0!unnamed r1=5,l0=0 flush reconnect flush l0=2 settle l2=0,l0=0",
   ])("%s", (script) => {
     const edits = (word: string) =>
       Array.from(word.matchAll(/(\w+)=(\d)!?(\w+)?/g), ([, key, value, fault]) => [

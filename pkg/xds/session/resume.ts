@@ -4,6 +4,7 @@ import type { Subscription } from "./subscription.ts";
 
 export function inherit(subscription: Subscription, previous: Subscription): void {
   previous.dropBaseline();
+  subscription.reportedVersion = previous.reportedVersion;
   subscription.strays = previous.strays && new Map(previous.strays);
   // It may still claim one that it removed as part of a response that it rejected.
   if (previous.wildcard) for (const { name } of previous.forced.list) subscription.hold(name).unconfirmed = true;
@@ -20,15 +21,18 @@ export function inherit(subscription: Subscription, previous: Subscription): voi
 
 /** Takes in the first request of a type. */
 export function open(subscription: Subscription, { version, versions }: Request): void {
-  const { type, desired } = subscription;
+  const { type, desired, wholeState } = subscription;
   subscription.opened = true;
   subscription.owed = subscription.wildcard;
   // It may have missed our last response, or be another client with the same id.
   const remembered = subscription.heldStates();
-  const asRemembered = remembered.length > 0 && version === subscription.version;
+  const hasLatest = remembered.length > 0 && version === subscription.version;
+  // One that has accepted nothing since we last heard from it can hold only what we know that we sent.
+  const asRemembered = hasLatest || (remembered.length > 0 && !!version && version === subscription.reportedVersion);
   for (const state of remembered) {
     // Its version proves that it accepted our last response, even if the ACK was lost.
-    if (asRemembered && state.sent && !state.rejection) state.accepted = state.sent;
+    // That covers this resource only if every response lists them all.
+    if (hasLatest && wholeState && state.sent && !state.rejection) state.accepted = state.sent;
     state.usable &&= asRemembered || versions?.has(state.name) === true;
     subscription.force(state.name, 0);
   }

@@ -145,6 +145,7 @@ export class Session implements Packing {
     const rejection = answers ? this.#answer(subscription, sequence, request) : undefined;
     const resubscribed = applyNames(subscription, request);
     if (first) open(subscription, request);
+    subscription.reportedVersion = request.version;
     if (type !== "endpoints" && (first || answers || resubscribed)) this.#usage.invalidate();
     if (type === "listeners" || type === "routes" || type === "extensionConfigs") this.#usage.reviewListeners();
     this.#compact();
@@ -313,13 +314,13 @@ export class Session implements Packing {
     return undefined;
   }
 
-  /** Marks for removal what was retained and is no longer needed. */
+  /** Has what was retained looked at again, once it is back or no longer needed. */
   #release(): void {
     for (const subscription of this.#all) {
-      const { type, retained, states } = subscription;
+      const { type, retained, states, desired } = subscription;
       if (!retained) continue;
       for (const [name, revision] of retained) {
-        if (this.#usage.needs(type, name)) continue;
+        if (!desired.has(name) && this.#usage.needs(type, name)) continue;
         retained.delete(name);
         if (states.get(name)?.unconfirmed) subscription.force(name, revision);
         else subscription.mark(name, revision);

@@ -71,6 +71,8 @@ export class Subscription {
   deadline = Infinity;
   lastSent = 0;
   lastAnswered = 0;
+  /** In state of the world, the version that the client last said it has. */
+  reportedVersion: string | undefined;
   /** Some state may have become unnecessary since `compact` last ran. */
   untidy = false;
   #digest = 0;
@@ -220,6 +222,8 @@ export class Subscription {
       } else if (baseline) this.state(name);
     }
     this.desired = desired;
+    // What the client asks for may have become most of what there is.
+    this.untidy ||= !baseline;
     baseline?.follow(desired, ordinary ? { from, to } : undefined);
     if (!this.wildcard && this.nameCount * 4 + FEW < this.states.size) this.dropBaseline();
     return cares;
@@ -346,14 +350,9 @@ export class Subscription {
     ) {
       (state.superseded ??= []).push(previous);
     }
-    if (
-      previous &&
-      state.unconfirmed &&
-      !state.rejection &&
-      !this.suspects.has(state) &&
-      !sameVersion(previous, resource)
-    )
-      state.unanswered = previous;
+    // Going back to the unanswered version must not keep the one that it replaces, or the two would take turns for ever.
+    const isRefused = state.rejection || this.suspects.has(state) || (resource && resource === state.unanswered);
+    if (previous && state.unconfirmed && !isRefused && !sameVersion(previous, resource)) state.unanswered = previous;
     this.#digest = wrapped(this.#digest - digestOf(previous) + digestOf(resource));
     state.sent = resource;
     state.usable &&= resource !== undefined;

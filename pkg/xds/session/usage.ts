@@ -156,7 +156,7 @@ export class Usage {
   #isServing(state: ResourceState): boolean {
     const { listeners, routes, extensionConfigs } = this.#subscriptions;
     const { sent } = state;
-    if (!listeners.opened || !sent || state.accepted !== sent || listeners.unanswered.has(state)) return false;
+    if (!listeners.opened || !sent || state.accepted !== sent || state.unconfirmed) return false;
     // A route that was never published is not waited for; one that was deleted along with this version never comes.
     const current = listeners.desired.get(state.name)?.version === sent.version;
     const hasArrived = (from: Subscription) => (name: string) =>
