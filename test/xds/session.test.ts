@@ -146,7 +146,13 @@ class Simulation {
   }
 
   flush() {
-    this.inFlight.push(...this.session.flush());
+    const responses = this.session.flush();
+    // Envoy rejects a response that has a name twice. Only a rejected extension config's stand-in precedes its own name.
+    const names = responses.flatMap(({ type, resources, removed }) =>
+      type === "extensionConfigs" ? [] : [...resources.map(({ name }) => name), ...removed].map((name) => type + name),
+    );
+    if (new Set(names).size < names.length) throw new Error(`something is sent twice in ${names.join()}`);
+    this.inFlight.push(...responses);
   }
 
   toClient() {
@@ -266,6 +272,7 @@ describe.for(MODES)("a session and a model of Envoy (%s)", (mode) => {
     "l2=0,l0=0!alone settle l2=3!unnamed restart r0=1,r1=1 l0=6",
     "x1=5,l0=8 settle l1=6,l0=6 settle x0=1!alone,l0=7 turn drain",
     "l0=7 settle l0=0 settle l1=7 flush drain l1=0",
+    "settle r0=2 l0=0 flush reconnect l1=0,l0=1 flush l1=2,c1=0!alone,r0=0",
     "r1=5,l0=0 flush c3=0!misleading,l0=5 settle l0=0",
     "settle l1=0,l0=0 l0=6 l2=3!alone,e1=0 flush toClient drain r1=1 reconnect l1=1,x0=0",
     "c2=0!named,l0=0 l0=0!alone restart l0=2 settle c2=0 l0=0!alone settle l0=2",

@@ -357,9 +357,10 @@ export class Session implements Packing {
   /** What can go as one step of the baseline; the rest gets states. Nothing, if the whole response must wait. */
   #bulk(subscription: Subscription): readonly EncodedResource[] | undefined {
     const { type, wholeState, dirty } = subscription;
+    // This comes first, since what is both due and in flight gets a state, and must not go by the baseline as well.
+    if (subscription.baseline?.due) subscription.itemizeInFlight();
     const resources = subscription.dueByBaseline();
     if (resources.length === 0) return resources;
-    subscription.itemizeInFlight();
     const waiting =
       type === "endpoints" || type === "clusters" ? NONE : resources.filter((each) => this.#obstacle(each));
     if (type === "listeners" && this.#holdsBackAllListeners(waiting)) return undefined;
