@@ -350,9 +350,10 @@ export class Subscription {
     ) {
       (state.superseded ??= []).push(previous);
     }
+    const mayWork = previous && state.unconfirmed && !state.rejection && !this.suspects.has(state);
     // Going back to the unanswered version must not keep the one that it replaces, or the two would take turns for ever.
-    const isRefused = state.rejection || this.suspects.has(state) || (resource && resource === state.unanswered);
-    if (previous && state.unconfirmed && !isRefused && !sameVersion(previous, resource)) state.unanswered = previous;
+    const goesBack = resource && resource === state.unanswered;
+    if (mayWork && !goesBack && !sameVersion(previous, resource)) state.unanswered = previous;
     this.#digest = wrapped(this.#digest - digestOf(previous) + digestOf(resource));
     state.sent = resource;
     state.usable &&= resource !== undefined;
