@@ -10,10 +10,13 @@ import { caller, endpoint, httpRoute, policy, prefixRule, service, toPolicy } fr
 import { mtlsMesh, permission } from "../support/tls.ts";
 
 const pem = ({ privateKey }, type: string, more = {}) => String(privateKey.export({ type, format: "pem", ...more }));
-const [ec, rsa] = [
-  generateKeyPairSync("ec", { namedCurve: "P-256" }),
-  generateKeyPairSync("rsa", { modulusLength: 2048 }),
-];
+/** A key whose body is only letters and digits passes for a name, and so reaches the most fields. */
+function alphanumericKey() {
+  const pair = generateKeyPairSync("ec", { namedCurve: "P-256" });
+  return /[/+]/.test(pem(pair, "pkcs8")) ? alphanumericKey() : pair;
+}
+
+const [ec, rsa] = [alphanumericKey(), generateKeyPairSync("rsa", { modulusLength: 2048 })];
 const KEY = pem(ec, "pkcs8");
 const bodyOf = (key: string) => key.replaceAll(/-----.*\n/g, "");
 const wrapped = (text: string) => text.replaceAll(/.{76}/g, "$&\n");
@@ -116,7 +119,7 @@ test.for([KEY, btoa(KEY), bodyOf(KEY).replaceAll("\n", "")].map((key, form) => (
           ...shown.flatMap((text) =>
             leaks(key, text)
               .slice(0, 1)
-              .map((piece) => text.slice(0, text.indexOf(piece) + 12).slice(-150)),
+              .map((piece) => text.slice(0, text.toLowerCase().indexOf(piece.toLowerCase()) + 12).slice(-150)),
           ),
         );
       }

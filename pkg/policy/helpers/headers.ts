@@ -1,5 +1,6 @@
 // Kuma's ways of matching and changing HTTP headers, and their Envoy forms.
 import { z } from "zod";
+import { holdsKey } from "../../envoy/redact.ts";
 import type { Message } from "../../envoy/types.ts";
 import { quoted } from "../../model/diagnostic.ts";
 import { caution, regex, text } from "../../model/fields.ts";
@@ -8,6 +9,8 @@ export const headerName = text
   .refine((name) => /^:?[\w!#$%&'*+.^`|~-]{1,256}$/.test(name), {
     error: ({ input }) => `${quoted(input)} is not a header name; use letters, digits and "-"`,
   })
+  // In lower case a key would no longer be recognised, and so would be shown.
+  .refine((name) => !holdsKey(name), "is a private key, not a header name; write the header's name here")
   .transform((name) => name.toLowerCase());
 
 /** Envoy refuses configuration that changes these. */
