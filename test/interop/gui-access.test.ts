@@ -62,6 +62,7 @@ describeWithChromium("using the page in a browser", () => {
       ["graph", "svc-0"],
     ]) {
       await page.locator(`#${region} a[href$="${name}"]`).press("Enter");
+      await keyboardAt(page).toBe("details");
       await page.locator(".close").press("Enter");
       await keyboardAt(page).toBe(`${region} ${name}`);
     }
