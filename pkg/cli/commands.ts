@@ -125,12 +125,16 @@ export const COMMANDS: readonly Usage[] = [
   },
   {
     name: "token",
-    description: "print a token for a proxy or an operator, or revoke tokens",
+    description: "print a token for a proxy, a workload or an operator, or revoke tokens",
     flags: [
       flag("--proxy <id>", "the proxy, as <mesh>.<name>"),
+      flag("--mesh <mesh>", "every instance of a workload in this mesh; give its labels and tags"),
+      listFlag("--label <key=value...>", "a label that the Dataplane must have; the value * allows any or none"),
+      listFlag("--tag <key=value...>", "the same for a tag of its inbounds"),
       flag("--operator <name>", "a person or program that may use the HTTP API and CSDS"),
       flag("--valid-for <time>", "such as 90m, 12h or 7d; by default 30d"),
-      flag("--revoke [file]", "revoke the token in this file, or every token of --proxy or --operator so far"),
+      flag("--no-renewal", "do not let an agent renew it"),
+      flag("--revoke [file]", "revoke the token in this file, or every token so far of whom the other flags name"),
       flag("--state <dir>", "the folder that `run` stores its state in").default(".meshloom"),
       STORE,
     ],

@@ -4,7 +4,8 @@ import type { ApplyOptions } from "../controllers/apply.ts";
 import { hostAndPort } from "../envoy/bootstrap.ts";
 import { withKeysHidden } from "../envoy/redact.ts";
 import type { HostAccess } from "../identity/host-access.ts";
-import type { TokenHolder } from "../identity/tokens.ts";
+import type { TokenHolder } from "../identity/token-holder.ts";
+import type { TokenOptions } from "../identity/tokens.ts";
 import { explanation, type Explanation } from "../inspect/explain.ts";
 import type { RenderedConfig } from "../inspect/render.ts";
 import { listResources, type ResourceDocument, type ResourceFilter } from "../inspect/resources.ts";
@@ -93,8 +94,8 @@ export interface ControlPlane {
   diagnostics(): Diagnostic[];
   /** Resolves once every affected, connected proxy has accepted the revision. Rejects with `NackError` if one refuses it. */
   acknowledged(revision: number, options?: { signal?: AbortSignal }): Promise<void>;
-  /** A token for the proxy `<mesh>.<name>`, or for an operator. It is valid for 30 days unless told otherwise. */
-  issueToken(holder: TokenHolder, options?: { validForSeconds?: number }): Promise<string>;
+  /** A token for the proxy `<mesh>.<name>`, for every instance of a workload, or for an operator. */
+  issueToken(holder: TokenHolder, options?: TokenOptions): Promise<string>;
   /** Revokes one token, or all that a holder has been issued so far, and ends their streams. */
   revokeToken(tokenOrHolder: string | TokenHolder): Promise<void>;
   /** Afterwards nothing keeps the process alive. Proxies keep the configuration that they have. */
@@ -234,7 +235,7 @@ export async function servedPlane(
         while ([...generator.putOff].some(({ uncertified }) => uncertified)) await generator.nextRound();
         await serving.ads.acknowledged(revision, signal);
       }),
-    issueToken: (holder, { validForSeconds } = {}) => whileOpen(() => tokens.issue(holder, validForSeconds)),
+    issueToken: (holder, options) => whileOpen(() => tokens.issue(holder, options)),
     revokeToken: (target) => whileOpen(() => tokens.revoke(target)),
     close: () => (closing ??= close()),
   };

@@ -1,6 +1,7 @@
 // What `plane.on` tells a program. Nothing here is worked out, and no timer runs, unless someone listens.
 import { withKeysHidden } from "../envoy/redact.ts";
 import { compareText, quoted, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
+import { HEALTH } from "../model/kinds/health.ts";
 import { AUTHORITY, TLS_READY } from "../model/kinds/identity.ts";
 import { CLUSTER_WIDE } from "../model/kinds/kubernetes.ts";
 import { ALLOCATION } from "../model/kinds/load-balancer.ts";
@@ -38,7 +39,7 @@ export interface ControlPlaneEvents {
   diagnostics: DiagnosticsEvent;
 }
 
-const RECORD_KINDS = new Set([ALLOCATION.name, AUTHORITY.name, TLS_READY.name]);
+const RECORD_KINDS = new Set([ALLOCATION.name, AUTHORITY.name, TLS_READY.name, HEALTH.name]);
 
 /** A store's outage and a controller's failure announce nothing, so they are looked for this often. */
 const POLL_MS = 1000;

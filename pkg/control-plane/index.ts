@@ -5,7 +5,8 @@ export type { MeshContextOptions } from "../context/tables/fact.ts";
 export type { CustomResource, Destination, Endpoint, ServiceKind, ServicePort } from "../context/types.ts";
 export type { ApplyOptions } from "../controllers/apply.ts";
 export type { HostAccess } from "../identity/host-access.ts";
-export type { TokenHolder } from "../identity/tokens.ts";
+export type { TokenHolder } from "../identity/token-holder.ts";
+export type { TokenOptions } from "../identity/tokens.ts";
 export type { ConfigDiff, Difference } from "../inspect/diff.ts";
 export type { FactExplanation } from "../inspect/explain-facts.ts";
 export type { PolicyMiss, SourceLocation } from "../inspect/explain-misses.ts";
@@ -31,7 +32,7 @@ export {
   type StoreListener,
   type WriteOptions,
 } from "../sources/stores/store.ts";
-export type { Authenticator, Caller, Grant } from "../xds/access/gate.ts";
+export type { Authenticator, Caller, Grant, WorkloadGrant } from "../xds/access/gate.ts";
 export type { Logger } from "../xds/logger.ts";
 export { NackError } from "../xds/waiters.ts";
 export type { AccessOptions } from "./access.ts";

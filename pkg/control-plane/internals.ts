@@ -67,7 +67,7 @@ export async function openTokens(store: Store): Promise<Pick<ControlPlane, "issu
   const tokens = new Tokens(store);
   await store.open((changes) => tokens.take(changes));
   return {
-    issueToken: (holder, { validForSeconds } = {}) => tokens.issue(holder, validForSeconds),
+    issueToken: (holder, options) => tokens.issue(holder, options),
     revokeToken: (target) => tokens.revoke(target),
   };
 }

@@ -1,12 +1,26 @@
 import { isIP, SocketAddress } from "node:net";
 import { adsSource, HTTP_OPTIONS, socketAddress, typed } from "./builders.ts";
-import type { Bootstrap, Cluster } from "./types.ts";
+import type { Bootstrap, Cluster, JsonValue, Node } from "./types.ts";
 
 /** Envoy keeps a bootstrap's cluster in place of any that it is sent under the same name. */
 export const ADS_CLUSTER = "ads_cluster";
 
 /** The runtime layer that the bootstrap asks for over RTDS. */
 export const RUNTIME_LAYER = "meshloom";
+
+/** In a node's `features`: it reports health over HDS, and tries to reconnect at least every two seconds. */
+export const HEALTH_FEATURE = "feature-meshloom-health";
+
+/** Keys of a node's metadata, as kuma-dp writes them. */
+export const NODE_KEYS = {
+  dataplane: "dataplane.resource",
+  adminAddress: "dataplane.admin.address",
+  adminPort: "dataplane.admin.port",
+  adminSocket: "dataplane.admin.socketPath",
+} as const;
+
+export const hasFeature = ({ metadata }: Node, feature: string): boolean =>
+  Array.isArray(metadata?.features) && metadata.features.includes(feature);
 
 export interface BootstrapOptions {
   /** The xDS node id. */
@@ -22,6 +36,12 @@ export interface BootstrapOptions {
   tls?: { caCert: string; serverName?: string | undefined } | undefined;
   /** Sent as a bearer token. It is written into the bootstrap, which is then a secret. */
   token?: string | undefined;
+  /** A Dataplane in Universal form, which the proxy registers for as long as it is connected. */
+  dataplane?: object | undefined;
+  /** Reports the health of the proxy and its app over HDS, which a control plane serves and a bare xDS server does not. */
+  health?: boolean | undefined;
+  /** Added to the node's metadata. */
+  metadata?: Readonly<Record<string, unknown>> | undefined;
 }
 
 /** Splits `host:port` or `[ipv6]:port`. */
@@ -76,27 +96,44 @@ export function checkedToken(token: string): string {
   throw new TypeError("the token is empty, or has characters that a bearer token cannot; give the token alone");
 }
 
+function nodeMetadata({ admin, dataplane, health, metadata: given }: BootstrapOptions): Pick<Node, "metadata"> {
+  const checked = health && admin !== undefined && requiredHostAndPort(admin);
+  const metadata = {
+    ...(dataplane && { [NODE_KEYS.dataplane]: JSON.stringify(dataplane) }),
+    ...(checked && { [NODE_KEYS.adminAddress]: checked.host, [NODE_KEYS.adminPort]: String(checked.port) }),
+    ...(given as Record<string, JsonValue> | undefined),
+    ...(health && { features: [HEALTH_FEATURE, given?.features ?? []].flat() as string[] }),
+  };
+  return Object.keys(metadata).length > 0 ? { metadata } : {};
+}
+
 /** A bootstrap that makes stock Envoy take all its configuration from an ADS server. */
-export function envoyBootstrap({ id, xds, admin, zone, mode = "delta", tls, token }: BootstrapOptions): Bootstrap {
+export function envoyBootstrap(options: BootstrapOptions): Bootstrap {
+  const { id, xds, admin, zone, mode = "delta", tls, token, health } = options;
   const server = requiredHostAndPort(xds);
   const adminAddress = admin === undefined ? undefined : requiredHostAndPort(admin);
   // Without a zero timeout, an Envoy that cannot reach us starts with no listeners after 15 s.
   const source = () => ({ ...adsSource(), initialFetchTimeout: "0s" as const });
+  const credentials = token !== undefined && {
+    initialMetadata: [{ key: "authorization", value: `Bearer ${checkedToken(token)}` }],
+  };
+  // By default Envoy waits up to 30 s between attempts, and would send to endpoints that have left meanwhile.
+  const retries = health && { retryPolicy: { retryBackOff: { baseInterval: "0.25s", maxInterval: "2s" } } as const };
   return {
-    node: { id, cluster: id, ...(zone !== undefined && { locality: { zone } }) },
+    node: { id, cluster: id, ...(zone !== undefined && { locality: { zone } }), ...nodeMetadata(options) },
+    ...(health && {
+      hdsConfig: {
+        apiType: "GRPC",
+        transportApiVersion: "V3",
+        grpcServices: [{ envoyGrpc: { clusterName: ADS_CLUSTER }, ...credentials }],
+      },
+    }),
     ...(adminAddress && { admin: { address: socketAddress(adminAddress.host, adminAddress.port) } }),
     dynamicResources: {
       adsConfig: {
         apiType: mode === "delta" ? "DELTA_GRPC" : "GRPC",
         transportApiVersion: "V3",
-        grpcServices: [
-          {
-            envoyGrpc: { clusterName: ADS_CLUSTER },
-            ...(token !== undefined && {
-              initialMetadata: [{ key: "authorization", value: `Bearer ${checkedToken(token)}` }],
-            }),
-          },
-        ],
+        grpcServices: [{ envoyGrpc: { clusterName: ADS_CLUSTER, ...retries }, ...credentials }],
         setNodeOnFirstMessageOnly: true,
       },
       cdsConfig: source(),

@@ -1,6 +1,7 @@
 import { createHash, randomBytes } from "node:crypto";
-import { decodeJwt, errors, jwtVerify, SignJWT } from "jose";
+import { decodeJwt, jwtVerify, SignJWT } from "jose";
 import { z } from "zod";
+import { holderOf, workloadClaim, type TokenHolder, type WorkloadClaim } from "./token-holder.ts";
 
 type StoreChange = { readonly key: string; readonly value: unknown };
 
@@ -10,18 +11,30 @@ interface TokenStore {
   write(changes: readonly StoreChange[]): Promise<void>;
 }
 
-/** Whom a token is for: one proxy, as `<mesh>.<name>`, or an operator. */
-export type TokenHolder = { proxy: string; operator?: undefined } | { operator: string; proxy?: undefined };
-
-export type Claims = TokenHolder & {
-  /** Names the token, and is no secret. */
+export interface Claims {
+  /** As `holderOf` gives it. */
+  subject: string;
+  /** The one proxy that it is for, if its issuer named one. */
+  proxy?: string | undefined;
+  operator?: string | undefined;
+  workload?: WorkloadClaim | undefined;
+  /** Names the token and all that are renewed from it, and is no secret. */
   id: string;
   /** In milliseconds since the epoch. */
   expires: number;
+  /** If it can be renewed: for how many seconds, when the token that was issued expires, and the proxy that has renewed it. */
+  renewal?: z.output<typeof renewal> | undefined;
   /** How many times all of the holder's tokens had been revoked when this one was issued. */
   generation: number;
   keyId: string;
-};
+}
+
+export interface TokenOptions {
+  /** By default 30 days. */
+  validForSeconds?: number | undefined;
+  /** `false` keeps an agent from renewing a proxy's token, so that the proxy is cut off when it expires. */
+  renewable?: boolean | undefined;
+}
 
 /** The message is fit for the caller and for a log: it never quotes the token. */
 export class TokenError extends Error {
@@ -51,24 +64,19 @@ const REVOKED_HOLDER = /^RevokedHolder\/(\d+)\/(.+)$/;
 
 const keyRecord = z.object({ secret: z.base64url().min(43) });
 const revocation = z.object({ expires: z.number() });
+const renewal = z.object({ seconds: z.number(), issuedUntil: z.number(), proxy: z.string().optional() });
 const payload = z.object({
-  sub: z.string().regex(/^(proxy|operator):./),
+  sub: z.string().regex(/^(proxy|operator|workload):./),
   jti: z.string(),
   exp: z.number(),
   gen: z.int(),
+  workload: workloadClaim.optional(),
+  renewal: renewal.optional(),
 });
 
-function subjectOf({ proxy, operator }: TokenHolder): string {
-  if ((proxy === undefined) === (operator === undefined))
-    throw new TypeError("a token is for a proxy or for an operator; give exactly one");
-  if (proxy !== undefined && !/^[^.]+\../.test(proxy))
-    throw new TypeError(`${JSON.stringify(proxy)} is not a proxy's ID; write <mesh>.<name>, such as default.web-1`);
-  if (!/^[^\p{C}\s]{1,512}$/u.test(proxy ?? operator))
-    throw new TypeError("the name in a token must be 1 to 512 characters, with no spaces");
-  return proxy === undefined ? `operator:${operator}` : `proxy:${proxy}`;
-}
+const expiryIn = (seconds: number) => Math.ceil(Date.now() / 1000 + seconds) * 1000;
 
-/** Whom a token says it is for, as `proxy:<id>` or `operator:<name>`, unverified. Nothing, if it is not of our kind. */
+/** Whom a token says it is for, as `holderOf` gives it, unverified. Nothing, if it is not of our kind. */
 export function claimedSubject(token: string): string | undefined {
   try {
     return payload.safeParse(decodeJwt(token)).data?.sub;
@@ -110,35 +118,28 @@ export class Tokens {
     await this.#key();
   }
 
-  async issue(holder: TokenHolder, validForSeconds = 30 * DAY_SECONDS): Promise<string> {
-    const subject = subjectOf(holder);
-    if (!(validForSeconds >= 1 && validForSeconds <= LONGEST_DAYS * DAY_SECONDS))
+  async issue(holder: TokenHolder, options: TokenOptions = {}): Promise<string> {
+    const { validForSeconds: seconds = 30 * DAY_SECONDS, renewable = true } = options;
+    const { subject, workload } = holderOf(holder);
+    if (!(seconds >= 1 && seconds <= LONGEST_DAYS * DAY_SECONDS))
       throw new RangeError(`a token must be valid for between 1 second and ${LONGEST_DAYS} days`);
-    const { secret } = await this.#key();
-    return new SignJWT({ gen: this.#generation(subject) })
-      .setProtectedHeader({ alg: ALGORITHM, typ: "JWT" })
-      .setAudience(AUDIENCE)
-      .setSubject(subject)
-      .setJti(randomBytes(16).toString("hex"))
-      .setIssuedAt()
-      .setExpirationTime(Math.ceil(Date.now() / 1000 + validForSeconds))
-      .sign(secret);
+    const [id, expires] = [randomBytes(16).toString("hex"), expiryIn(seconds)];
+    const renewal = renewable && holder.operator === undefined ? { seconds, issuedUntil: expires } : undefined;
+    return this.#sign({ subject, workload, id, expires, renewal, generation: this.#generation(subject) });
+  }
+
+  /**
+   * A token like that one, valid for as long again, or nothing if it cannot be renewed. It is for this proxy alone,
+   * so that no new instance can join once the token that was issued has expired.
+   */
+  async renew({ renewal, ...claims }: Claims, proxy: string): Promise<string | undefined> {
+    return renewal && this.#sign({ ...claims, expires: expiryIn(renewal.seconds), renewal: { ...renewal, proxy } });
   }
 
   /** Rejects with `TokenError` unless the token is good now. */
   async verify(token: string): Promise<Claims> {
-    const { secret, id: keyId } = await this.#key();
-    const verified = await jwtVerify(token, secret, { algorithms: [ALGORITHM], audience: AUDIENCE }).catch(
-      (error: unknown) => {
-        // With no cause, since the library's errors hold parts of the token.
-        throw new TokenError(error instanceof errors.JWTExpired ? "expired-token" : "invalid-token");
-      },
-    );
-    const { data } = payload.safeParse(verified.payload);
-    if (!data) throw new TokenError("invalid-token");
-    const name = data.sub.slice(data.sub.indexOf(":") + 1);
-    const holder = data.sub.startsWith("proxy:") ? { proxy: name } : { operator: name };
-    const claims = { ...holder, id: data.jti, expires: data.exp * 1000, generation: data.gen, keyId };
+    const claims = await this.#read(token);
+    if (claims.expires <= Date.now()) throw new TokenError("expired-token");
     if (this.#isRevoked(claims)) throw new TokenError("revoked-token");
     return claims;
   }
@@ -150,21 +151,21 @@ export class Tokens {
       throw new Error("no token was ever issued from this store; give the --state or --store that `run` uses");
     if (typeof target !== "string") {
       // Counted, so that no two machines' clocks need agree; and a record for each, so that a slow writer undoes nothing.
-      const subject = subjectOf(target);
+      const { subject } = holderOf(target);
       const key = `RevokedHolder/${this.#generation(subject) + 1}/${subject}`;
       return this.#store.write([{ key, value: {} }]);
     }
-    const claims = await this.verify(target).catch((error: unknown) => {
-      if (!(error instanceof TokenError) || error.code === "invalid-token") throw error;
-    });
-    if (!claims) return;
+    const claims = await this.#read(target);
+    // Tokens that were renewed from it may outlive it, but by no more than one lifetime from now.
+    const expires = claims.renewal ? expiryIn(claims.renewal.seconds) : claims.expires;
+    if (expires <= Date.now() || this.#isRevoked(claims)) return;
     // A day late, for replicas whose clocks are behind.
     const longAgo = Date.now() - DAY_SECONDS * 1000;
     const spent = [...this.#revoked].filter(
       ([, value]) => (revocation.safeParse(value).data?.expires ?? Infinity) < longAgo,
     );
     await this.#store.write([
-      { key: REVOKED_TOKEN + claims.id, value: { expires: claims.expires } },
+      { key: REVOKED_TOKEN + claims.id, value: { expires } },
       ...spent.map(([key]) => ({ key, value: undefined })),
     ]);
   }
@@ -181,6 +182,30 @@ export class Tokens {
     return controller.signal;
   }
 
+  async #sign({ subject, id, expires, generation, workload, renewal }: Omit<Claims, "keyId">): Promise<string> {
+    return new SignJWT({ gen: generation, workload, renewal })
+      .setProtectedHeader({ alg: ALGORITHM, typ: "JWT" })
+      .setAudience(AUDIENCE)
+      .setSubject(subject)
+      .setJti(id)
+      .setIssuedAt()
+      .setExpirationTime(expires / 1000)
+      .sign((await this.#key()).secret);
+  }
+
+  /** The claims of a token that we signed, even if it has expired. */
+  async #read(token: string): Promise<Claims> {
+    const { secret, id: keyId } = await this.#key();
+    const checks = { algorithms: [ALGORITHM], audience: AUDIENCE, currentDate: new Date(0) };
+    // The library's error is dropped, since it holds parts of the token.
+    const verified = await jwtVerify(token, secret, checks).catch(() => undefined);
+    const { data } = payload.safeParse(verified?.payload);
+    if (!data) throw new TokenError("invalid-token");
+    const { sub: subject, jti: id, exp, gen: generation, workload, renewal } = data;
+    const [proxy, operator] = [/^proxy:(.*)/, /^operator:(.*)/].map((role) => role.exec(subject)?.[1]);
+    return { subject, proxy, operator, workload, id, expires: exp * 1000, renewal, generation, keyId };
+  }
+
   #generation(subject: string): number {
     return this.#generations.get(subject) ?? 0;
   }
@@ -189,7 +214,7 @@ export class Tokens {
     return (
       claims.keyId !== parsedKey(this.#keyRecord)?.id ||
       this.#revoked.has(REVOKED_TOKEN + claims.id) ||
-      claims.generation < this.#generation(subjectOf(claims))
+      claims.generation < this.#generation(claims.subject)
     );
   }
 

@@ -36,6 +36,9 @@ interface Entry {
   diagnostics?: readonly Diagnostic[];
 }
 
+/** The owner of the Dataplanes that proxies bring. It gives way to any other. */
+export const REGISTERED = "a proxy's registration";
+
 export const placeOf = ({ document, owner }: Definition) =>
   document.file === undefined ? owner : `${document.file}:${document.line?.([]) ?? 1}`;
 
@@ -101,7 +104,7 @@ export class Catalog {
 
   /** Why the owner may not define the resource, if another already does. */
   rivalry(owner: string, key: string): Diagnostic | undefined {
-    const rival = this.definitions(key).find((other) => other.owner !== owner);
+    const rival = this.definitions(key).find((other) => other.owner !== owner && other.owner !== REGISTERED);
     if (!rival) return undefined;
     const message = `is already defined in ${placeOf(rival)}; change it there, or rename this one`;
     return traced({ severity: "error", code: "not-owner", resource: key, message }, undefined);
@@ -153,7 +156,7 @@ export class Catalog {
   /** How the served version of a resource would change, if these were all of its definitions. */
   preview(key: string, definitions: readonly Definition[]): ResourceChange {
     const before = this.#entries.get(key)?.served;
-    const after = versionToServe(definitions.toSorted(byOwner), before);
+    const after = versionToServe(inForce(definitions), before);
     return { before, after: isDeepStrictEqual(before, after) ? before : after };
   }
 
@@ -217,7 +220,9 @@ export class Catalog {
   }
 
   #define(key: string, owner: string, own: Definition[]): ResourceChange[] {
-    const definitions = [...this.definitions(key).filter((other) => other.owner !== owner), ...own].toSorted(byOwner);
+    const all = [...this.definitions(key).filter((other) => other.owner !== owner), ...own];
+    const definitions = inForce(all);
+    if (definitions.length < all.length) this.#keysByOwner.get(REGISTERED)?.delete(key);
     const { before, after } = this.preview(key, definitions);
     const [first] = definitions;
     const { resource, fallback } = first?.parsed ?? {};
@@ -256,7 +261,10 @@ export class Catalog {
   }
 }
 
-const byOwner = (a: Definition, b: Definition) => compareText(a.owner, b.owner);
+const inForce = (definitions: readonly Definition[]) =>
+  definitions
+    .filter(({ owner }) => owner !== REGISTERED || definitions.length === 1)
+    .toSorted((a, b) => compareText(a.owner, b.owner));
 
 export const ownDiagnostics = (definition: Definition) =>
   definition.parsed.findings.map((finding) => traced(finding, definition));

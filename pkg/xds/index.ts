@@ -18,7 +18,7 @@ export type {
   Secret,
   TypedExtensionConfig,
 } from "../envoy/types.ts";
-export type { Authenticator, AuthVerdict, Caller, Grant } from "./access/gate.ts";
+export type { Authenticator, AuthVerdict, Caller, Grant, WorkloadGrant } from "./access/gate.ts";
 export type { TlsFiles } from "./access/tls-files.ts";
 export type { XdsAccessOptions } from "./ads.ts";
 export type { XdsLimits } from "./limits.ts";

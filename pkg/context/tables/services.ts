@@ -18,6 +18,7 @@ import { indexed, rarest, term, type Filing } from "../indexes.ts";
 import { resourceOf, type Reader } from "../state.ts";
 import type { Endpoint, Service, ServiceKind } from "../types.ts";
 import { customTerms } from "./custom.ts";
+import { isInboundReady } from "./health.ts";
 import { kubernetesPorts, sliceTerms } from "./kubernetes.ts";
 import type { PortWithEndpoints } from "./protocols.ts";
 import {
@@ -70,11 +71,13 @@ export const servicesOf = (reader: Reader, dataplane: Dataplane): [ServiceKind, 
 // An endpoint that did not change stays the same object, so a large service is cheap to compare and to keep.
 const knownEndpoints = new WeakMap<DataplaneInbound, Endpoint>();
 
-function inboundEndpoint(dataplane: Dataplane, inbound: DataplaneInbound): Endpoint {
-  const endpoint = knownEndpoints.get(inbound) ?? {
+function inboundEndpoint(reader: Reader, dataplane: Dataplane, inbound: DataplaneInbound): Endpoint {
+  const [known, ready] = [knownEndpoints.get(inbound), isInboundReady(reader, dataplane, inbound)];
+  if (known?.ready === ready) return known;
+  const endpoint = {
     address: dataplane.spec.advertisedAddress ?? inbound.address,
     port: inbound.port,
-    ready: inbound.state === "Ready",
+    ready,
     ...inboundStatement(dataplane, inbound),
     tags: { ...dataplane.labels, ...inbound.tags },
     zone: dataplaneZone(dataplane),
@@ -86,13 +89,14 @@ function inboundEndpoint(dataplane: Dataplane, inbound: DataplaneInbound): Endpo
 }
 
 function endpointsOf(
+  reader: Reader,
   dataplanes: readonly Dataplane[],
   serves: (dataplane: Dataplane, inbound: DataplaneInbound) => boolean,
 ): Endpoint[] {
   return dataplanes.flatMap((dataplane) =>
     dataplane.spec.inbounds
       .filter((inbound) => serves(dataplane, inbound))
-      .map((inbound) => inboundEndpoint(dataplane, inbound)),
+      .map((inbound) => inboundEndpoint(reader, dataplane, inbound)),
   );
 }
 
@@ -101,6 +105,7 @@ function taggedService(reader: Reader, name: string): Definition | undefined {
     (key) => resourceOf(reader, DATAPLANE, key) ?? [],
   );
   const internal = endpointsOf(
+    reader,
     dataplanes,
     (dataplane, inbound) => inbound.state !== "Ignored" && inboundTags(dataplane, inbound)[LABELS.service] === name,
   );
@@ -143,7 +148,7 @@ function meshService(reader: Reader, name: string, cluster: Reader): Definition 
     transport: transportOf(port.appProtocol),
     declared: portStatement(port),
     external: false,
-    endpoints: endpointsOf(dataplanes, (dataplane, inbound) => servesPort(service, port, dataplane, inbound)),
+    endpoints: endpointsOf(reader, dataplanes, (dataplane, inbound) => servesPort(service, port, dataplane, inbound)),
   }));
   return { labels: service.labels, ports, distributed: service };
 }

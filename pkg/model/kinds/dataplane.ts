@@ -13,6 +13,7 @@ import {
 } from "../protocol.ts";
 import { unmarkedBackendRef, type BackendRef } from "../references.ts";
 import { LABELS, type Kind, type Resource } from "../resource.ts";
+import { probeFindings, probeOf, type ServiceProbe } from "./health.ts";
 
 export interface DataplaneInbound {
   readonly name: string | undefined;
@@ -25,6 +26,7 @@ export interface DataplaneInbound {
   readonly protocol: string | undefined;
   readonly tags: Labels | undefined;
   readonly state: "Ready" | "NotReady" | "Ignored";
+  readonly probe: ServiceProbe | undefined;
 }
 
 export interface DataplaneOutbound {
@@ -58,7 +60,7 @@ const inbound = z.object({
   state: z.enum(["Ready", "NotReady", "Ignored"]).optional(),
   // An export leaves out `ready: false`, so a bare `health` means not ready.
   health: z.object({ ready: flag.default(false) }).optional(),
-  serviceProbe: unsupported(anything, "service probes need kuma-dp").optional(),
+  serviceProbe: anything.optional(),
 });
 
 // A service's replicas, and often all its callers, write an outbound alike. Outbounds are most of a large mesh.
@@ -139,7 +141,7 @@ const schema = (defined: PluginProtocols) =>
       outbounds: written.outbound,
       transparent: written.transparentProxying !== undefined,
       inbounds: written.inbound.map(
-        ({ name, address, port: number, serviceAddress, servicePort, protocol, tags, state, health }) => {
+        ({ name, address, port: number, serviceAddress, servicePort, protocol, tags, state, health, serviceProbe }) => {
           const stated = protocol || tags?.[LABELS.protocol];
           return {
             name,
@@ -151,6 +153,7 @@ const schema = (defined: PluginProtocols) =>
             protocol: stated,
             tags: tags && Object.keys(tags).length > 0 ? tags : undefined,
             state: state !== "Ignored" && health?.ready === false ? "NotReady" : (state ?? "Ready"),
+            probe: serviceProbe && probeOf(serviceProbe),
           };
         },
       ),
@@ -175,8 +178,10 @@ export const dataplaneKind = (defined: PluginProtocols): Kind<DataplaneSpec> => 
   name: "Dataplane",
   schema: schema(defined),
   flat: true,
-  reviewed: (written, findings) =>
-    findings.map((each) => withStrayFieldAllowed(withHostNameUnsupported(written, each))),
+  reviewed: (written, findings) => [
+    ...findings.map((each) => withStrayFieldAllowed(withHostNameUnsupported(written, each))),
+    ...probeFindings(written),
+  ],
 });
 
 export const DATAPLANE = dataplaneKind(NO_PROTOCOLS);

@@ -1,6 +1,7 @@
 import type { PluginProtocols } from "../protocol.ts";
 import { BROKEN, type Kind, type Resource } from "../resource.ts";
 import { dataplaneKind } from "./dataplane.ts";
+import { HEALTH } from "./health.ts";
 import { AUTHORITY, MESH_IDENTITY, MESH_TRUST, TLS_READY } from "./identity.ts";
 import { ENDPOINT_SLICE, ENDPOINTS, NODE, SERVICE } from "./kubernetes.ts";
 import { ALLOCATION, LOAD_BALANCER } from "./load-balancer.ts";
@@ -22,7 +23,7 @@ export const coreKinds = (protocols: PluginProtocols): Kind[] => [
 
 /** The other names that a plugin cannot take: Kubernetes' own kinds, and the records that we keep beside resources. */
 export const RESERVED_KINDS: readonly string[] = [
-  ...[SERVICE, ENDPOINT_SLICE, ENDPOINTS, NODE, ALLOCATION, AUTHORITY, TLS_READY].map(({ name }) => name),
+  ...[SERVICE, ENDPOINT_SLICE, ENDPOINTS, NODE, ALLOCATION, AUTHORITY, TLS_READY, HEALTH].map(({ name }) => name),
   "List",
   BROKEN,
 ];

@@ -8,7 +8,7 @@ export type Call = ServerDuplexStream<Buffer, Buffer>;
 
 /** What is known of a call before any of its requests is read. */
 export interface Caller {
-  /** From the header `authorization: Bearer <token>`. */
+  /** From the header `authorization: Bearer <token>`. As in Kuma, `Bearer` may be left out. */
   token: string | undefined;
   metadata: Metadata;
   /** Its address and port. */
@@ -17,10 +17,20 @@ export interface Caller {
   signal: AbortSignal;
 }
 
+export interface WorkloadGrant {
+  labels?: Readonly<Record<string, string | readonly string[]>> | undefined;
+  tags?: Readonly<Record<string, string | readonly string[]>> | undefined;
+}
+
 /** What a caller may do. It may do nothing that is not given here. */
 export interface Grant {
   /** The node id whose configuration it may have, or a test of the node that it claims to be. */
   proxy?: string | ((node: Node) => boolean) | undefined;
+  /**
+   * On a control plane: the labels and tags that its Dataplane must have. One that it registers may have no others.
+   * Each has a value or a list of them, in which `*` stands for any value or none.
+   */
+  workload?: WorkloadGrant | undefined;
   /** Whether it may read every proxy's status, over CSDS. */
   operator?: boolean | undefined;
   /** When its stream is ended, in milliseconds since the epoch. */
@@ -48,7 +58,8 @@ export interface GateHost {
   vouch(peer: string, until: AbortSignal): void;
 }
 
-const OPEN: Grant = { proxy: () => true, operator: true };
+/** What every caller may do where there is no authenticator. */
+export const OPEN: Grant = { proxy: () => true, operator: true };
 const LOG_WINDOW_MS = 10_000;
 const LOGS_IN_WINDOW = 20;
 // Timers stand still while a machine sleeps, and overflow after 24 days.
@@ -63,7 +74,7 @@ export const endCall = (call: Call, code: status, details: string): void => void
 
 function bearerToken(metadata: Metadata): string | undefined {
   const [header] = metadata.get("authorization");
-  return typeof header === "string" ? /^Bearer +(\S+)$/i.exec(header)?.[1] : undefined;
+  return typeof header === "string" ? /^(?:Bearer +)?(\S+)$/i.exec(header)?.[1] : undefined;
 }
 
 /** Decides on each call from its headers alone. Until then nothing of it is read, so flow control holds the caller back. */
