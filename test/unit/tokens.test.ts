@@ -30,7 +30,10 @@ function skipAhead(milliseconds: number) {
 
 test("a token names its holder, and lasts 30 days unless told", async () => {
   const tokens = await opened();
-  const issued = [await tokens.issue(WEB), await tokens.issue({ operator: "proxy:default.web" }, 60)];
+  const issued = [
+    await tokens.issue(WEB),
+    await tokens.issue({ operator: "proxy:default.web" }, { validForSeconds: 60 }),
+  ];
   const verdicts = () => Promise.all(issued.map((token) => verdict(tokens, token)));
   expect(await verdicts()).toEqual(["default.web", "operator proxy:default.web"]);
   skipAhead(29 * DAY);
@@ -81,7 +84,9 @@ test("revoking a token spares its holder's others; revoking a holder spares late
 test("the record of a revoked token goes once the token is long expired", async () => {
   const { dir } = folderWith();
   const tokens = await opened(folderStore(dir));
-  const [short, long, last] = await Promise.all([60, 1e6, 1e6].map((seconds) => tokens.issue(WEB, seconds)));
+  const [short, long, last] = await Promise.all(
+    [60, 1e6, 1e6].map((seconds) => tokens.issue(WEB, { validForSeconds: seconds })),
+  );
   for (const token of [short, long]) await tokens.revoke(token);
   skipAhead(2 * DAY);
   await tokens.revoke(last);
@@ -117,7 +122,8 @@ test("bad requests are refused", async () => {
   await expect(tokens.issue({ proxy: "web" })).rejects.toThrow("write <mesh>.<name>");
   await expect(tokens.issue({ operator: "a\nb" })).rejects.toThrow("no spaces");
   await expect(tokens.issue({ ...WEB, operator: "ana" } as never)).rejects.toThrow("exactly one");
-  for (const seconds of [0, Number.NaN, Infinity]) await expect(tokens.issue(WEB, seconds)).rejects.toThrow("between");
+  for (const seconds of [0, Number.NaN, Infinity])
+    await expect(tokens.issue(WEB, { validForSeconds: seconds })).rejects.toThrow("between");
   await tokens.prepare();
   await expect(tokens.revoke("nonsense")).rejects.toThrow("not one that this control plane issued");
 });
