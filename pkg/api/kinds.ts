@@ -30,6 +30,7 @@ const SHORT_NAMES = new Map([
   ["MeshExternalService", "extsvc"],
   ["MeshIdentity", "mid"],
   ["MeshTrust", "mtrust"],
+  ["Workload", "wl"],
 ]);
 
 export function apiKind({ store }: Internals, name: string): ApiKind {

@@ -38,7 +38,7 @@ export function legacyName(
   return service === undefined ? undefined : { name: service, namespace, port: Number(port) };
 }
 
-/** The services of one kind that a reference picks, those in its own namespace first. */
+/** The services of one kind that a reference picks, those in its own namespace first and generated ones last. */
 export function referredServices(reader: Reader, kind: ServiceKind, ref: TargetRef, from: Referrer): Service[] {
   const ids =
     ref.name === undefined
@@ -48,10 +48,14 @@ export function referredServices(reader: Reader, kind: ServiceKind, ref: TargetR
           ...indexed(reader, nameTerm(ref.name, ref.namespace ?? from.labels[LABELS.namespace])),
         ]);
   const away = (service: Service) => Number(service.labels[LABELS.namespace] !== from.labels[LABELS.namespace]);
+  const generated = (service: Service) => Number(service.isGenerated === true);
+  // A reference to a tag must not lead to a workload that took the name while the tag had no endpoint.
+  const isEligible = (service: Service) =>
+    service.kind === kind && !(service.isGenerated && ref.kind === "MeshServiceSubset");
   return [...ids]
     .flatMap((id) => reader.get("services", id) ?? [])
-    .filter((service) => service.kind === kind && refersTo(ref, from, service))
-    .toSorted((a, b) => away(a) - away(b) || compareText(a.name, b.name));
+    .filter((service) => isEligible(service) && refersTo(ref, from, service))
+    .toSorted((a, b) => generated(a) - generated(b) || away(a) - away(b) || compareText(a.name, b.name));
 }
 
 /** Display names need not be unique, so one is used only if the real name is made from it, or no other service has it. */
@@ -153,7 +157,8 @@ function chosenPort(service: Service | undefined, { port, sectionName }: Backend
   );
   const tcp = named.filter((each) => each.transport === "TCP");
   const candidates = tcp.length > 0 ? tcp : named;
-  return candidates.length === 1 ? candidates[0] : undefined;
+  const chosen = candidates.length > 1 ? candidates.filter(({ isSecondary }) => !isSecondary) : candidates;
+  return chosen.length === 1 ? chosen[0] : undefined;
 }
 
 /**

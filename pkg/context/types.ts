@@ -100,6 +100,8 @@ export interface PortDefinition {
   readonly transport: Transport;
   /** For a service with numbered ports, what this one declares. */
   readonly declared: StatedProtocol | undefined;
+  /** The Dataplanes of a generated service disagree on its ports, and a reference must name this one to reach it. */
+  readonly isSecondary?: boolean;
 }
 
 /** What a service is, apart from its endpoints, however it was written. */
@@ -108,6 +110,8 @@ export interface Service {
   readonly name: string;
   readonly labels: Labels;
   readonly ports: readonly PortDefinition[];
+  /** It comes from `kuma.io/workload` labels, and yields to every other service. */
+  readonly isGenerated?: boolean;
 }
 
 /** A destination with what the host needs to know of it. */

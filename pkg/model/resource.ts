@@ -11,13 +11,16 @@ export const SYSTEM_NAMESPACE = "kuma-system";
 export const LABELS = {
   displayName: "kuma.io/display-name",
   effect: "kuma.io/effect",
+  env: "kuma.io/env",
   kumaZone: "kuma.io/zone",
+  managedBy: "kuma.io/managed-by",
   mesh: "kuma.io/mesh",
   namespace: "k8s.kuma.io/namespace",
   origin: "kuma.io/origin",
   protocol: "kuma.io/protocol",
   role: "kuma.io/policy-role",
   service: "kuma.io/service",
+  workload: "kuma.io/workload",
   zone: "topology.kubernetes.io/zone",
 } as const;
 

@@ -12,6 +12,7 @@ import { resourceKey } from "../model/resource.ts";
 import { cachedData, CheckScope } from "../policy/match/check-scope.ts";
 import { resourceFindings } from "../policy/match/checks.ts";
 import { serviceFindings } from "../policy/match/protocol-checks.ts";
+import { portFindings } from "../policy/match/workload-checks.ts";
 import type { Registry } from "../policy/registry.ts";
 import { flatMapInSteps, type Steps } from "../util/steps.ts";
 
@@ -105,7 +106,7 @@ export class MeshChecks {
   #ofService(reader: Reader, id: string): Finding[] {
     const name = id.slice(id.indexOf("/") + 1);
     const native = id.startsWith("MeshService/") ? resourceOf(reader, SERVICE, name) : undefined;
-    const findings = serviceFindings(reader, this.#registry, id);
+    const findings = [...serviceFindings(reader, this.#registry, id), ...portFindings(reader, id)];
     if (!native) return findings;
     const ofSlices = sliceFindings(this.#scope(CLUSTER_WIDE), native);
     return [...findings, ...ofSlices].map((finding) => ({ ...finding, resource: resourceKey(native) }));

@@ -13,6 +13,14 @@ export function endpoint(
   return { type: "Dataplane", name, networking: { address: HOST, inbound: [{ port, tags: all, ...inbound }] } };
 }
 
+/** A Dataplane with no tags, which is known only by its workload. */
+export const workload = (name: string, label: string, ...inbound: object[]) => ({
+  type: "Dataplane",
+  name,
+  labels: { "kuma.io/workload": label },
+  networking: { address: HOST, inbound },
+});
+
 /** A proxy that calls services. Each outbound is a port with a service's tag, or with the outbound's own fields. */
 export function caller(name: string, outbounds: Record<number, string | object>, labels: object = { app: name }) {
   const outbound = Object.entries(outbounds).map(([port, to]) => ({

@@ -33,7 +33,6 @@ export const NOBODY = "spiffe://nobody.invalid";
 
 const DAY = 24 * 3600;
 const CA_LIFETIME = 3650 * DAY;
-const WORKLOAD_LABEL = "kuma.io/workload";
 
 export const socketKey = ({ port, transport }: Pick<DataplaneInbound, "port" | "transport">): string =>
   `${port}/${transport}`;
@@ -117,7 +116,7 @@ function chosenIdentity(reader: Reader, dataplane: Dataplane): Resource<MeshIden
     )[0];
 }
 
-const workloadName = (dataplane: Dataplane) => dataplane.labels[WORKLOAD_LABEL] ?? displayName(dataplane);
+const workloadName = (dataplane: Dataplane) => dataplane.labels[LABELS.workload] ?? displayName(dataplane);
 
 function templatedId(identity: Resource<MeshIdentitySpec>, dataplane: Dataplane): string | { fault: string } {
   const { labels, mesh } = dataplane;

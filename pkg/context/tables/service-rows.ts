@@ -14,6 +14,7 @@ import { DEFINITIONS, servicesNamedBy } from "./services.ts";
 import { sidecarCoverage } from "./sidecars.ts";
 import { serviceTls } from "./tls.ts";
 import { addressTerms } from "./virtual-ips.ts";
+import { workloadDataplanes } from "./workloads.ts";
 
 const endpointOrder = (a: Endpoint, b: Endpoint) =>
   compareText(a.address, b.address) || a.port - b.port || compareText(a.source, b.source);
@@ -45,9 +46,11 @@ export const SERVICES: BuiltInFact = {
     const { reader, cluster, zonalAffinity, backendProtocol = "mixed-only" } = sources;
     const [kind, name] = [id.slice(0, id.indexOf("/")) as ServiceKind, id.slice(id.indexOf("/") + 1)];
     const definition = DEFINITIONS[kind](reader, name, cluster);
-    if (!definition) return undefined;
-    const { labels, ports, distributed } = definition;
-    const service = { kind, name, labels, ports: ports.map(({ endpoints: _, external: __, ...port }) => port) };
+    // A workload whose name is taken stays tracked, since it becomes a service when the name comes free.
+    if (!definition)
+      return kind === "MeshService" && workloadDataplanes(reader, name).length > 0 ? { rows: [] } : undefined;
+    const { ports, distributed, ...rest } = definition;
+    const service = { kind, name, ...rest, ports: ports.map(({ endpoints: _, external: __, ...port }) => port) };
     const rows: Row[] = [["services", id, service], ...ports.flatMap((port) => portRows(sources, service, port))];
     const asked = zonalAffinity !== false && distributed && requestedAffinity(distributed);
     if (asked)

@@ -12,11 +12,11 @@ import { isKind } from "../../model/kinds/index.ts";
 import { SERVICE } from "../../model/kinds/kubernetes.ts";
 import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE, MESH_SERVICE, portStatement } from "../../model/kinds/services.ts";
 import { statedProtocol, transportOf, type Transport } from "../../model/protocol.ts";
-import { LABELS, resourceKey, type Resource } from "../../model/resource.ts";
+import { displayName, LABELS, resourceKey, type Resource } from "../../model/resource.ts";
 import { allocationTerms } from "../allocation.ts";
 import { indexed, rarest, term, type Filing } from "../indexes.ts";
 import { resourceOf, type Reader } from "../state.ts";
-import type { Endpoint, Service, ServiceKind } from "../types.ts";
+import { serviceId, type Endpoint, type Service, type ServiceKind } from "../types.ts";
 import { customTerms } from "./custom.ts";
 import { isInboundReady } from "./health.ts";
 import { kubernetesPorts, sliceTerms } from "./kubernetes.ts";
@@ -29,19 +29,38 @@ import {
   servesPort,
   TAGS,
 } from "./selection.ts";
+import {
+  generatedLabels,
+  isServiceName,
+  mergedPorts,
+  taggedDataplanes,
+  untaggedInbounds,
+  workloadDataplanes,
+  workloadServiceName,
+} from "./workloads.ts";
 
-export interface Definition extends Pick<Service, "labels"> {
+export interface Definition extends Pick<Service, "labels" | "isGenerated"> {
   readonly ports: PortWithEndpoints[];
   /** The resource, if it is of a kind that can ask for zonal affinity. */
   readonly distributed?: Distributed;
 }
 
 const externalTerm = (name: string | undefined) => `external ${name}`;
+const aliasTerm = (kind: string, name: string) => `${kind} also called ${name}`;
+const WRITTEN_KINDS = [MESH_SERVICE.name, SERVICE.name, MESH_EXTERNAL_SERVICE.name];
+
+/** For a service that references can also name by a display name. */
+function aliasTerms(resource: Resource): string[] {
+  const alias = displayName(resource);
+  return WRITTEN_KINDS.includes(resource.kind) && alias !== resource.name ? [aliasTerm(resource.kind, alias)] : [];
+}
 
 export function filingOf(reader: Reader, resource: Resource): Filing {
-  if (!isKind(MESH_SERVICE, resource)) return { item: resource.name, terms: fixedTerms(resource) };
+  const [item, aliases] = [resource.name, aliasTerms(resource)];
+  if (!isKind(MESH_SERVICE, resource)) return { item, terms: [...fixedTerms(resource), ...aliases] };
   const possible = meshServiceTerms(resource);
-  return { item: resource.name, terms: possible.length > 0 ? [rarest(reader, possible)] : [], possible };
+  const chosen = possible.length > 0 ? [rarest(reader, possible)] : [];
+  return { item, terms: [...chosen, ...aliases], possible: [...possible, ...aliases] };
 }
 
 function fixedTerms(resource: Resource): string[] {
@@ -52,26 +71,29 @@ function fixedTerms(resource: Resource): string[] {
     : [...sliceTerms(resource), ...allocationTerms(resource)];
 }
 
-/** The services that exist because of a resource. */
+/** The services that may exist because of a resource. */
 export function servicesNamedBy(resource: Resource): [ServiceKind, string][] {
   if (isKind(MESH_SERVICE, resource) || isKind(SERVICE, resource)) return [["MeshService", resource.name]];
   if (isKind(MESH_EXTERNAL_SERVICE, resource)) return [["MeshExternalService", resource.name]];
   if (isKind(EXTERNAL_SERVICE, resource)) return [["Tag", resource.spec.tags[LABELS.service] ?? ""]];
   if (!isKind(DATAPLANE, resource)) return [];
   const tagged = resource.spec.inbounds.flatMap((inbound) => inboundTags(resource, inbound)[LABELS.service] || []);
-  return tagged.map((name) => ["Tag", name]);
+  const [named, workload] = [tagged.map((name): [ServiceKind, string] => ["Tag", name]), workloadServiceName(resource)];
+  return workload === undefined ? named : [...named, ["MeshService", workload]];
 }
 
 /** The services that a Dataplane is an endpoint of. */
 export const servicesOf = (reader: Reader, dataplane: Dataplane): [ServiceKind, string][] => [
-  ...servicesNamedBy(dataplane),
+  ...servicesNamedBy(dataplane).filter(
+    ([kind, name]) => kind === "Tag" || reader.get("services", serviceId(kind, name))?.isGenerated,
+  ),
   ...selectingServices(reader, dataplane).map(({ name }): [ServiceKind, string] => ["MeshService", name]),
 ];
 
 // An endpoint that did not change stays the same object, so a large service is cheap to compare and to keep.
 const knownEndpoints = new WeakMap<DataplaneInbound, Endpoint>();
 
-function inboundEndpoint(reader: Reader, dataplane: Dataplane, inbound: DataplaneInbound): Endpoint {
+export function inboundEndpoint(reader: Reader, dataplane: Dataplane, inbound: DataplaneInbound): Endpoint {
   const [known, ready] = [knownEndpoints.get(inbound), isInboundReady(reader, dataplane, inbound)];
   if (known?.ready === ready) return known;
   const endpoint = {
@@ -101,12 +123,9 @@ function endpointsOf(
 }
 
 function taggedService(reader: Reader, name: string): Definition | undefined {
-  const dataplanes = [...indexed(reader, term(TAGS, LABELS.service, name))].flatMap(
-    (key) => resourceOf(reader, DATAPLANE, key) ?? [],
-  );
   const internal = endpointsOf(
     reader,
-    dataplanes,
+    taggedDataplanes(reader, name),
     (dataplane, inbound) => inbound.state !== "Ignored" && inboundTags(dataplane, inbound)[LABELS.service] === name,
   );
   const external = [...indexed(reader, externalTerm(name))]
@@ -135,12 +154,30 @@ function taggedService(reader: Reader, name: string): Definition | undefined {
   return ports.length > 0 ? { labels: { [LABELS.service]: name }, ports } : undefined;
 }
 
+/** Any other service goes before a workload's, so that a label can draw no traffic from it. */
+function isNameTaken(reader: Reader, name: string): boolean {
+  const others = [
+    term(TAGS, LABELS.service, name),
+    externalTerm(name),
+    ...WRITTEN_KINDS.map((kind) => aliasTerm(kind, name)),
+  ];
+  return (
+    others.some((key) => reader.get("index", key)) || resourceOf(reader, MESH_EXTERNAL_SERVICE, name) !== undefined
+  );
+}
+
+function workloadService(reader: Reader, name: string): Definition | undefined {
+  if (!isServiceName(name) || isNameTaken(reader, name)) return undefined;
+  const ports = mergedPorts(workloadDataplanes(reader, name), untaggedInbounds, inboundEndpoint.bind(null, reader));
+  return ports.length > 0 ? { labels: generatedLabels(reader.mesh, name), ports, isGenerated: true } : undefined;
+}
+
 /** A Kubernetes Service is referred to as a MeshService, and goes before one of its name, which Kuma would have made from it. */
 function meshService(reader: Reader, name: string, cluster: Reader): Definition | undefined {
   const native = resourceOf(reader, SERVICE, name);
   if (native) return { labels: native.labels, ports: kubernetesPorts(cluster, native), distributed: native };
   const service = resourceOf(reader, MESH_SERVICE, name);
-  if (!service) return undefined;
+  if (!service) return workloadService(reader, name);
   const dataplanes = candidateDataplanes(reader, service);
   const ports = service.spec.ports.map((port) => ({
     port: port.port,

@@ -1,6 +1,7 @@
 // The address at which a proxy with no `outbound` list reaches a service. It comes from a hash of the service's name,
 // so every replica arrives at the same one, and the other services have a say only when their hashes collide.
 import { contentHash } from "../../envoy/resource.ts";
+import { compareText } from "../../model/diagnostic.ts";
 import { indexed } from "../indexes.ts";
 import type { Reader } from "../state.ts";
 import { serviceId, type Service, type ServiceKind } from "../types.ts";
@@ -26,9 +27,15 @@ export const addressTerms = (service: Service): string[] => [
 export const servicesInShard = (reader: Reader, shard: number): Service[] =>
   [...indexed(reader, shardTerm(shard))].toSorted().flatMap((id) => reader.get("services", id) ?? []);
 
+/** By id, with generated services last, so that a label never moves another service's address. */
+function servicesInBlock(reader: Reader, service: Service): string[] {
+  const generated = (id: string) => Number(reader.get("services", id)?.isGenerated === true);
+  return [...indexed(reader, blockTerm(service))].toSorted((a, b) => generated(a) - generated(b) || compareText(a, b));
+}
+
 /** Nothing, if other services have filled its block. */
 export function virtualIpOf(reader: Reader, service: Service): string | undefined {
-  const place = [...indexed(reader, blockTerm(service))].toSorted().indexOf(serviceId(service.kind, service.name));
+  const place = servicesInBlock(reader, service).indexOf(serviceId(service.kind, service.name));
   const host = blockOf(service) + place;
   return place < BLOCK_SIZE
     ? [FIRST_BYTES[service.kind], host >> 16, (host >> 8) & 255, host & 255].join(".")

@@ -6,7 +6,7 @@ import { AUTHORITY, MESH_IDENTITY, MESH_TRUST, TLS_READY } from "./identity.ts";
 import { ENDPOINT_SLICE, ENDPOINTS, NODE, SERVICE } from "./kubernetes.ts";
 import { ALLOCATION, LOAD_BALANCER } from "./load-balancer.ts";
 import { MESH } from "./mesh.ts";
-import { EXTERNAL_SERVICE, meshExternalServiceKind, meshServiceKind } from "./services.ts";
+import { EXTERNAL_SERVICE, meshExternalServiceKind, meshServiceKind, WORKLOAD } from "./services.ts";
 import { SECRET } from "./tls.ts";
 
 export const coreKinds = (protocols: PluginProtocols): Kind[] => [
@@ -15,6 +15,7 @@ export const coreKinds = (protocols: PluginProtocols): Kind[] => [
   meshServiceKind(protocols),
   meshExternalServiceKind(protocols),
   EXTERNAL_SERVICE,
+  WORKLOAD,
   LOAD_BALANCER,
   MESH_IDENTITY,
   MESH_TRUST,
@@ -36,7 +37,7 @@ export const KUMA_KINDS: ReadonlySet<string> = new Set(
   `CircuitBreaker ContainerPatch DataplaneInsight FaultInjection GlobalSecret HealthCheck HostnameGenerator MeshGateway
   MeshGatewayConfig MeshGatewayInstance MeshGatewayRoute MeshInsight MeshMetric MeshMultiZoneService
   MeshOpenTelemetryBackend MeshPassthrough MeshZoneAddress ProxyTemplate RateLimit Retry ServiceInsight Timeout
-  TrafficLog TrafficRoute TrafficTrace VirtualOutbound Workload Zone ZoneEgress ZoneEgressInsight ZoneIngress
+  TrafficLog TrafficRoute TrafficTrace VirtualOutbound Zone ZoneEgress ZoneEgressInsight ZoneIngress
   ZoneIngressInsight ZoneInsight`.split(/\s+/),
 );
 

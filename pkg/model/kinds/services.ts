@@ -134,6 +134,8 @@ export const meshExternalServiceKind = (defined: PluginProtocols): Kind<MeshExte
 
 export const MESH_SERVICE = meshServiceKind(NO_PROTOCOLS);
 export const MESH_EXTERNAL_SERVICE = meshExternalServiceKind(NO_PROTOCOLS);
+/** It only names the Dataplanes that have it as their `kuma.io/workload`. */
+export const WORKLOAD: Kind = { name: "Workload", schema: z.object({}) };
 export const EXTERNAL_SERVICE: Kind<ExternalServiceSpec> = {
   name: "ExternalService",
   schema: externalService,

@@ -40,6 +40,7 @@ import { httpSettings, listed, protocolOf, targetOf } from "./protocol-checks.ts
 import { coversTarget } from "./rules.ts";
 import { isShadow, selectionMiss } from "./select.ts";
 import { selectedDataplanes, selectorFault } from "./selected.ts";
+import { checkWorkload } from "./workload-checks.ts";
 
 const ARRIVE = "add it, or correct the reference";
 const DECLARE = "declare the protocol as http, http2 or grpc, or remove this";
@@ -73,6 +74,8 @@ function missingService(reader: Reader, ref: BackendRef, from: Referrer): string
   );
   const named = describeReference(ref.kind === "MeshServiceSubset" ? { ...ref, kind: "MeshService" } : ref);
   if (ports.length > 0) return `does not pick one port of ${named}; name one of ${listed(ports)}`;
+  if (ref.kind === "MeshServiceSubset" && reader.get("services", serviceId("MeshService", ref.name ?? ""))?.isGenerated)
+    return `names a tag, but ${quoted(ref.name)} is a workload; refer to it with a backendRef of kind MeshService`;
   const otherKind = ref.kind === "MeshExternalService" ? "MeshService" : "MeshExternalService";
   if (referredByName(reader, { ...ref, kind: otherKind }, from).length > 0)
     return `there is no ${named}, but there is such a ${otherKind}; write that kind`;
@@ -95,6 +98,7 @@ function checkBackend(reader: Reader, ref: BackendRef, { labels }: Referrer, pat
 }
 
 function checkDataplane(reader: Reader, dataplane: Dataplane, warn: Warn): void {
+  checkWorkload(reader, dataplane, warn);
   for (const [index, { backend }] of dataplane.spec.outbounds.entries())
     checkBackend(reader, backend, dataplane, ["networking", "outbound", index], warn);
   for (const [index, inbound] of dataplane.spec.inbounds.entries()) {

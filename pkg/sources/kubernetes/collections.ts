@@ -2,6 +2,7 @@
 import { KUMA_GUARD_KINDS } from "../../model/kinds/index.ts";
 import { ENDPOINT_SLICE, NODE, SERVICE, SERVICE_NAME_LABEL } from "../../model/kinds/kubernetes.ts";
 import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
+import { WORKLOAD } from "../../model/kinds/services.ts";
 import { SECRET } from "../../model/kinds/tls.ts";
 import { pluralOf, type Kind } from "../../model/resource.ts";
 
@@ -42,9 +43,9 @@ export function customCollection(kind: string): Collection {
   return { kind, group, version: "v1alpha1", plural: pluralOf(kind) };
 }
 
-/** A Secret is no custom resource, and we do not ask to read the cluster's own. */
+/** A Secret is no custom resource, and we do not ask to read the cluster's own. A Workload says nothing that we need. */
 export const customKinds = (kinds: ReadonlyMap<string, Kind>): Kind[] =>
-  [...kinds.values()].filter(({ name }) => name !== SECRET.name);
+  [...kinds.values()].filter(({ name }) => name !== SECRET.name && name !== WORKLOAD.name);
 
 /** Also Kuma's guards that no plugin provides: where they exist, they must fail closed. */
 export const customCollections = (kinds: ReadonlyMap<string, Kind>): Collection[] =>

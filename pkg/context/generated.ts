@@ -1,0 +1,78 @@
+// The MeshServices and Workloads that Kuma would generate from the Dataplanes, as documents. None of them is stored.
+import type { Labels } from "../model/fields.ts";
+import { DATAPLANE, inboundTags, type Dataplane } from "../model/kinds/dataplane.ts";
+import { SERVICE } from "../model/kinds/kubernetes.ts";
+import { MESH } from "../model/kinds/mesh.ts";
+import { MESH_SERVICE, WORKLOAD, type MeshServiceSpec } from "../model/kinds/services.ts";
+import { appProtocolOf } from "../model/protocol.ts";
+import { LABELS } from "../model/resource.ts";
+import { resourceOf, resourcesOf, type Reader } from "./state.ts";
+import { inboundEndpoint } from "./tables/services.ts";
+import {
+  generatedLabels,
+  isServiceName,
+  mergedPorts,
+  taggedDataplanes,
+  workloadDataplanes,
+} from "./tables/workloads.ts";
+import { serviceId, type PortDefinition } from "./types.ts";
+
+export interface GeneratedResource {
+  readonly type: string;
+  readonly mesh: string;
+  readonly name: string;
+  readonly labels: Labels;
+  /** A Workload's is empty. */
+  readonly spec: {
+    readonly selector?: MeshServiceSpec["selector"];
+    readonly ports?: readonly { name: string; port: number; targetPort: number; appProtocol: string }[];
+  };
+}
+
+const portsOf = (ports: readonly PortDefinition[]) =>
+  ports.map(({ port, name, transport, declared }) => ({
+    name: name ?? `${port}${transport === "UDP" ? "-udp" : ""}`,
+    port: port!,
+    targetPort: port!,
+    appProtocol: appProtocolOf(declared!),
+  }));
+
+/** Traffic goes to the tagged service in every mode. Its MeshService is only another way to look at it. */
+function taggedSpec(reader: Reader, name: string): GeneratedResource["spec"] | undefined {
+  const mode = resourceOf(reader, MESH, reader.mesh)?.spec.meshServices?.mode;
+  if (!mode || mode === "Disabled" || resourceOf(reader, SERVICE, name)) return undefined;
+  const inboundsOf = (dataplane: Dataplane) =>
+    dataplane.spec.inbounds.filter((inbound) => inboundTags(dataplane, inbound)[LABELS.service] === name);
+  const ports = portsOf(mergedPorts(taggedDataplanes(reader, name), inboundsOf, inboundEndpoint.bind(null, reader)));
+  return ports.length > 0 ? { selector: { dataplaneTags: { [LABELS.service]: name } }, ports } : undefined;
+}
+
+function generatedSpec(reader: Reader, type: string, name: string): GeneratedResource["spec"] | undefined {
+  if (!isServiceName(name) || resourceOf(reader, { name: type }, name)) return undefined;
+  if (type === WORKLOAD.name) return workloadDataplanes(reader, name).length > 0 ? {} : undefined;
+  if (type !== MESH_SERVICE.name) return undefined;
+  const service = reader.get("services", serviceId("MeshService", name));
+  return service?.isGenerated
+    ? { selector: { dataplaneLabels: { matchLabels: { [LABELS.workload]: name } } }, ports: portsOf(service.ports) }
+    : taggedSpec(reader, name);
+}
+
+/** Nothing for a kind that is not generated, or where a resource of that name is written. */
+export function generatedResource(reader: Reader, type: string, name: string): GeneratedResource | undefined {
+  const spec = generatedSpec(reader, type, name);
+  const labels = {
+    ...generatedLabels(reader.mesh, name, `${type.toLowerCase()}-generator`),
+    [LABELS.kumaZone]: "default",
+  };
+  return spec && { type, mesh: reader.mesh, name, labels, spec };
+}
+
+/** In order of name. */
+export function generatedResources(reader: Reader, type: string): GeneratedResource[] {
+  if (type !== MESH_SERVICE.name && type !== WORKLOAD.name) return [];
+  const names = resourcesOf(reader, DATAPLANE).flatMap((dataplane) => [
+    dataplane.labels[LABELS.workload] ?? "",
+    ...dataplane.spec.inbounds.map((inbound) => inboundTags(dataplane, inbound)[LABELS.service] ?? ""),
+  ]);
+  return [...new Set(names)].toSorted().flatMap((name) => generatedResource(reader, type, name) ?? []);
+}
