@@ -19,15 +19,36 @@ export const addressFlag = (name: string, description: string): Option =>
     return value;
   });
 
-export const PROXY = flag("--proxy <id>", "the proxy, as <mesh>.<name>")
-  .makeOptionMandatory()
-  .argParser((value) => {
+export const countFlag = (syntax: string, description: string, max: number): Option =>
+  flag(syntax, description).argParser((value) => {
+    if (!/^[1-9]\d*$/.test(value) || Number(value) > max)
+      throw new InvalidArgumentError(`Write a whole number from 1 to ${max}.`);
+    return Number(value);
+  });
+
+const proxyFlag = () =>
+  flag("--proxy <id>", "the proxy, as <mesh>.<name>").argParser((value) => {
     if (!/^[^.]+\..+$/.test(value))
       throw new InvalidArgumentError(`Write <mesh>.<name>, such as default.${value || "web-1"}.`);
     return value;
   });
 
+export const PROXY = proxyFlag().makeOptionMandatory();
+
 export const ZONE = flag("--zone <zone>", "the zone that the proxy is in");
+
+/** Which proxy an Envoy is, and how it reaches the control plane. */
+export const ENVOY_PROXY = [
+  flag("--dataplane <file>", "a template of the Dataplane to register, or - for standard input"),
+  listFlag("-v, --dataplane-var <key=value>", "a value for the template"),
+  proxyFlag(),
+  addressFlag("--xds", "where the control plane is").default("127.0.0.1:5678"),
+  ZONE,
+  flag("--sotw", "use state-of-the-world xDS, not delta"),
+  flag("--ca-cert <file>", "connect over TLS, and trust this CA for the control plane's certificate"),
+  flag("--server-name <name>", "the name that the certificate must be for; by default the host in --xds"),
+  flag("--token-file <file>", "a file with the proxy's token, from `meshloom token`"),
+];
 
 export const AS_JSON = flag("--json", "print JSON");
 
@@ -55,16 +76,17 @@ export const LOG_LEVEL = flag("--log-level <level>", "the least that is logged")
   .choices(["debug", "info", "warn", "error", "silent"])
   .default("info");
 
-export const SHUTDOWN_DELAY = flag(
-  "--shutdown-delay <seconds>",
-  "how long to go on serving after SIGTERM, while not ready",
-)
-  .default(0)
-  .argParser((value) => {
+export const secondsFlag = (name: string, description: string): Option =>
+  flag(`${name} <seconds>`, description).argParser((value) => {
     if (!/^\d+(\.\d+)?s?$/.test(value) || Number.parseFloat(value) > 3600)
       throw new InvalidArgumentError("Write a number of seconds from 0 to 3600, such as 5.");
     return Number.parseFloat(value);
   });
+
+export const SHUTDOWN_DELAY = secondsFlag(
+  "--shutdown-delay",
+  "how long to go on serving after SIGTERM, while not ready",
+).default(0);
 
 // It has no parser, whose error would print the password.
 export const STORE = flag("--store <url>", "a PostgreSQL database to use in place of --state, for replicas to share");

@@ -1,26 +1,17 @@
 import { resolve } from "node:path";
 import { envoyBootstrap } from "../../envoy/bootstrap.ts";
 import { grpcBootstrap } from "../../generate/grpc/bootstrap.ts";
-import { certificatesIn, pemOf } from "../../identity/certificates.ts";
-import { claimedSubject } from "../../identity/tokens.ts";
-import { isLoopback } from "../../xds/access/loopback.ts";
-import { fromFile, tokenIn } from "../credentials.ts";
-import { note, printJson, UsageError } from "../output.ts";
-
-interface Options {
-  proxy: string;
-  xds: string;
-  zone?: string;
-  admin?: string;
-  sotw?: boolean;
-  grpc?: boolean;
-  caCert?: string;
-  serverName?: string;
-  tokenFile?: string;
-}
+import { DATAPLANE } from "../../model/kinds/dataplane.ts";
+import { parsedDocument } from "../../model/parse.ts";
+import type { Document } from "../../model/yaml.ts";
+import { traced } from "../../sources/catalog.ts";
+import { note, printJson, reported, UsageError } from "../output.ts";
+import { chosenProxy, credentialFiles, type ProxyFlags } from "../proxy.ts";
 
 /** The format (gRFCs A65 and A97) names files, which the client reads and reads again. */
-function forGrpc({ proxy: id, xds, zone, admin, caCert, serverName, tokenFile }: Options): object {
+function forGrpc({ dataplane, xds, zone, admin, caCert, serverName, tokenFile }: ProxyFlags, id: string): object {
+  if (dataplane !== undefined)
+    throw new UsageError("--dataplane is for Envoy; define a gRPC client's Dataplane, and name it with --proxy");
   if (admin !== undefined) throw new UsageError("a gRPC client has no admin interface; remove --admin, or --grpc");
   if (serverName !== undefined)
     throw new UsageError("a gRPC client always verifies the host that it dials; put the name in --xds instead");
@@ -41,27 +32,22 @@ function forGrpc({ proxy: id, xds, zone, admin, caCert, serverName, tokenFile }:
   return { ...plain, xds_servers: plain.xds_servers.map((server) => Object.assign(server, credentials)) };
 }
 
-async function forEnvoy({ proxy: id, xds, zone, admin, sotw, caCert, serverName, tokenFile }: Options) {
-  if (caCert === undefined && serverName !== undefined)
-    throw new UsageError("--server-name has no effect without TLS; add --ca-cert");
-  if (caCert === undefined && tokenFile !== undefined && !isLoopback(xds))
-    throw new UsageError(`the token would be sent to ${xds} in the clear; add --ca-cert`);
-  // The certificates alone, as the CA's key may be in the same file.
-  const tls =
-    caCert === undefined
-      ? undefined
-      : { caCert: await fromFile("--ca-cert", caCert, (text) => pemOf(certificatesIn(text))), serverName };
-  const token = tokenFile === undefined ? undefined : await tokenIn(tokenFile);
-  // Above all, an operator's token must not be handed to a proxy's host.
-  const subject = token && claimedSubject(token);
-  if (subject && subject !== `proxy:${id}`)
-    throw new Error(
-      `the token in ${tokenFile} is for ${subject.replace(":", " ")}; get one with \`meshloom token --proxy ${id}\``,
-    );
-  return envoyBootstrap({ id, xds, zone, admin, mode: sotw ? "sotw" : "delta", tls, token });
+async function forEnvoy(flags: ProxyFlags, id: string, dataplane: object | undefined) {
+  const { xds, zone, admin, sotw, serverName } = flags;
+  const { caCert, token } = await credentialFiles(flags, id);
+  const tls = caCert && { caCert: caCert.initial, serverName };
+  const mode = sotw ? "sotw" : "delta";
+  return envoyBootstrap({ id, xds, zone, admin, mode, tls, token: token?.initial, dataplane, health: true });
 }
 
-export default async function bootstrap(options: Options): Promise<number> {
-  printJson(options.grpc ? forGrpc(options) : await forEnvoy(options));
+function dataplaneDiagnostics(document: Document) {
+  const parsed = parsedDocument(document.value, new Map([[DATAPLANE.name, DATAPLANE]]));
+  return parsed.findings.map((finding) => traced(finding, { owner: "--dataplane", document, parsed }));
+}
+
+export default async function bootstrap(options: ProxyFlags & { grpc?: boolean }): Promise<number> {
+  const { id, document } = await chosenProxy(options);
+  if (document && reported(dataplaneDiagnostics(document)) !== 0) return 1;
+  printJson(options.grpc ? forGrpc(options, id) : await forEnvoy(options, id, document?.value));
   return 0;
 }

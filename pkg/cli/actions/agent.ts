@@ -1,0 +1,50 @@
+import { runAgent } from "../../agent/agent.ts";
+import { Credentials } from "../../agent/credentials.ts";
+import { createLogger } from "../log.ts";
+import { UsageError } from "../output.ts";
+import { chosenProxy, credentialFiles, type ProxyFlags } from "../proxy.ts";
+
+interface Options extends ProxyFlags {
+  envoy?: string;
+  envoyLogLevel: string;
+  concurrency?: number;
+  readiness?: string;
+  drainTime: number;
+  proxyUid?: number;
+  logLevel: string;
+}
+
+function becomeUser(uid: number): void {
+  if (process.getuid?.() === uid) return;
+  if (process.getuid?.() !== 0)
+    throw new UsageError(`only root can become the user ${uid}; start as root or as that user, or remove --proxy-uid`);
+  process.setgroups!([]);
+  process.setgid!(uid);
+  process.setuid!(uid);
+}
+
+export default async function agent(options: Options): Promise<number> {
+  const { xds, admin, zone, serverName, sotw, concurrency, readiness, proxyUid } = options;
+  const { id, document } = await chosenProxy(options);
+  const credentials = new Credentials(await credentialFiles(options, id));
+  // After the files are read, since they may be for root alone.
+  if (proxyUid !== undefined) becomeUser(proxyUid);
+
+  const [leave, hurry] = [new AbortController(), new AbortController()];
+  for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => (leave.signal.aborted ? hurry : leave).abort());
+  await runAgent({
+    proxy: { id, dataplane: document?.value, xds, admin, zone, serverName, mode: sotw ? "sotw" : "delta" },
+    envoy: {
+      binary: options.envoy ?? (process.env.ENVOY_BIN || "envoy"),
+      logLevel: options.envoyLogLevel,
+      concurrency,
+    },
+    credentials,
+    readiness,
+    drainSeconds: options.drainTime,
+    logger: createLogger(options.logLevel),
+    leave: leave.signal,
+    hurry: hurry.signal,
+  });
+  return 0;
+}
