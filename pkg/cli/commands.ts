@@ -1,6 +1,7 @@
 // Every command and its flags, in the order of `--help`. This is loaded on every run, so it imports nothing heavy.
 import { InvalidArgumentError, type Option } from "commander";
 import { DEFAULT_API } from "../api/limits.ts";
+import { CAPTURE_PORTS, DEFAULT_PROXY_UID } from "../model/capture.ts";
 import {
   addressFlag,
   AS_JSON,
@@ -137,6 +138,25 @@ export const COMMANDS: readonly Usage[] = [
       AS_JSON,
     ],
     load: () => import("./actions/bootstrap.ts"),
+  },
+  {
+    name: "transparent-proxy",
+    description: "install, uninstall or print the rules that send this network namespace's traffic through its proxy",
+    operands: "<action>",
+    flags: [
+      flag("--proxy-uid <uid>", "the user that the proxy runs as, whose traffic is let out").default(DEFAULT_PROXY_UID),
+      listFlag("--exclude-inbound-ports <list>", "ports that callers reach directly, such as 22,9000-9100"),
+      listFlag("--exclude-outbound-ports <list>", "ports that the workload reaches directly"),
+      listFlag("--exclude-inbound-ips <list>", "addresses or CIDR blocks that reach the workload directly"),
+      listFlag("--exclude-outbound-ips <list>", "addresses or CIDR blocks that the workload reaches directly"),
+      listFlag("--exclude-outbound-ports-for-uids <rule>", "users who go out directly, as [[PROTOCOL:]PORTS:]UIDS"),
+      flag("--redirect-inbound-port <port>", "the Dataplane's redirectPortInbound").default(CAPTURE_PORTS.inbound),
+      flag("--redirect-outbound-port <port>", "the Dataplane's redirectPortOutbound").default(CAPTURE_PORTS.outbound),
+      flag("--ip-family-mode <mode>", "with ipv4, outbound IPv6 is not captured")
+        .choices(["dualstack", "ipv4"])
+        .default("dualstack"),
+    ],
+    load: () => import("./actions/transparent-proxy.ts"),
   },
   {
     name: "token",
