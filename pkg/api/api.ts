@@ -8,6 +8,7 @@ import { ApiError } from "./errors.ts";
 import { authorized, isRead, localCallersOr, operatorsOnly, sameOrigin } from "./guards.ts";
 import { guiRoutes } from "./routes/gui.ts";
 import { healthRoutes } from "./routes/health.ts";
+import { hostnameRoutes } from "./routes/hostnames.ts";
 import { inspectRoutes } from "./routes/inspect.ts";
 import { operationRoutes } from "./routes/operations.ts";
 import { resourceRoutes } from "./routes/resources.ts";
@@ -30,7 +31,13 @@ export interface Api {
 }
 
 /** In order: the resources' paths match nearly anything, so they come last. */
-const routes: ((context: ApiContext) => Hono)[] = [guiRoutes, operationRoutes, inspectRoutes, resourceRoutes];
+const routes: ((context: ApiContext) => Hono)[] = [
+  guiRoutes,
+  operationRoutes,
+  inspectRoutes,
+  hostnameRoutes,
+  resourceRoutes,
+];
 
 function checkedBasePath(basePath: string): string {
   if (typeof basePath !== "string" || !/^(\/(?!\.\.?(\/|$))[\w.~@-]+)*\/?$/.test(basePath))

@@ -2,8 +2,8 @@
 import type { Internals } from "../control-plane/internals.ts";
 import { NATIVE_KINDS } from "../inspect/resources.ts";
 import { quoted } from "../model/diagnostic.ts";
-import { KUMA_GUARD_KINDS, KUMA_KINDS } from "../model/kinds/index.ts";
-import { CLUSTER_WIDE, CLUSTER_WIDE_KINDS } from "../model/kinds/kubernetes.ts";
+import { KUMA_GUARD_KINDS, KUMA_KINDS, MESHLESS_KINDS } from "../model/kinds/index.ts";
+import { CLUSTER_WIDE } from "../model/kinds/kubernetes.ts";
 import { suggestion } from "../model/nearest.ts";
 import { resourceKey } from "../model/resource.ts";
 import { customCollection } from "../sources/kubernetes/collections.ts";
@@ -17,7 +17,7 @@ export interface ApiKind {
   readonly scope: "Mesh" | "Global";
 }
 
-const GLOBAL_KINDS = new Set(["Mesh", ...CLUSTER_WIDE_KINDS]);
+const GLOBAL_KINDS = new Set(["Mesh", ...MESHLESS_KINDS]);
 const PATHS = new Map([
   ["Endpoints", "endpoints"],
   ["ExternalService", "external-services"],
@@ -31,6 +31,7 @@ const SHORT_NAMES = new Map([
   ["MeshIdentity", "mid"],
   ["MeshTrust", "mtrust"],
   ["Workload", "wl"],
+  ["HostnameGenerator", "hg"],
 ]);
 
 export function apiKind({ store }: Internals, name: string): ApiKind {

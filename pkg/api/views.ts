@@ -30,7 +30,7 @@ export function addedLabels(definition: Definition): Labels {
   if (kind === "Mesh" || NATIVE_KINDS.includes(kind) || "metadata" in document) return {};
   const isLocal = labels[LABELS.origin] !== "global";
   const computed = {
-    [LABELS.mesh]: mesh,
+    ...(mesh && { [LABELS.mesh]: mesh }),
     ...(isLocal && { "kuma.io/env": "universal", [LABELS.origin]: "zone", [LABELS.kumaZone]: ZONE }),
     ...(kind === "Dataplane" && {
       "kuma.io/proxy-type": asObject(document.networking).gateway ? "gateway" : "sidecar",

@@ -38,7 +38,8 @@ function storedDocument(internals: Internals, { document, parsed: { key = "" } }
     else delete stored.labels;
   }
   // So that one written with its mesh equals one that leaves it out.
-  return { value: stored.type === "Mesh" ? stored : { mesh: key.split("/")[1], ...stored } };
+  const [, mesh] = key.split("/");
+  return { value: stored.type === "Mesh" || !mesh ? stored : { mesh, ...stored } };
 }
 
 const fault = (path: Finding["path"], message: string, code = "invalid"): Finding => ({

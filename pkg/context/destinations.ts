@@ -9,7 +9,6 @@ import type { Reader } from "./state.ts";
 import {
   portId,
   serviceId,
-  type Endpoint,
   type PortDefinition,
   type ResolvedDestination,
   type Service,
@@ -126,23 +125,17 @@ export function destinationOf(
   });
 }
 
-/** The endpoints' port numbers, unless they all have the same. */
-export function severalPorts(endpoints: readonly Endpoint[]): number[] | undefined {
-  const ports = new Set(endpoints.map(({ port }) => port));
-  return ports.size > 1 ? [...ports].toSorted((a, b) => a - b) : undefined;
-}
-
 /** A tag has no ports of its own. Where its endpoints have several, a reference that names one must not reach the others. */
-function onNamedPort(
+export function onNamedPort(
   reader: Reader,
   service: Service,
   port: PortDefinition,
-  { tags, port: number, sectionName }: BackendRef,
+  { tags, port: number, sectionName }: Omit<BackendRef, "kind">,
 ): ResolvedDestination | undefined {
   const named = number ?? sectionName;
   const several =
     named !== undefined && reader.get("endpointPorts", portId(serviceId(service.kind, service.name), port));
-  if (!several) return destinationOf(reader, service, port, { tags });
+  if (!several || several.length < 2) return destinationOf(reader, service, port, { tags });
   const endpointPort = several.find((each) => each === Number(named));
   return endpointPort === undefined ? undefined : destinationOf(reader, service, port, { tags, endpointPort });
 }
@@ -184,10 +177,7 @@ export function resolvedDestination(
     const wanted = kind === "MeshService" && legacy ? { ...ref, ...legacy } : ref;
     const [service] = referredServices(reader, kind, wanted, from);
     const port = chosenPort(service, wanted);
-    const found =
-      service &&
-      port &&
-      onNamedPort(reader, service, port, ignoreTagPort ? { kind: ref.kind, tags: ref.tags } : wanted);
+    const found = service && port && onNamedPort(reader, service, port, ignoreTagPort ? { tags: ref.tags } : wanted);
     if (found) return found;
     // A MeshService that lacks the port is a mistake to report, not a reason to use some other port.
     if (service && kind !== "Tag") break;

@@ -2,7 +2,6 @@
 import type { Labels } from "../model/fields.ts";
 import { DATAPLANE, inboundTags, type Dataplane } from "../model/kinds/dataplane.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
-import { MESH } from "../model/kinds/mesh.ts";
 import { MESH_SERVICE, WORKLOAD, type MeshServiceSpec } from "../model/kinds/services.ts";
 import { appProtocolOf } from "../model/protocol.ts";
 import { LABELS } from "../model/resource.ts";
@@ -10,6 +9,7 @@ import { resourceOf, resourcesOf, type Reader } from "./state.ts";
 import { inboundEndpoint } from "./tables/services.ts";
 import {
   generatedLabels,
+  hasTagMeshServices,
   isServiceName,
   mergedPorts,
   taggedDataplanes,
@@ -39,8 +39,7 @@ const portsOf = (ports: readonly PortDefinition[]) =>
 
 /** Traffic goes to the tagged service in every mode. Its MeshService is only another way to look at it. */
 function taggedSpec(reader: Reader, name: string): GeneratedResource["spec"] | undefined {
-  const mode = resourceOf(reader, MESH, reader.mesh)?.spec.meshServices?.mode;
-  if (!mode || mode === "Disabled" || resourceOf(reader, SERVICE, name)) return undefined;
+  if (!hasTagMeshServices(reader) || resourceOf(reader, SERVICE, name)) return undefined;
   const inboundsOf = (dataplane: Dataplane) =>
     dataplane.spec.inbounds.filter((inbound) => inboundTags(dataplane, inbound)[LABELS.service] === name);
   const ports = portsOf(mergedPorts(taggedDataplanes(reader, name), inboundsOf, inboundEndpoint.bind(null, reader)));

@@ -9,8 +9,10 @@ import { hasLabels } from "../model/resource.ts";
 import { resolvedDestination } from "./destinations.ts";
 import type { Reader } from "./state.ts";
 import { customResource, customResources, type KindPlugin } from "./tables/custom.ts";
+import { hostnamesOf } from "./tables/hostnames.ts";
 import { issuers, socketKey } from "./tables/identities.ts";
 import { selectingServices, servesPort } from "./tables/selection.ts";
+import { addressesOf } from "./tables/virtual-ips.ts";
 import {
   portId,
   serviceId,
@@ -19,6 +21,7 @@ import {
   type Endpoint,
   type Inbound,
   type ResolvedDestination,
+  type Service,
   type ServiceKind,
   type ServicePort,
   type ServiceTls,
@@ -44,6 +47,10 @@ export interface MeshContext {
   destination(ref: BackendRef, from?: Referrer): Destination | undefined;
   /** Nothing, if none of its endpoints has mutual TLS. Without a port, it is ready when all its ports are. */
   tls(service: string | Destination, port?: number): ServiceTls | undefined;
+  /** Where a transparent proxy reaches it: its virtual IP, and then a Kubernetes Service's cluster IPs. */
+  addresses(service: string | Destination): string[];
+  /** The names that resolve to the first of those. */
+  hostnames(service: string | Destination): string[];
   /** The trust domains in which the control plane issues this mesh's certificates, in order. */
   trustDomains(): string[];
   /** What the service's `trafficDistribution` comes to. */
@@ -93,6 +100,12 @@ function portIds(reader: Reader, subject: string | Destination, port?: number, t
   return [];
 }
 
+/** The service as a list of one, if it exists. */
+function serviceOf(reader: Reader, subject: string | Destination): Service[] {
+  const entry = reader.get("protocols", portIds(reader, subject)[0] ?? "");
+  return entry ? [reader.get("services", serviceId(entry.kind, entry.name))!] : [];
+}
+
 /** Port ids with their entries, in the order that they are listed. */
 export function protocolMap(reader: Reader): [id: string, entry: ServicePort][] {
   const rows = [...reader.keys("protocols")].flatMap((id): [string, ServicePort][] => {
@@ -133,6 +146,8 @@ export function builtInContext(reader: Reader): BuiltInContext {
       const identities = [...new Set(ports.flatMap((each) => each?.identities ?? []))].toSorted();
       return { ready: ports.every((each) => each?.ready), strict: ports.some((each) => each?.strict), identities };
     },
+    addresses: (subject) => serviceOf(reader, subject).flatMap((service) => addressesOf(reader, service)),
+    hostnames: (subject) => serviceOf(reader, subject).flatMap((service) => hostnamesOf(reader, service)),
     trustDomains: () => [...new Set(issuers(reader).map(({ trustDomain }) => trustDomain))].toSorted(),
     zonalAffinity(subject) {
       const id =

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { Map as ImmutableMap } from "immutable";
 import { Graph, type Derivation, type Watcher } from "../incremental/graph.ts";
 import { CLUSTER_WIDE } from "../model/kinds/kubernetes.ts";
@@ -152,6 +153,10 @@ export class SnapshotBuilder {
     for (const [table, row] of before?.rows ?? []) if (!kept.has(`${table} ${row}`)) draft.set(table, row, undefined);
     for (const [table, row, value] of after?.rows ?? []) draft.update(table, row, value);
     draft.reindex(key, before?.terms ?? [], after?.terms ?? []);
+    if (!isDeepStrictEqual(before?.entries, after?.entries)) {
+      for (const [term, item] of before?.entries ?? []) draft.reindex(item, [term], []);
+      for (const [term, item] of after?.entries ?? []) draft.reindex(item, [], [term]);
+    }
     tracked.written = after;
     if (!after) this.graph.unwatch(derivation, tracked);
     return (before ?? after) !== undefined;

@@ -4,6 +4,7 @@ import type { Balanced } from "./tables/balanced.ts";
 import type {
   CustomResource,
   Endpoint,
+  GeneratedName,
   Identity,
   Service,
   ServicePort,
@@ -38,8 +39,10 @@ export interface Rows {
   tls: ServiceTls;
   /** By port id, for the `http` services that have sidecars. */
   sidecars: SidecarCoverage;
-  /** By port id, the port numbers of a tagged service's endpoints, if there are several. */
+  /** By port id, the port numbers of a tagged service's endpoints. */
   endpointPorts: readonly number[];
+  /** By service id, for the services that some HostnameGenerator selects. */
+  generatedNames: readonly GeneratedName[];
 }
 
 export type Tables = { readonly [Table in keyof Rows]: ImmutableMap<string, Rows[Table]> };
@@ -60,6 +63,7 @@ const NO_TABLES: Tables = {
   tls: NO_ROWS,
   sidecars: NO_ROWS,
   endpointPorts: NO_ROWS,
+  generatedNames: NO_ROWS,
 };
 
 export const TABLE_NAMES = Object.keys(NO_TABLES) as (keyof Rows)[];

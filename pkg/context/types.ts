@@ -112,7 +112,15 @@ export interface Service {
   readonly ports: readonly PortDefinition[];
   /** It comes from `kuma.io/workload` labels, and yields to every other service. */
   readonly isGenerated?: boolean;
+  /** For a Kubernetes Service. */
+  readonly clusterIps?: readonly string[];
 }
+
+/** What one HostnameGenerator makes of a service that it selects. */
+export type GeneratedName = { readonly generator: string } & (
+  | { readonly hostname: string; readonly isGlobal: boolean }
+  | { readonly fault: string }
+);
 
 /** A destination with what the host needs to know of it. */
 export interface ResolvedDestination extends Destination {
@@ -127,6 +135,11 @@ export interface ResolvedDestination extends Destination {
 }
 
 export const serviceId = (kind: ServiceKind, name: string): string => `${kind}/${name}`;
+
+export const splitServiceId = (id: string): [kind: ServiceKind, name: string] => [
+  id.slice(0, id.indexOf("/")) as ServiceKind,
+  id.slice(id.indexOf("/") + 1),
+];
 
 export const portId = (service: string, { port, transport }: Pick<PortDefinition, "port" | "transport">): string =>
   `${service}:${port ?? ""}/${transport}`;

@@ -3,6 +3,7 @@ import { applyRequest, planApply, type ApplyOptions } from "../controllers/apply
 import { Records } from "../controllers/records.ts";
 import { Security } from "../controllers/security.ts";
 import type { WritePlan } from "../controllers/stored-resources.ts";
+import { VirtualIps } from "../controllers/virtual-ips.ts";
 import type { Client } from "../generate/plan/client.ts";
 import { Generator } from "../generate/proxies/generator.ts";
 import { Environment } from "../generate/scope.ts";
@@ -35,6 +36,7 @@ export class Engine {
   readonly security: Security;
   /** Called as each commit is made, even one that changes no resource. */
   onCommit: ((step: Commit["step"]) => void) | undefined;
+  readonly #virtualIps: VirtualIps;
   readonly #allocators: Allocator[] = [];
   readonly #sources: { close(): Promise<void> }[] = [];
   /** Those who wait for a round, and want to hear what it found. */
@@ -50,6 +52,13 @@ export class Engine {
     this.security = new Security(this.store, this.records, (error) =>
       logger.error({ err: error }, "cannot record a CA or TLS readiness; trying again"),
     );
+    this.#virtualIps = new VirtualIps(
+      this.store,
+      this.records,
+      (commit) => void this.publish(commit),
+      (error) => logger.error({ err: error }, "cannot record virtual IPs; trying again"),
+    );
+    this.records.onChanges = (changes) => this.#virtualIps.take(changes);
     this.generator = new Generator(new Environment(this.store.registry, hostAccess), {
       found: (findings) => {
         const diagnostics = this.store.traced(findings);
@@ -68,7 +77,7 @@ export class Engine {
 
   /** Whatever writes to a store in answer to a change. */
   get #writers() {
-    return [this.security, ...this.#allocators].map(({ writer }) => writer);
+    return [this.security, this.#virtualIps, ...this.#allocators].map(({ writer }) => writer);
   }
 
   /** Resolves when the connected proxies' configuration reflects the commit. */
@@ -78,6 +87,7 @@ export class Engine {
     const found: Diagnostic[] = [];
     this.#listeners.add(found);
     const round = step ? this.generator.advance(step, revision) : this.generator.nextRound();
+    if (step) this.#virtualIps.follow(step);
     const recording = step
       ? [this.security.follow(step), ...this.#allocators.map((allocator) => allocator.follow(step.changes))].flatMap(
           (each) => each ?? [],
@@ -208,6 +218,7 @@ export class Engine {
   async close(): Promise<void> {
     await this.#backlog;
     await this.records.resources.idle();
+    await this.#virtualIps.close();
     await Promise.all([...this.#sources, ...this.#writers].map((each) => each.close()));
     await this.records.store.close();
     await this.generator.idle();

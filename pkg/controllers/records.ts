@@ -6,7 +6,7 @@ import { resourceKey, type Kind, type Resource } from "../model/resource.ts";
 import { validated } from "../model/validate.ts";
 import { traced } from "../sources/catalog.ts";
 import type { ApplyResult, Commit, MeshStore } from "../sources/mesh-store.ts";
-import type { Store, StoreChange } from "../sources/stores/store.ts";
+import type { Store, StoreChange, StoreListener } from "../sources/stores/store.ts";
 import { deepFrozen } from "../util/plain.ts";
 import type { Logger } from "../xds/logger.ts";
 import type { AllocationChange, Recorder } from "./allocator.ts";
@@ -30,6 +30,8 @@ export class Records implements Recorder {
   readonly store: Store;
   readonly tokens: Tokens;
   readonly resources: StoredResources;
+  /** Is given each batch of the store's changes, before the resources in it are committed. */
+  onChanges: StoreListener | undefined;
   readonly #meshes: MeshStore;
   #opened: Promise<void> | undefined;
 
@@ -64,6 +66,7 @@ export class Records implements Recorder {
 
   #take(changes: readonly StoreChange[]): void {
     this.tokens.take(changes);
+    this.onChanges?.(changes);
     const [resources, removed]: [Resource[], string[]] = [[], []];
     for (const { key, value } of changes) {
       const [kindName = "", mesh = "", name = ""] = key.split("/");

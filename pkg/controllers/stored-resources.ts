@@ -121,6 +121,8 @@ export class StoredResources {
   }
 
   #define(key: string, value: unknown): Outcome[] {
+    // Releases that ignored HostnameGenerators stored them in a mesh. Those stay ignored, until they are applied again.
+    if (/^HostnameGenerator\/[^/]/.test(key)) return [];
     const { catalog } = this.#meshes;
     const earlier = this.#written.get(key);
     const { written, versions = [] } = value === undefined ? {} : this.#read(key, value);

@@ -44,6 +44,9 @@ export interface DestinationExplanation extends TrafficExplanation {
   service: string;
   port: number | null;
   cluster: string;
+  /** For a transparent proxy, the names and the addresses that lead to the service. */
+  hostnames?: string[];
+  addresses?: string[];
   /** Whether the proxy's calls to it get in. */
   call: { outcome: CallOutcome; reason: string; rule: SourceLocation | null };
 }
@@ -95,7 +98,12 @@ function namesOf(scope: Scope, destination: ResolvedDestination): string[] {
   const { name, port, portName, cluster } = destination;
   const names = [name, displayName(targetOf(scope, destination).service)];
   const sections = [port ?? [], portName ?? []].flat();
-  return [...names, ...names.flatMap((each) => sections.map((section) => `${each}:${section}`)), cluster];
+  return [
+    ...names,
+    ...names.flatMap((each) => sections.map((section) => `${each}:${section}`)),
+    cluster,
+    ...scope.context.hostnames(destination),
+  ];
 }
 
 /**
@@ -151,6 +159,10 @@ export async function explanation(
       service: destination.name,
       port: destination.port,
       cluster: destination.cluster,
+      ...(dataplane!.spec.transparent && {
+        hostnames: scope.context.hostnames(destination),
+        addresses: scope.context.addresses(destination),
+      }),
       call: { ...verdict, rule: rule ? placeOf(store.catalog, rule.policy, rule.path) : null },
       ...briefStatement(scope.context.service(destination) ?? { protocol }),
       reason: scope.context.service(destination)?.reason ?? "there is no such service or port",

@@ -3,7 +3,7 @@ import { catalogOwner } from "../controllers/stored-resources.ts";
 import { REDACTED } from "../envoy/redact.ts";
 import { quoted } from "../model/diagnostic.ts";
 import { KUMA_GUARD_KINDS, KUMA_KINDS } from "../model/kinds/index.ts";
-import { CLUSTER_WIDE_KINDS, SERVICE } from "../model/kinds/kubernetes.ts";
+import { CLUSTER_WIDE, CLUSTER_WIDE_KINDS, SERVICE } from "../model/kinds/kubernetes.ts";
 import { suggestion } from "../model/nearest.ts";
 import { hasLabels, type Kind } from "../model/resource.ts";
 import { BUILT_IN_PLUGINS } from "../plugins/index.ts";
@@ -16,7 +16,7 @@ import { withoutKeys } from "./redact.ts";
 /** A resource in Universal form. Kubernetes' own kinds have none, so they have their `kind` and `metadata` instead. */
 export interface ResourceDocument {
   type: string;
-  /** A Mesh has none. */
+  /** A Mesh and a HostnameGenerator have none. */
   mesh?: string;
   name: string;
   labels?: Record<string, string>;
@@ -73,7 +73,7 @@ export function listResources(store: MeshStore, type: string | undefined, filter
     const { owner, labels: wanted = {} } = filter;
     if (mesh !== (filter.mesh ?? mesh) || !hasLabels(labels, wanted)) return [];
     if (owner !== undefined && definition.owner !== catalogOwner(owner)) return [];
-    const envelope = { type: kind, ...(kind !== "Mesh" && { mesh }), name };
+    const envelope = { type: kind, ...(kind !== "Mesh" && mesh !== CLUSTER_WIDE && { mesh }), name };
     const document = NATIVE_KINDS.includes(kind)
       ? definition.document.value
       : {

@@ -1,5 +1,7 @@
 import { protocolMap } from "../context/mesh-context.ts";
 import type { MeshState } from "../context/state.ts";
+import { hostnamesOf } from "../context/tables/hostnames.ts";
+import { addressesOf } from "../context/tables/virtual-ips.ts";
 import { portId, serviceId } from "../context/types.ts";
 import type { BackendProtocol } from "../model/kinds/load-balancer.ts";
 import { briefStatement, type Protocol, type Transport } from "../model/protocol.ts";
@@ -15,6 +17,9 @@ export interface ServiceRow {
   reason: string;
   endpoints: number;
   ready: number;
+  /** Where transparent proxies reach it: its virtual IP, and then any cluster IPs. */
+  meshAddresses: string[];
+  hostnames: string[];
   /** These two are for a Service of type LoadBalancer. */
   backendProtocol?: BackendProtocol;
   addresses?: readonly string[];
@@ -26,6 +31,7 @@ export function serviceRows(state: MeshState): ServiceRow[] {
     const { name, port, transport, reason } = entry;
     const endpoints = state.get("endpoints", id) ?? [];
     const balanced = id === portId(serviceId("MeshService", name), entry) ? state.get("balanced", name) : undefined;
+    const service = state.get("services", serviceId(entry.kind, name))!;
     const counts = { endpoints: endpoints.length, ready: endpoints.filter(({ ready }) => ready).length };
     return {
       mesh: state.mesh,
@@ -35,6 +41,8 @@ export function serviceRows(state: MeshState): ServiceRow[] {
       ...briefStatement(entry),
       reason,
       ...counts,
+      meshAddresses: addressesOf(state, service),
+      hostnames: hostnamesOf(state, service),
       ...(balanced && { backendProtocol: balanced.backend, addresses: balanced.addresses }),
     };
   });

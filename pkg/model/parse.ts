@@ -4,6 +4,8 @@ import { errorText, hasErrors, quoted, type Finding, type Path } from "./diagnos
 import { labels, text } from "./fields.ts";
 import { foreignFindings } from "./foreign.ts";
 import { KUMA_GUARD_KINDS, KUMA_KINDS } from "./kinds/index.ts";
+import { CLUSTER_WIDE } from "./kinds/kubernetes.ts";
+import { HOSTNAME_GENERATOR } from "./kinds/names.ts";
 import { suggestion } from "./nearest.ts";
 import {
   BROKEN,
@@ -98,10 +100,11 @@ function metaOf(
   ownLabels: Record<string, string>,
 ): Meta | undefined {
   if (written === undefined || !name.safeParse(written).success) return undefined;
+  const stated = kind === HOSTNAME_GENERATOR.name ? CLUSTER_WIDE : (mesh ?? ownLabels[LABELS.mesh] ?? DEFAULT_MESH);
   return {
     kind,
     name: written,
-    mesh: kind === "Mesh" ? written : (mesh ?? ownLabels[LABELS.mesh] ?? DEFAULT_MESH),
+    mesh: kind === "Mesh" ? written : stated,
     labels: ownLabels,
   };
 }

@@ -11,6 +11,7 @@ import { CLUSTER_WIDE, SERVICE } from "../model/kinds/kubernetes.ts";
 import { resourceKey } from "../model/resource.ts";
 import { cachedData, CheckScope } from "../policy/match/check-scope.ts";
 import { resourceFindings } from "../policy/match/checks.ts";
+import { nameFindings } from "../policy/match/name-checks.ts";
 import { serviceFindings } from "../policy/match/protocol-checks.ts";
 import { portFindings } from "../policy/match/workload-checks.ts";
 import type { Registry } from "../policy/registry.ts";
@@ -107,8 +108,9 @@ export class MeshChecks {
     const name = id.slice(id.indexOf("/") + 1);
     const native = id.startsWith("MeshService/") ? resourceOf(reader, SERVICE, name) : undefined;
     const findings = [...serviceFindings(reader, this.#registry, id), ...portFindings(reader, id)];
-    if (!native) return findings;
+    const ofNames = nameFindings(reader, id);
+    if (!native) return [...findings, ...ofNames];
     const ofSlices = sliceFindings(this.#scope(CLUSTER_WIDE), native);
-    return [...findings, ...ofSlices].map((finding) => ({ ...finding, resource: resourceKey(native) }));
+    return [...[...findings, ...ofSlices].map((each) => ({ ...each, resource: resourceKey(native) })), ...ofNames];
   }
 }

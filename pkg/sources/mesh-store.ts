@@ -7,7 +7,8 @@ import { BACKEND_RULES } from "../context/tables/balanced.ts";
 import type { MeshContextOptions } from "../context/tables/fact.ts";
 import { compareText, errorText, sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import { DATAPLANE } from "../model/kinds/dataplane.ts";
-import { CLUSTER_WIDE, CLUSTER_WIDE_KINDS, SERVICE } from "../model/kinds/kubernetes.ts";
+import { MESHLESS_KINDS } from "../model/kinds/index.ts";
+import { CLUSTER_WIDE, SERVICE } from "../model/kinds/kubernetes.ts";
 import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
 import { notPlainParts } from "../model/not-plain.ts";
 import { plainCopy } from "../model/plain.ts";
@@ -75,7 +76,7 @@ export const keysOf = (refs: readonly ResourceRef[]): string[] =>
   [refs].flat().map(({ type, name, mesh = DEFAULT_MESH }) => {
     if (typeof type !== "string" || typeof name !== "string")
       throw new TypeError('name each resource to delete like { type: "Dataplane", name: "web-1" }');
-    const isShared = CLUSTER_WIDE_KINDS.includes(type);
+    const isShared = MESHLESS_KINDS.includes(type);
     return resourceKey({ kind: type, name, mesh: type === "Mesh" ? name : isShared ? CLUSTER_WIDE : mesh });
   });
 

@@ -35,6 +35,9 @@ export const service = (name: string, fields: object = {}) => ({ kind: "MeshServ
 
 export const policy = (type: string, name: string, spec: object) => ({ type, name, spec });
 
+export const hostnameGenerator = (name: string, template: string, matchLabels = {}, kind = "meshService") =>
+  policy("HostnameGenerator", name, { selector: { [kind]: { matchLabels } }, template });
+
 /** A mesh-wide policy with one `to` entry: for a service's name, any reference, or by default the whole mesh. */
 export function toPolicy(type: string, name: string, conf: object, to: string | object = { kind: "Mesh" }) {
   return policy(type, name, { to: [{ targetRef: typeof to === "string" ? service(to) : to, default: conf }] });

@@ -11,7 +11,9 @@ import {
   type Snapshot,
 } from "../../context/state.ts";
 import { DATAPLANE_LABELS } from "../../context/tables/selection.ts";
+import { hostnamesOf } from "../../context/tables/hostnames.ts";
 import { servicesOf } from "../../context/tables/services.ts";
+import { addressesOf } from "../../context/tables/virtual-ips.ts";
 import { portId, serviceId, type Endpoint, type Service, type ServiceTls } from "../../context/types.ts";
 import { joinedAddress } from "../../envoy/bootstrap.ts";
 import type { Environment, Scope } from "../../generate/scope.ts";
@@ -83,6 +85,8 @@ function serviceView(reader: Reader, node: string): ServiceView {
     role: first ? (first.external ? "external" : "service") : (caller ?? "missing"),
     protocol: first?.protocol ?? "unknown",
     labels: services.find(({ kind }) => kind !== "Tag")?.labels ?? {},
+    hostnames: services.flatMap((service) => hostnamesOf(reader, service)),
+    addresses: services.flatMap((service) => addressesOf(reader, service)),
     ports,
     ...readiness(reader, ports),
   };

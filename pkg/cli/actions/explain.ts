@@ -52,6 +52,9 @@ function calling({ call: { outcome, reason, rule }, ...destination }: Destinatio
 
 const nameOf = ({ service, port }: DestinationExplanation) => (port === null ? service : `${service}:${port}`);
 
+const namesLine = ({ hostnames = [], addresses = [] }: DestinationExplanation) =>
+  addresses.length > 0 ? [`known as ${[...hostnames, ...addresses].join(", ")}`] : [];
+
 const listening = ({ listen, open }: { listen: string; open: boolean }) =>
   `on ${listen}${open ? "" : " (no listener)"}`;
 
@@ -59,6 +62,7 @@ function sections({ outbounds, inbounds, proxyWide, invalid }: Explanation): str
   return [
     ...outbounds.map((outbound) =>
       section(`outbound to ${nameOf(outbound)} ${listening(outbound)}`, [
+        ...namesLine(outbound),
         ...calling(outbound),
         ...factLines(outbound),
         ...outbound.backends.flatMap((each) =>

@@ -31,6 +31,8 @@ export interface Derived {
   readonly rows: readonly Row[];
   /** The index terms under which the fact's key is to be found. */
   readonly terms?: readonly string[];
+  /** What else it files in the index. No other key may file the same entry. */
+  readonly entries?: readonly (readonly [term: string, item: string])[] | undefined;
 }
 
 /**

@@ -4,10 +4,11 @@ import { contentHash } from "../../envoy/resource.ts";
 import { compareText, quoted } from "../../model/diagnostic.ts";
 import type { Labels } from "../../model/fields.ts";
 import { DATAPLANE, inboundTags, type Dataplane, type DataplaneInbound } from "../../model/kinds/dataplane.ts";
-import { filledTemplate, isTrustDomain, MESH_IDENTITY, type MeshIdentitySpec } from "../../model/kinds/identity.ts";
+import { isTrustDomain, MESH_IDENTITY, type MeshIdentitySpec } from "../../model/kinds/identity.ts";
 import { MESH } from "../../model/kinds/mesh.ts";
 import type { DataSource } from "../../model/kinds/tls.ts";
 import { displayName, hasLabels, LABELS, resourceKey, selectableLabels, type Resource } from "../../model/resource.ts";
+import { filledTemplate } from "../../model/template.ts";
 import { resourceOf, resourcesOf, type Reader } from "../state.ts";
 import type { Identity } from "../types.ts";
 import type { BuiltInFact, ModeOf } from "./fact.ts";
@@ -60,11 +61,8 @@ function identityIssuer(identity: Resource<MeshIdentitySpec>): Issuer | undefine
   const { provider: { bundled } = {}, spiffeID: { trustDomain = "{{ .Mesh }}.{{ .Zone }}.mesh.local" } = {} } =
     identity.spec;
   if (!bundled) return undefined;
-  const filled = filledTemplate(trustDomain, {
-    Mesh: identity.mesh,
-    Zone: zoneOf(identity),
-    label: (key) => identity.labels[key],
-  });
+  const variables = { Mesh: identity.mesh, Zone: zoneOf(identity) };
+  const filled = filledTemplate(trustDomain, variables, (key) => identity.labels[key]);
   // In lower case, a key that was typed here could no longer be recognised and hidden.
   const isValid = typeof filled === "string" && isTrustDomain(filled.toLowerCase()) && !holdsKey(filled);
   return {
@@ -124,14 +122,14 @@ function templatedId(identity: Resource<MeshIdentitySpec>, dataplane: Dataplane)
   const template =
     identity.spec.spiffeID?.path ??
     (Namespace && ServiceAccount ? "/ns/{{ .Namespace }}/sa/{{ .ServiceAccount }}" : "/workload/{{ .Workload }}");
-  const path = filledTemplate(template, {
+  const variables = {
     Mesh: mesh,
     Zone: zoneOf(dataplane),
     Namespace,
     ServiceAccount,
     Workload: workloadName(dataplane),
-    label: (key) => labels[key],
-  });
+  };
+  const path = filledTemplate(template, variables, (key) => labels[key]);
   const trustDomain = identityIssuer(identity)?.trustDomain ?? "";
   if (typeof path !== "string")
     return {

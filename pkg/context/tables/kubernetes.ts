@@ -2,6 +2,7 @@
 import { familyOf, type Family } from "../../model/addresses.ts";
 import { protocolAnnotation } from "../../model/annotations.ts";
 import { compareText, quoted, type Finding, type Path } from "../../model/diagnostic.ts";
+import { ipAddress } from "../../model/fields.ts";
 import { requestedAffinity } from "../../model/kinds/affinity.ts";
 import { isKind } from "../../model/kinds/index.ts";
 import {
@@ -134,6 +135,12 @@ export function kubernetesPorts(cluster: Reader, service: Resource<ServiceSpec>)
       : inOneFamily(portEndpoints(cluster, own, port), service.spec);
     return [{ port: port.port, name: port.name, transport: port.protocol, ...said, external, endpoints }];
   });
+}
+
+/** None for a headless Service. A listener on a wildcard or loopback address would take other connections too. */
+export function clusterIpsOf({ spec }: Resource<ServiceSpec>): string[] {
+  const addresses = [spec.clusterIP, spec.clusterIPs].flat().flatMap((each) => ipAddress.safeParse(each).data ?? []);
+  return [...new Set(addresses)].filter((address) => !/^(0\.|127\.|::)/.test(address)).slice(0, 2);
 }
 
 /** Warnings for a Service whose slices do not give it the endpoints that its author expects. */

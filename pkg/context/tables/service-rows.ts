@@ -4,11 +4,13 @@ import { requestedAffinity } from "../../model/kinds/affinity.ts";
 import { SERVICE } from "../../model/kinds/kubernetes.ts";
 import { ALLOCATION } from "../../model/kinds/load-balancer.ts";
 import { appProtocolOf } from "../../model/protocol.ts";
-import { serviceIndexTerms, severalPorts } from "../destinations.ts";
+import { kept } from "../../util/lists.ts";
+import { serviceIndexTerms } from "../destinations.ts";
 import { resourceOf } from "../state.ts";
-import { portId, serviceId, type Endpoint, type Service, type ServiceKind } from "../types.ts";
+import { portId, serviceId, splitServiceId, type Endpoint, type Service } from "../types.ts";
 import { balancedService } from "./balanced.ts";
 import type { BuiltInFact, FactSources, Row } from "./fact.ts";
+import { claimEntries, generatedNames } from "./hostnames.ts";
 import { decidedProtocol, decidingStatements, type PortWithEndpoints } from "./protocols.ts";
 import { DEFINITIONS, servicesNamedBy } from "./services.ts";
 import { sidecarCoverage } from "./sidecars.ts";
@@ -18,6 +20,8 @@ import { workloadDataplanes } from "./workloads.ts";
 
 const endpointOrder = (a: Endpoint, b: Endpoint) =>
   compareText(a.address, b.address) || a.port - b.port || compareText(a.source, b.source);
+const portNumbers = (endpoints: readonly Endpoint[]) =>
+  [...new Set(endpoints.map(({ port }) => port))].toSorted((a, b) => a - b);
 
 function portRows(
   { reader, decideOnce }: FactSources,
@@ -35,7 +39,7 @@ function portRows(
     ["protocols", key, entry],
     ["tls", key, serviceTls(reader, port, endpoints)],
     ["sidecars", key, sidecarCoverage(reader, entry, endpoints)],
-    ["endpointPorts", key, port.port === null ? severalPorts(endpoints) : undefined],
+    ["endpointPorts", key, port.port === null ? portNumbers(endpoints) : undefined],
   ];
 }
 
@@ -44,7 +48,7 @@ export const SERVICES: BuiltInFact = {
   keysOf: (resource) => servicesNamedBy(resource).map((service) => serviceId(...service)),
   derive(sources, id) {
     const { reader, cluster, zonalAffinity, backendProtocol = "mixed-only" } = sources;
-    const [kind, name] = [id.slice(0, id.indexOf("/")) as ServiceKind, id.slice(id.indexOf("/") + 1)];
+    const [kind, name] = splitServiceId(id);
     const definition = DEFINITIONS[kind](reader, name, cluster);
     // A workload whose name is taken stays tracked, since it becomes a service when the name comes free.
     if (!definition)
@@ -60,6 +64,9 @@ export const SERVICES: BuiltInFact = {
       const recorded = resourceOf(reader, ALLOCATION, name)?.spec;
       rows.push(["balanced", name, balancedService(name, native.spec, recorded, backendProtocol)]);
     }
-    return { rows, terms: [...serviceIndexTerms(service), ...addressTerms(service)] };
+    const names = generatedNames(cluster, reader.mesh, service);
+    if (names.length > 0) rows.push(["generatedNames", id, names]);
+    const terms = [...serviceIndexTerms(service), ...addressTerms(service)];
+    return { rows, terms, entries: kept(claimEntries(service, names)) };
   },
 };

@@ -19,7 +19,7 @@ import { resourceOf, type Reader } from "../state.ts";
 import { serviceId, type Endpoint, type Service, type ServiceKind } from "../types.ts";
 import { customTerms } from "./custom.ts";
 import { isInboundReady } from "./health.ts";
-import { kubernetesPorts, sliceTerms } from "./kubernetes.ts";
+import { clusterIpsOf, kubernetesPorts, sliceTerms } from "./kubernetes.ts";
 import type { PortWithEndpoints } from "./protocols.ts";
 import {
   candidateDataplanes,
@@ -39,7 +39,7 @@ import {
   workloadServiceName,
 } from "./workloads.ts";
 
-export interface Definition extends Pick<Service, "labels" | "isGenerated"> {
+export interface Definition extends Pick<Service, "labels" | "isGenerated" | "clusterIps"> {
   readonly ports: PortWithEndpoints[];
   /** The resource, if it is of a kind that can ask for zonal affinity. */
   readonly distributed?: Distributed;
@@ -175,7 +175,10 @@ function workloadService(reader: Reader, name: string): Definition | undefined {
 /** A Kubernetes Service is referred to as a MeshService, and goes before one of its name, which Kuma would have made from it. */
 function meshService(reader: Reader, name: string, cluster: Reader): Definition | undefined {
   const native = resourceOf(reader, SERVICE, name);
-  if (native) return { labels: native.labels, ports: kubernetesPorts(cluster, native), distributed: native };
+  if (native) {
+    const [ports, clusterIps] = [kubernetesPorts(cluster, native), clusterIpsOf(native)];
+    return { labels: native.labels, ports, clusterIps, distributed: native };
+  }
   const service = resourceOf(reader, MESH_SERVICE, name);
   if (!service) return workloadService(reader, name);
   const dataplanes = candidateDataplanes(reader, service);

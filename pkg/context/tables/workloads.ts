@@ -8,6 +8,7 @@ import {
   type Dataplane,
   type DataplaneInbound,
 } from "../../model/kinds/dataplane.ts";
+import { MESH } from "../../model/kinds/mesh.ts";
 import { briefStatement, commonStatement, type StatedProtocol } from "../../model/protocol.ts";
 import { LABELS } from "../../model/resource.ts";
 import { indexed, term } from "../indexes.ts";
@@ -18,6 +19,12 @@ import { DATAPLANE_LABELS, TAGS } from "./selection.ts";
 
 /** An RFC 1035 label, which is all that Kuma generates a service for. */
 export const isServiceName = (name: string): boolean => /^[a-z]([a-z\d-]{0,61}[a-z\d])?$/.test(name);
+
+/** Whether Kuma 2.14 would generate a MeshService for each tag. */
+export function hasTagMeshServices(reader: Reader): boolean {
+  const mode = resourceOf(reader, MESH, reader.mesh)?.spec.meshServices?.mode;
+  return Boolean(mode) && mode !== "Disabled";
+}
 
 export const untaggedInbounds = (dataplane: Dataplane): DataplaneInbound[] =>
   dataplane.spec.inbounds.filter((inbound) => !inboundTags(dataplane, inbound)[LABELS.service]);

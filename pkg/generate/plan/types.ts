@@ -4,7 +4,7 @@ import type { Inbound, ResolvedDestination } from "../../context/types.ts";
 import type { Finding } from "../../model/diagnostic.ts";
 import type { Labels } from "../../model/fields.ts";
 import type { Transport } from "../../model/protocol.ts";
-import { NONE } from "../../util/lists.ts";
+import { kept, NONE } from "../../util/lists.ts";
 import { NO_CLASS, type ProxyClass } from "./proxy-class.ts";
 
 export interface Socket {
@@ -32,6 +32,8 @@ export interface OutboundPlan {
   readonly key: string;
   readonly name: string;
   readonly listen: Socket;
+  /** Further addresses that it listens at, on the same port. */
+  readonly alsoAt: readonly string[];
   /** It binds no socket, and takes the connections that another listener hands over. */
   readonly virtual: boolean;
   readonly destination: ResolvedDestination;
@@ -102,7 +104,8 @@ export function outboundPlan(
   { address, port }: Socket,
   destination: ResolvedDestination,
   virtual = false,
+  alsoAt: readonly string[] = NONE,
 ): OutboundPlan {
-  const key = `${name} ${address} ${port} ${virtual} ${destination.key}`;
-  return { role: "outbound", key, name, listen: { address, port }, virtual, destination };
+  const key = `${name} ${[address, ...alsoAt].join()} ${port} ${virtual} ${destination.key}`;
+  return { role: "outbound", key, name, listen: { address, port }, alsoAt: kept(alsoAt), virtual, destination };
 }

@@ -1,8 +1,9 @@
 // The outbounds of a proxy that reaches every service. They are the same for all such proxies of a mesh.
 import { isDeepStrictEqual } from "node:util";
-import { destinationOf } from "../../context/destinations.ts";
-import { servicesInShard, SHARDS, virtualIpOf } from "../../context/tables/virtual-ips.ts";
-import type { ResolvedDestination, Service } from "../../context/types.ts";
+import { destinationOf, legacyName, onNamedPort } from "../../context/destinations.ts";
+import { addressesOf, servicesInShard, SHARDS } from "../../context/tables/virtual-ips.ts";
+import { hasTagMeshServices } from "../../context/tables/workloads.ts";
+import type { PortDefinition, ResolvedDestination, Service } from "../../context/types.ts";
 import { joinedAddress } from "../../envoy/bootstrap.ts";
 import { quoted, type Finding } from "../../model/diagnostic.ts";
 import type { Scope } from "../scope.ts";
@@ -22,17 +23,30 @@ const noAddress = ({ name }: Service): Finding => ({
   message: `the service ${quoted(name)} has no virtual IP, since too many names hash as its does; rename it`,
 });
 
+/** Where each port number leads. As in Kuma, a tag also has any in its name, and those of its generated MeshService. */
+function numberedPorts(scope: Scope, service: Service, port: PortDefinition): Map<number, ResolvedDestination> {
+  const whole = destinationOf(scope, service, port);
+  if (port.port !== null) return new Map([[port.port, whole]]);
+  const ofEndpoints = ((hasTagMeshServices(scope) && scope.get("endpointPorts", whole.portId)) || []).map(
+    (number) => [number, onNamedPort(scope, service, port, { port: number })!] as const,
+  );
+  const named = legacyName(service.name)?.port ?? 0;
+  return new Map(ofEndpoints).set(named > 0 && named < 65_536 ? named : TAG_PORT, whole).set(TAG_PORT, whole);
+}
+
 /** One for each TCP port of the services in a shard. Envoy cannot hand datagrams over to a listener that binds nothing. */
 export function virtualOutbounds(scope: Scope, shard: number): { outbounds: OutboundPlan[]; findings: Finding[] } {
   const compute = () => {
     const [outbounds, findings]: [OutboundPlan[], Finding[]] = [[], []];
     for (const service of servicesInShard(scope, shard)) {
-      const address = virtualIpOf(scope, service);
+      const [address, ...others] = addressesOf(scope, service);
       if (address === undefined) findings.push(noAddress(service));
       else {
         for (const port of service.ports.filter(({ transport }) => transport === "TCP")) {
-          const [destination, listen] = [destinationOf(scope, service, port), { address, port: port.port ?? TAG_PORT }];
-          outbounds.push(outboundPlan(listenerName(destination, listen), listen, destination, true));
+          for (const [number, destination] of numberedPorts(scope, service, port)) {
+            const listen = { address, port: number };
+            outbounds.push(outboundPlan(listenerName(destination, listen), listen, destination, true, others));
+          }
         }
       }
     }

@@ -1,7 +1,7 @@
 // Builders for the resources that carry traffic to a destination.
 import type { Endpoint, ResolvedDestination } from "../../context/types.ts";
 import { prioritized } from "../../context/zonal.ts";
-import { adsSource } from "../../envoy/builders.ts";
+import { adsSource, socketAddress } from "../../envoy/builders.ts";
 import type { ClusterLoadAssignment, Route } from "../../envoy/types.ts";
 import { isHttp, type Protocol } from "../../model/protocol.ts";
 import { LABELS } from "../../model/resource.ts";
@@ -200,7 +200,7 @@ export function outboundListenerBuilder(
   plan: OutboundPlan,
   spoken?: Protocol,
 ): ResourceBuilder<"listeners"> {
-  const { name, listen, virtual, destination } = plan;
+  const { name, listen, alsoAt, virtual, destination } = plan;
   const [ownRoutes, cluster] = [
     once(() => routesBuilder(scope, destination)),
     once(() => clusterBuilder(scope, destination)),
@@ -222,6 +222,8 @@ export function outboundListenerBuilder(
     make(policies, run) {
       const listener = listenerDraft(name, listen, "OUTBOUND", protocol(), destination.cluster);
       if (virtual) listener.bindToPort = false;
+      if (alsoAt.length > 0)
+        listener.additionalAddresses = alsoAt.map((each) => ({ address: socketAddress(each, listen.port) }));
       for (const each of policies) {
         const routeConfs = new Map(Array.from(each.byRoute ?? [], ([route, { conf }]) => [route, conf]));
         run(each, (context) => hooksOf(each)?.listener?.(listener, { destination, routeConfs, ...context }));

@@ -4,6 +4,7 @@ import { isObject } from "../../util/plain.ts";
 import { quoted } from "../diagnostic.ts";
 import { duration, flag, labels, nonEmptyText, seconds, unsupported } from "../fields.ts";
 import { LABELS, SYSTEM_NAMESPACE, type Kind } from "../resource.ts";
+import { templateField } from "../template.ts";
 import { ALWAYS, dataSource } from "./tls.ts";
 
 const HOURS: Record<string, number> = { d: 24, w: 7 * 24, y: 365 * 24 };
@@ -72,38 +73,6 @@ export const meshMtls = z
       });
   });
 
-const ACTION = /\{\{-?(.*?)-?\}\}/gs;
-const VARIABLES = ["Mesh", "Zone", "Namespace", "ServiceAccount", "Workload"] as const;
-
-export type TemplateValues = Partial<Record<(typeof VARIABLES)[number], string | undefined>> & {
-  label(key: string): string | undefined;
-};
-
-function evaluated(action: string, values: TemplateValues): string | undefined {
-  const key = /^label\s+"([^"]+)"$/.exec(action.trim())?.[1];
-  const variable = VARIABLES.find((name) => action.trim() === `.${name}`);
-  return key === undefined ? variable && values[variable] : values.label(key);
-}
-
-/** Fills in a SPIFFE ID template. A value that is missing, or that could pass for other segments, makes it fail. */
-export function filledTemplate(template: string, values: TemplateValues): string | { fault: string } {
-  let fault: string | undefined;
-  const filled = template.replaceAll(ACTION, (whole, action: string) => {
-    const value = evaluated(action, values);
-    if (value === undefined || !/^(?!\.+$)[\w.-]+$/.test(value))
-      fault ??= `${whole} comes to ${value === undefined ? "nothing" : quoted(value)}`;
-    return value ?? "";
-  });
-  return fault === undefined ? filled : { fault };
-}
-
-const template = (known: Omit<TemplateValues, "label">) =>
-  z.string().refine((value) => typeof filledTemplate(value, { ...known, label: () => "x" }) === "string", {
-    error: `is not a template that we can fill in; use only ${Object.keys(known)
-      .map((name) => `{{ .${name} }}`)
-      .join(", ")} and {{ label "KEY" }}`,
-  });
-
 const bundled = z
   .object({
     autogenerate: z.object({ enabled: flag.optional() }).optional(),
@@ -131,8 +100,8 @@ const meshIdentity = z.object({
   selector: z.object({ dataplane: z.object({ matchLabels: labels.optional() }).optional() }).optional(),
   spiffeID: z
     .object({
-      trustDomain: template({ Mesh: "x", Zone: "x" }).optional(),
-      path: template(Object.fromEntries(VARIABLES.map((name) => [name, "x"]))).optional(),
+      trustDomain: templateField(["Mesh", "Zone"]).optional(),
+      path: templateField(["Mesh", "Zone", "Namespace", "ServiceAccount", "Workload"]).optional(),
     })
     .optional(),
   provider: z

@@ -39,13 +39,10 @@ const servicePorts = z
   .max(1000);
 
 const service = z.object({
-  ...ignored(
-    "clusterIP",
-    "clusterIPs",
-    "healthCheckNodePort",
-    "allocateLoadBalancerNodePorts",
-    "publishNotReadyAddresses",
-  ),
+  ...ignored("healthCheckNodePort", "allocateLoadBalancerNodePorts", "publishNotReadyAddresses"),
+  // Manifests have "None" and placeholders here, so whatever is no address counts as none.
+  clusterIP: z.unknown().optional(),
+  clusterIPs: z.unknown().optional(),
   selector: labels.nullish(),
   type: unsupported(z.enum(["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]), "node ports are not served", {
     when: (type) => type === "NodePort",

@@ -6,12 +6,12 @@ import { loadAll } from "js-yaml";
 import { startedApi } from "../../../pkg/api/server.ts";
 import { servedPlane } from "../../../pkg/control-plane/control-plane.ts";
 import { Engine } from "../../../pkg/control-plane/engine.ts";
-import { resourceKey } from "../../../pkg/model/resource.ts";
+import { keysOf } from "../../../pkg/sources/mesh-store.ts";
 import { judged, type Suite } from "../case.ts";
 import { assertAlike } from "../kuma/compare.ts";
 import { caseNames, described, parsed, registry, yamlIn } from "../kuma/files.ts";
 
-const SETS = ["api-policies", "api-routes", "api-layout", "api-selection", "api-crud"];
+const SETS = ["api-policies", "api-routes", "api-layout", "api-selection", "api-crud", "hostnames"];
 const TIMES = new Set(["creationTime", "modificationTime"]);
 
 function withDefaults(value, schema) {
@@ -60,8 +60,7 @@ function requestsOf(stem: string, input: string, root: string) {
 async function send(documents, requests): Promise<void> {
   const engine = new Engine();
   const stored = documents.map((document) => {
-    const { type: kind, name, mesh = kind === "Mesh" ? name : "default" } = document;
-    return [resourceKey({ kind, mesh, name }), { document, creationTime: "", modificationTime: "" }];
+    return [keysOf([document])[0], { document, creationTime: "", modificationTime: "" }];
   });
   await engine.records.open();
   await engine.records.resources.write(() => ({ records: new Map(stored) }));
@@ -73,6 +72,9 @@ async function send(documents, requests): Promise<void> {
       const answer = await response.json();
       assert.equal(response.status, status, `${method} ${path}: ${response.status} ${JSON.stringify(answer)}`);
       const theirs = JSON.parse(expected.replaceAll("{{address}}", api.address));
+      // The reference folder's README says to compare zones only for a MeshService.
+      if (path.endsWith("/_hostnames") && !path.includes("/meshservices/"))
+        for (const item of [answer.items ?? [], theirs.items ?? []].flat()) delete item.zones;
       assertAlike(comparable(answer, status), comparable(theirs, status), `${method} ${path}`);
     }
   } finally {

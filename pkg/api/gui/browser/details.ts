@@ -17,6 +17,7 @@ const TLS: Record<PortView["tls"], string> = {
 };
 
 const row = (...children: Child[]) => html("li", { class: "row" }, ...children);
+const codeItem = (text: string) => html("li", {}, html("code", {}, text));
 
 function section<T>(title: string, items: readonly T[], item: (value: T) => Child): Child {
   const list = (part: readonly T[]) => html("ul", {}, ...part.map(item));
@@ -93,6 +94,8 @@ export function details(service: ServiceView, overview: Overview, endpoints: End
     heading(name),
     muted(summary(service)),
     section("Ports", ports, (port) => portCard(port, endpoints?.[port.id])),
+    section("Host names", service.hostnames, codeItem),
+    section("Addresses", service.addresses, codeItem),
     section("Calls", callsBetween(overview, isThis, anyone), (call) => callRow(call.to, call)),
     section(
       "Proxies",
@@ -106,6 +109,6 @@ export function details(service: ServiceView, overview: Overview, endpoints: End
         ),
     ),
     section("Called by", callsBetween(overview, anyone, isThis), (call) => callRow(call.from, call)),
-    section("Labels", Object.entries(labels), ([key, value]) => html("li", {}, html("code", {}, `${key}: ${value}`))),
+    section("Labels", Object.entries(labels), ([key, value]) => codeItem(`${key}: ${value}`)),
   ];
 }

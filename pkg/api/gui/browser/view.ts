@@ -19,6 +19,8 @@ export interface ServiceView {
   role: "service" | "external" | "client" | "balancer" | "missing";
   protocol: string;
   labels: Record<string, string>;
+  hostnames: string[];
+  addresses: string[];
   ports: PortView[];
   /** Over all its ports. An endpoint that both a MeshService and a tag lead to counts once. */
   endpoints: number;
