@@ -54,6 +54,7 @@ export const COMMANDS: readonly Usage[] = [
       flag("--insecure", "allow listening beyond loopback without TLS and tokens, and TLS without tokens"),
       flag("--state <dir>", "where to store what must be remembered; made only when needed").default(".meshloom"),
       STORE,
+      secondsFlag("--deregister-after", "how long a registration outlives its proxy's last stream").default(10),
       LOG_LEVEL,
       SHUTDOWN_DELAY,
     ],

@@ -1,6 +1,7 @@
 import type { Server } from "@grpc/grpc-js";
 import type { MeshContext } from "../context/mesh-context.ts";
 import type { ApplyOptions } from "../controllers/apply.ts";
+import type { RegistrationOptions } from "../controllers/workloads/settings.ts";
 import { hostAndPort } from "../envoy/bootstrap.ts";
 import { withKeysHidden } from "../envoy/redact.ts";
 import type { HostAccess } from "../identity/host-access.ts";
@@ -49,6 +50,8 @@ export interface ControlPlaneOptions extends MeshOptions, AccessOptions {
   files?: readonly string[];
   /** A cluster to read as well. The control plane starts once it has read all of it, however long the API server is away. */
   kubernetes?: KubernetesOptions;
+  /** For proxies that bring their own Dataplanes. */
+  registration?: RegistrationOptions;
   /** Without this, nothing is served. */
   xds?: XdsOptions;
   /** Without this, nothing is logged. */
@@ -184,6 +187,7 @@ export async function servedPlane(
     serving = new Serving(engine, limitsWith(xds.limits), { tls, authenticate, insecure });
     if (xds.server) serving.ads.attach(xds.server);
     if (xds.listen !== undefined) xdsAddress = await serving.ads.listen(xds.listen);
+    if ((xds.server ?? xdsAddress) !== undefined) engine.workloads.leases.start();
     if (xdsAddress !== undefined && !(tls && authenticate) && !isLoopback(xdsAddress))
       engine.logger.warn({ xds: xdsAddress }, "xDS is insecure: others on the network can take proxies' private keys");
   } catch (error) {
@@ -204,6 +208,8 @@ export async function servedPlane(
     whileOpen(() => engine.render(proxy, { kind: grpc ? "grpc" : "envoy", zone, listeners: grpc?.toSorted() }));
   async function close(): Promise<void> {
     try {
+      // First, so that the streams which we end are not taken for proxies that have gone.
+      engine.workloads.leases.stop();
       await serving.ads.close();
       await engine.close();
     } finally {
@@ -267,6 +273,7 @@ export async function startControlPlane(
   const { catalog } = engine.store;
   try {
     await engine.records.open();
+    await engine.workloads.commit();
     if (files.length > 0 || isOffline) await engine.load(files, !isOffline);
     if (stdin) {
       const content = await streamContent(stdin, STDIN);

@@ -4,6 +4,8 @@ import { Records } from "../controllers/records.ts";
 import { Security } from "../controllers/security.ts";
 import type { WritePlan } from "../controllers/stored-resources.ts";
 import { VirtualIps } from "../controllers/virtual-ips.ts";
+import type { RegistrationOptions } from "../controllers/workloads/settings.ts";
+import { Workloads } from "../controllers/workloads/workloads.ts";
 import type { Client } from "../generate/plan/client.ts";
 import { Generator } from "../generate/proxies/generator.ts";
 import { Environment } from "../generate/scope.ts";
@@ -13,7 +15,7 @@ import { sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import type { Outcome } from "../sources/catalog.ts";
 import { FileSource } from "../sources/file-source.ts";
 import { MeshStore, type ApplyResult, type Commit, type MeshOptions } from "../sources/mesh-store.ts";
-import { memoryStore, type Store } from "../sources/stores/store.ts";
+import { memoryStore, UNSHARED_STORES, type Store } from "../sources/stores/store.ts";
 import { runInSlices } from "../util/steps.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
 
@@ -22,6 +24,7 @@ export interface EngineOptions extends MeshOptions {
   records?: Store | undefined;
   hostAccess?: HostAccess | undefined;
   logger?: Logger | undefined;
+  registration?: RegistrationOptions | undefined;
 }
 
 /** Up to this many resources are applied before `apply` returns, so that a caller who does not wait sees them at once. */
@@ -34,6 +37,7 @@ export class Engine {
   readonly logger: Logger;
   readonly records: Records;
   readonly security: Security;
+  readonly workloads: Workloads;
   /** Called as each commit is made, even one that changes no resource. */
   onCommit: ((step: Commit["step"]) => void) | undefined;
   readonly #virtualIps: VirtualIps;
@@ -44,7 +48,7 @@ export class Engine {
   /** The last of the changes from code that are yet to be committed, if there are any. */
   #backlog: Promise<unknown> | undefined;
 
-  constructor({ logger = silentLogger, records = memoryStore(), hostAccess, ...options }: EngineOptions = {}) {
+  constructor({ logger = silentLogger, records = memoryStore(), hostAccess, registration, ...options }: EngineOptions = {}) {
     this.logger = logger;
     this.store = new MeshStore(options);
     this.records = new Records(records, this.store, (commit) => this.publish(commit), logger);
@@ -58,7 +62,14 @@ export class Engine {
       (commit) => void this.publish(commit),
       (error) => logger.error({ err: error }, "cannot record virtual IPs; trying again"),
     );
-    this.records.onChanges = (changes) => this.#virtualIps.take(changes);
+    const host = {
+      store: this.store,
+      logger,
+      publish: (step: Commit["step"]) => this.publish({ step, diagnostics: [] }),
+      forget: (mesh: string, name: string) => this.security.forget(mesh, name),
+    };
+    this.workloads = new Workloads(host, records, !UNSHARED_STORES.has(records), registration);
+    this.records.readers.push(this.#virtualIps, this.workloads.records);
     this.generator = new Generator(new Environment(this.store.registry, hostAccess), {
       found: (findings) => {
         const diagnostics = this.store.traced(findings);
@@ -77,13 +88,14 @@ export class Engine {
 
   /** Whatever writes to a store in answer to a change. */
   get #writers() {
-    return [this.security, this.#virtualIps, ...this.#allocators].map(({ writer }) => writer);
+    return [this.security, this.#virtualIps, this.workloads.records, ...this.#allocators].map(({ writer }) => writer);
   }
 
   /** Resolves when the connected proxies' configuration reflects the commit. */
   async publish({ step, diagnostics }: Commit): Promise<ApplyResult> {
     let { revision } = this.store;
     this.onCommit?.(step);
+    if (step) this.workloads.follow(step);
     const found: Diagnostic[] = [];
     this.#listeners.add(found);
     const round = step ? this.generator.advance(step, revision) : this.generator.nextRound();
@@ -217,6 +229,7 @@ export class Engine {
 
   async close(): Promise<void> {
     await this.#backlog;
+    await this.workloads.close();
     await this.records.resources.idle();
     await this.#virtualIps.close();
     await Promise.all([...this.#sources, ...this.#writers].map((each) => each.close()));

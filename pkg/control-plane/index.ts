@@ -4,6 +4,7 @@ export type { BackendProtocolRule } from "../context/tables/balanced.ts";
 export type { MeshContextOptions } from "../context/tables/fact.ts";
 export type { CustomResource, Destination, Endpoint, ServiceKind, ServicePort } from "../context/types.ts";
 export type { ApplyOptions } from "../controllers/apply.ts";
+export type { RegistrationOptions } from "../controllers/workloads/settings.ts";
 export type { HostAccess } from "../identity/host-access.ts";
 export type { TokenHolder } from "../identity/token-holder.ts";
 export type { TokenOptions } from "../identity/tokens.ts";

@@ -1,4 +1,6 @@
+import type { Connection } from "../controllers/workloads/workloads.ts";
 import { RUNTIME_LAYER } from "../envoy/bootstrap.ts";
+import type { SentNode } from "../envoy/node.ts";
 import type { EncodedResource } from "../envoy/resource.ts";
 import { clientOf } from "../generate/plan/client.ts";
 import { parsedProxyId } from "../generate/plan/plan.ts";
@@ -10,7 +12,9 @@ import { AdsServer, type XdsAccessOptions } from "../xds/ads.ts";
 import type { XdsLimits } from "../xds/limits.ts";
 import type { Rejection } from "../xds/protocol.ts";
 import { isProxyless, type Lease, type Stream } from "../xds/stream.ts";
+import { claimsOf } from "./access.ts";
 import type { Engine } from "./engine.ts";
+import { reportingMethods } from "./reporting.ts";
 
 const UNWRITABLE_FILES_AT_MOST = 64;
 
@@ -23,12 +27,25 @@ function missedRuntime({ id, lease, session }: Stream): Finding[] {
   return [{ severity: "warning", code: "missing-feature", resource, message }];
 }
 
+/** A listener serves only once it has its routes, secrets and extension configs too. */
+function hasAccepted({ lease, session }: Stream, listener: EncodedResource): boolean {
+  const { routes, secrets, extensionConfigs } = lease!.set.resources;
+  return [
+    listener,
+    ...listener.routes.map((each) => routes.get(each)),
+    ...listener.secrets.map((each) => secrets.get(each)),
+    ...(listener.extensionConfigs ?? []).map((each) => extensionConfigs.get(each)),
+  ].every((each) => each && session?.subscriptions[each.type].accepted(each.name)?.version === each.version);
+}
+
 /** Joins the engine to the xDS server, and traces what proxies reject back to the user's resources. */
 export class Serving {
   readonly ads: AdsServer;
   onProxy: ((stream: Stream, change: "connected" | "disconnected" | "rejected" | "recovered") => void) | undefined;
   readonly #engine: Engine;
   readonly #rejecting = new Set<Stream>();
+  /** The streams that have yet to accept their own listeners. */
+  readonly #starting = new Map<Stream, Connection>();
   readonly #proxies = new WeakMap<Lease, Proxy>();
 
   constructor(engine: Engine, limits: XdsLimits, access: XdsAccessOptions = {}) {
@@ -42,15 +59,9 @@ export class Serving {
       revision: () => generator.revision,
       updating: () => generator.publishing,
       changedAt: () => generator.changedAt,
-      open: (sent) => {
-        const node = sent.slim;
-        const proxy = generator.open(node.id ?? "", clientOf(sent, engine.store.registry));
-        const lease: Lease = { set: proxy.set, release: () => generator.close(proxy) };
-        if (isProxyless(node))
-          lease.wantListeners = (names) => generator.reopen(proxy, { ...proxy.client, listeners: names.toSorted() });
-        this.#proxies.set(lease, proxy);
-        return lease;
-      },
+      open: (node, stream) => this.#open(node, stream),
+      proxyMethods: reportingMethods(engine, () => this.ads),
+      onSilence: () => engine.workloads.leases.noteSilence(),
       onConnect: (stream) => this.onProxy?.(stream, "connected"),
       onDisconnect: (stream) => {
         this.#rejecting.delete(stream);
@@ -58,6 +69,7 @@ export class Serving {
       },
       // Not on an answer, since going back to what the proxy already has may send it nothing.
       onProgress: (stream) => {
+        if (this.#starting.size > 0) this.#noteIfUp(stream);
         if (this.#rejecting.size > 0 && !stream.session?.hasRejections && this.#rejecting.delete(stream))
           this.onProxy?.(stream, "recovered");
       },
@@ -99,24 +111,48 @@ export class Serving {
       this.#engine.generator.reopen(proxy, { ...proxy.client, unwritableFiles: files.toSorted() });
   }
 
-  #noteReadiness({ id, lease, session }: Stream): void {
-    const identity = lease && this.#proxies.get(lease)?.tlsIdentity;
-    const { mesh, name } = parsedProxyId(id);
-    if (!lease || !session || identity === undefined || !this.#engine.security.awaits(mesh, name, identity)) return;
-    const { listeners, routes, secrets, extensionConfigs } = lease.set.resources;
-    const accepted = (resource: EncodedResource | undefined) =>
-      resource && session.subscriptions[resource.type].accepted(resource.name)?.version === resource.version;
-    // A listener serves only once it has its routes, secrets and extension configs too. Inbounds are in the top layer.
-    const needed = [...listeners.entries.values()]
+  #open(sent: SentNode, stream: Stream): Lease {
+    const [{ generator, workloads, store }, { id, grant }] = [this.#engine, stream];
+    const connection: Connection = { id, grant, isUp: false, end: (code, details) => stream.end(code, details) };
+    const disconnect = workloads.connect(connection, sent.slim, claimsOf(grant)?.subject);
+    const isPaused = connection.registration !== undefined && !workloads.isCommitted(id);
+    const proxy = generator.open(id, clientOf(sent, store.registry), isPaused);
+    if (isPaused) connection.onRegistered = () => generator.reopen(proxy, proxy.client);
+    this.#starting.set(stream, connection);
+    const release = () => {
+      this.#starting.delete(stream);
+      disconnect();
+      generator.close(proxy);
+    };
+    const lease: Lease = { set: proxy.set, release };
+    if (isProxyless(sent.slim))
+      lease.wantListeners = (names) => generator.reopen(proxy, { ...proxy.client, listeners: names.toSorted() });
+    this.#proxies.set(lease, proxy);
+    return lease;
+  }
+
+  #noteIfUp(stream: Stream): void {
+    const [connection, { workloads, security }] = [this.#starting.get(stream), this.#engine];
+    const { lease, session } = stream;
+    if (!connection || lease?.set.state !== "ready" || !session?.subscriptions.listeners.opened) return;
+    const inbounds = this.#proxies.get(lease)!.plan.inbounds.flatMap(({ name }) => lease.set.resources.listeners.get(name) ?? []);
+    if (!inbounds.every((listener) => hasAccepted(stream, listener))) return;
+    this.#starting.delete(stream);
+    this.#noteReadiness(stream);
+    // Callers use TLS only while all the endpoints that are up are recorded as ready for it.
+    void security.writer.idle().then(() => workloads.noteUp(connection));
+  }
+
+  #noteReadiness(stream: Stream): void {
+    const identity = stream.lease && this.#proxies.get(stream.lease)?.tlsIdentity;
+    const { mesh, name } = parsedProxyId(stream.id);
+    if (identity === undefined || !this.#engine.security.awaits(mesh, name, identity)) return;
+    // Inbounds are in the top layer.
+    const secured = [...stream.lease!.set.resources.listeners.entries.values()]
       .filter((listener) => listener !== null)
-      .filter((listener) => listener.secrets.includes(IDENTITY_SECRET))
-      .flatMap((listener) => [
-        listener,
-        ...listener.routes.map((each) => routes.get(each)),
-        ...listener.secrets.map((each) => secrets.get(each)),
-        ...(listener.extensionConfigs ?? []).map((each) => extensionConfigs.get(each)),
-      ]);
-    if (needed.length > 0 && needed.every(accepted)) this.#engine.security.ready(mesh, name, identity);
+      .filter(({ secrets }) => secrets.includes(IDENTITY_SECRET));
+    if (secured.length > 0 && secured.every((listener) => hasAccepted(stream, listener)))
+      this.#engine.security.ready(mesh, name, identity);
   }
 
   #sources({ lease, id }: Stream, { type, names }: Rejection): string[] {

@@ -6,7 +6,7 @@ import { resourceKey, type Kind, type Resource } from "../model/resource.ts";
 import { validated } from "../model/validate.ts";
 import { traced } from "../sources/catalog.ts";
 import type { ApplyResult, Commit, MeshStore } from "../sources/mesh-store.ts";
-import type { Store, StoreChange, StoreListener } from "../sources/stores/store.ts";
+import type { Store, StoreChange } from "../sources/stores/store.ts";
 import { deepFrozen } from "../util/plain.ts";
 import type { Logger } from "../xds/logger.ts";
 import type { AllocationChange, Recorder } from "./allocator.ts";
@@ -30,14 +30,15 @@ export class Records implements Recorder {
   readonly store: Store;
   readonly tokens: Tokens;
   readonly resources: StoredResources;
-  /** Is given each batch of the store's changes, before the resources in it are committed. */
-  onChanges: StoreListener | undefined;
+  /** Each is given every change in the store, for records that are not resources. */
+  readonly readers: { take(changes: readonly StoreChange[]): void }[];
   readonly #meshes: MeshStore;
   #opened: Promise<void> | undefined;
 
   constructor(store: Store, meshes: MeshStore, publish: (commit: Commit) => Promise<ApplyResult>, logger: Logger) {
     this.store = store;
     this.tokens = new Tokens(store);
+    this.readers = [this.tokens];
     this.#meshes = meshes;
     const journal = new Journal(store, (error) =>
       logger.warn({ err: error }, "a change is safe in the store's journal, but its records wait for the next write"),
@@ -65,8 +66,7 @@ export class Records implements Recorder {
   }
 
   #take(changes: readonly StoreChange[]): void {
-    this.tokens.take(changes);
-    this.onChanges?.(changes);
+    for (const reader of this.readers) reader.take(changes);
     const [resources, removed]: [Resource[], string[]] = [[], []];
     for (const { key, value } of changes) {
       const [kindName = "", mesh = "", name = ""] = key.split("/");

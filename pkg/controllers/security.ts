@@ -61,6 +61,14 @@ export class Security {
     if (this.#readiness.size === 1) void this.writer.schedule();
   }
 
+  /** The Dataplane is gone for good. */
+  forget(mesh: string, name: string): void {
+    const key = resourceKey({ kind: TLS_READY.name, mesh, name });
+    if (!this.#readiness.has(key) && !resourceOf(meshState(this.#store.snapshot, mesh), TLS_READY, name)) return;
+    this.#readiness.set(key, { key, value: undefined });
+    void this.writer.schedule();
+  }
+
   /** Otherwise callers would use TLS at once if it came back on, before the proxy had its listener again. */
   #dropReadinessIfPlain(mesh: string, name: string): void {
     const [state, key] = [meshState(this.#store.snapshot, mesh), resourceKey({ kind: TLS_READY.name, mesh, name })];

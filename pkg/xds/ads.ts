@@ -7,7 +7,7 @@ import type { SentNode } from "../envoy/node.ts";
 import { encodedResource, type EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType } from "../envoy/types.ts";
 import { WeakCache } from "../util/weak-cache.ts";
-import { allowsNode, Gate, type Authenticator, type Call, type GateHost, type Grant } from "./access/gate.ts";
+import { allowsNode, Gate, Refusal, type Authenticator, type Call, type GateHost, type Grant, type Served } from "./access/gate.ts";
 import { checkExposure } from "./access/loopback.ts";
 import { watchedTls, type TlsFiles } from "./access/tls-files.ts";
 import { Activity } from "./activity.ts";
@@ -34,8 +34,12 @@ export interface AdsOptions extends XdsAccessOptions {
   codec: Codec;
   limits: XdsLimits;
   logger: Logger;
-  /** Gives a new stream its configuration. */
-  open(node: SentNode): Lease;
+  /** Gives a new stream its configuration, or throws `Refusal`. */
+  open(node: SentNode, stream: Stream): Lease;
+  /** Further streaming methods for proxies, by path. */
+  proxyMethods?: Record<string, (call: Call, grant: Grant) => Served> | undefined;
+  /** A connection has timed out, rather than been closed by either side. */
+  onSilence?(): void;
   /** The newest revision that the resource sets reflect. */
   revision(): number;
   /** When the change that is being published was made, by `performance.now()`. By default, now. */
@@ -69,6 +73,7 @@ export class AdsServer implements StreamHost, GateHost {
   readonly #queue = new PushQueue(() => this.#options.updating?.() ?? false);
   /** Streams that may be behind. The others are taken out when someone waits, not at every ACK. */
   readonly #unsettled = new Set<Stream>();
+  readonly #otherCalls = new Set<Served>();
   readonly #loading = new Set<Stream>();
   /** Each client's latest session, kept for a while after it ends in case the client returns. */
   readonly #latest = new Map<string, { session: Session; expiry?: NodeJS.Timeout }>();
@@ -101,6 +106,16 @@ export class AdsServer implements StreamHost, GateHost {
       { sotw: accept("sotw"), delta: accept("delta") },
     );
     server.addService(...csdsMethods(this.codec, this.streams, this.#gate));
+    for (const [path, serve] of Object.entries(this.#options.proxyMethods ?? {})) {
+      const method = this.#gate.guarding("proxy", (call, grant) => {
+        const served = serve(call, grant);
+        this.#otherCalls.add(served);
+        for (const event of ["cancelled", "close"]) call.once(event, () => this.#otherCalls.delete(served));
+        if (this.#closing) served.end(status.UNAVAILABLE, "the server is shutting down");
+        return served;
+      });
+      server.addService({ method: rawMethod(path) }, { method });
+    }
   }
 
   /** Returns the address that it bound, as `host:port`. */
@@ -117,6 +132,7 @@ export class AdsServer implements StreamHost, GateHost {
       await listener.close(0);
       throw new Error("the xDS server is closed");
     }
+    listener.connections.onSilence = () => this.#options.onSilence?.();
     this.#listeners.push(listener);
     return listener.address;
   }
@@ -144,15 +160,19 @@ export class AdsServer implements StreamHost, GateHost {
     if (!allowsNode(stream.grant, node)) {
       const { proxy } = stream.grant;
       const reason = `the credential is ${typeof proxy === "string" ? `for ${proxy}, ` : ""}not for the node ${JSON.stringify(stream.id.slice(0, 200))}`;
-      this.#gate.refused(stream.call.getPeer(), reason);
-      stream.end(status.PERMISSION_DENIED, reason);
-      return undefined;
+      return this.#refuse(stream, new Refusal(status.PERMISSION_DENIED, reason));
     }
     if (this.#loading.size >= this.limits.maxWaitingStreams) {
       stream.end(status.UNAVAILABLE, "too many streams are waiting for their configuration; try again");
       return undefined;
     }
-    const lease = this.#options.open(node);
+    let lease: Lease;
+    try {
+      lease = this.#options.open(node, stream);
+    } catch (error) {
+      if (error instanceof Refusal) return this.#refuse(stream, error);
+      throw error;
+    }
     const key = clientKey(stream);
     const previous = this.#latest.get(key);
     clearTimeout(previous?.expiry);
@@ -235,11 +255,17 @@ export class AdsServer implements StreamHost, GateHost {
     this.#options.onDisconnect?.(stream);
   }
 
+  #refuse(stream: Stream, { code, message }: Refusal): undefined {
+    this.#gate.refused(stream.call.getPeer(), message);
+    stream.end(code, message);
+  }
+
   async #shutDown(): Promise<void> {
     const deadline = performance.now() + this.limits.shutdownMs;
     this.#waiters.abortAll(new Error("the xDS server is closed"));
     for (const listener of this.#listeners) listener.refuseNew();
     this.#gate.close();
+    for (const served of this.#otherCalls) served.end(status.UNAVAILABLE, "the server is shutting down");
     // Spread out, so that the clients do not all reach another replica at once.
     const streams = [...this.streams];
     const steps = Math.min(streams.length, 50);

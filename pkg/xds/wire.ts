@@ -19,6 +19,17 @@ export const TYPES_BY_URL: ReadonlyMap<string, ResourceType> = new Map(
 
 const tag = (field: number) => (field << 3) | 2;
 
+/** One field of a message that is itself a message or bytes. It is empty if unset. */
+export function bytesField(message: Uint8Array, field: number): Uint8Array {
+  const reader = protobuf.Reader.create(message);
+  while (reader.pos < reader.len) {
+    const key = reader.uint32();
+    if (key === tag(field)) return reader.bytes();
+    reader.skipType(key & 7);
+  }
+  return new Uint8Array();
+}
+
 /** One string field of a message, or "" if it is unset. */
 export function stringField(message: Uint8Array, field: number): string {
   const reader = protobuf.Reader.create(message);

@@ -12,6 +12,7 @@ interface Options extends InputOptions {
   api?: string;
   logLevel: string;
   shutdownDelay: number;
+  deregisterAfter: number;
   kubeconfig?: string;
   tlsCert?: string;
   tlsKey?: string;
@@ -45,6 +46,7 @@ export default async function run(options: Options): Promise<number> {
       ...access,
       logger,
       xds: { listen: options.xds },
+      registration: { deregisterAfterSeconds: options.deregisterAfter },
       kubernetes: kubernetes ? { kubeconfig } : undefined,
       signal: starting.signal,
     }).catch((error: unknown) => {

@@ -114,7 +114,11 @@ function chosenIdentity(reader: Reader, dataplane: Dataplane): Resource<MeshIden
     )[0];
 }
 
-const workloadName = (dataplane: Dataplane) => dataplane.labels[LABELS.workload] ?? displayName(dataplane);
+/** Set on a Dataplane whose proxy chose its name, which then must not give it an identity. */
+export const WORKLOAD_ANNOTATION = "meshloom.io/workload";
+
+export const workloadName = (dataplane: Dataplane): string =>
+  dataplane.labels[LABELS.workload] ?? dataplane.annotations[WORKLOAD_ANNOTATION] ?? displayName(dataplane);
 
 function templatedId(identity: Resource<MeshIdentitySpec>, dataplane: Dataplane): string | { fault: string } {
   const { labels, mesh } = dataplane;

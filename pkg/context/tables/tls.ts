@@ -1,3 +1,4 @@
+import { EVERY_INBOUND, HEALTH } from "../../model/kinds/health.ts";
 import { TLS_READY } from "../../model/kinds/identity.ts";
 import { resourceOf, type Reader } from "../state.ts";
 import type { Endpoint, PortDefinition, ServiceTls } from "../types.ts";
@@ -10,6 +11,8 @@ export function serviceTls(
   endpoints: readonly Endpoint[],
 ): ServiceTls | undefined {
   const identities = new Set<string>();
+  // An instance that is still starting gets no traffic, and must not send the others' callers back to plaintext.
+  const isDown = (name: string) => resourceOf(reader, HEALTH, name)?.spec.failing.includes(EVERY_INBOUND);
   let [strict, allReady] = [false, true];
   for (const { source, port } of transport === "TCP" ? endpoints : []) {
     const [kind, , name = ""] = source.split("/");
@@ -18,7 +21,8 @@ export function serviceTls(
     const inbound = identity?.inbounds[socketKey({ port, transport })];
     if (inbound && !identity?.fault) identities.add(inbound.spiffeId);
     if (inbound?.mode === "strict") strict = true;
-    else if (!inbound || resourceOf(reader, TLS_READY, name)?.spec.identity !== identity?.fingerprint) allReady = false;
+    else if (!inbound || (resourceOf(reader, TLS_READY, name)?.spec.identity !== identity?.fingerprint && !isDown(name)))
+      allReady = false;
   }
   // An endpoint that takes nothing else must never be sent plaintext, whatever the others can do.
   return identities.size > 0 || strict

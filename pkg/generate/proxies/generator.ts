@@ -93,10 +93,10 @@ export class Generator implements ProxyHost {
     await this.#running;
   }
 
-  open(id: string, client: Client): Proxy {
+  /** One that is paused waits for `reopen`. */
+  open(id: string, client: Client, isPaused = false): Proxy {
     const proxy = new Proxy(id, client, this);
-    this.#starting.add(proxy);
-    this.#wake();
+    if (!isPaused) this.reopen(proxy, client);
     return proxy;
   }
 

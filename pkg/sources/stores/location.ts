@@ -1,7 +1,7 @@
 import type { Logger } from "../../xds/logger.ts";
 import { folderStore } from "./folder.ts";
 import { PostgresStore } from "./postgres.ts";
-import { memoryStore, type Store } from "./store.ts";
+import { memoryStore, UNSHARED_STORES, type Store } from "./store.ts";
 
 export interface StoreLocation {
   /** A folder. */
@@ -23,5 +23,7 @@ export function storeAt({ state, store }: StoreLocation, logger?: Logger, role?:
   }
   // It would become a folder with a password in its name.
   if (state?.includes("://")) throw new Error("--state takes a folder; give a database's URL with --store");
-  return state === undefined ? memoryStore() : folderStore(state, logger, role);
+  const own = state === undefined ? memoryStore() : folderStore(state, logger, role);
+  UNSHARED_STORES.add(own);
+  return own;
 }

@@ -66,6 +66,9 @@ export function turns(): <T>(action: () => Promise<T>) => Promise<T> {
   };
 }
 
+/** The stores that only one control plane can use at a time. */
+export const UNSHARED_STORES = new WeakSet<Store>();
+
 export function memoryStore(initial: readonly StoreChange[] = []): Store {
   const records = new Map(initial.map(({ key, value }) => [key, value]));
   let notify: StoreListener = () => {};
@@ -76,7 +79,7 @@ export function memoryStore(initial: readonly StoreChange[] = []): Store {
     }
     notify(changes);
   };
-  return {
+  const store: Store = {
     atomic: true,
     write,
     async open(listener) {
@@ -89,4 +92,6 @@ export function memoryStore(initial: readonly StoreChange[] = []): Store {
     },
     async close() {},
   };
+  UNSHARED_STORES.add(store);
+  return store;
 }

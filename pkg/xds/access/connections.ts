@@ -13,6 +13,8 @@ const peerOf = (socket: Socket) => `${socket.remoteAddress}:${socket.remotePort}
 
 /** A listener's sockets, by peer as `call.getPeer()` names it. Given limits, it bounds those with no authenticated stream. */
 export class Connections {
+  /** Called when a peer has stopped answering, rather than closed its connection. */
+  onSilence: (() => void) | undefined;
   readonly #limits: XdsLimits | undefined;
   readonly #all = new Map<string, Connection>();
   /** Oldest first, each with a count of itself and the streams that it has opened. */
@@ -28,6 +30,7 @@ export class Connections {
     // A peer can use a port twice only if it has given up the first connection, or reaches us by two addresses.
     this.drop(peer);
     this.#all.set(peer, connection);
+    socket.prependListener("error", this.#failed);
     socket.on("close", () => {
       this.#acquit(connection);
       if (this.#all.get(peer) === connection) this.#all.delete(peer);
@@ -37,7 +40,7 @@ export class Connections {
 
   secured(socket: Socket): void {
     const connection = this.#all.get(peerOf(socket));
-    if (connection) connection.socket = socket;
+    if (connection) connection.socket = socket.prependListener("error", this.#failed);
   }
 
   knocked(peer: string): void {
@@ -62,6 +65,10 @@ export class Connections {
   dropAll(): void {
     for (const { socket } of this.#all.values()) socket.destroy();
   }
+
+  readonly #failed = ({ code = "" }: NodeJS.ErrnoException) => {
+    if (["ETIMEDOUT", "EHOSTUNREACH", "ENETUNREACH"].includes(code)) this.onSilence?.();
+  };
 
   #suspect(connection: Connection): void {
     if (!this.#limits || connection.socket.destroyed) return;

@@ -1,4 +1,4 @@
-import { status, type Metadata, type ServerDuplexStream } from "@grpc/grpc-js";
+import { Metadata, status, type ServerDuplexStream } from "@grpc/grpc-js";
 import type { SentNode } from "../../envoy/node.ts";
 import type { Node } from "../../envoy/types.ts";
 import type { XdsLimits } from "../limits.ts";
@@ -60,17 +60,33 @@ export interface GateHost {
 
 /** What every caller may do where there is no authenticator. */
 export const OPEN: Grant = { proxy: () => true, operator: true };
+const DETAILS_AT_MOST = 1500;
 const LOG_WINDOW_MS = 10_000;
 const LOGS_IN_WINDOW = 20;
 // Timers stand still while a machine sleeps, and overflow after 24 days.
 const CLOCK_CHECK_MS = 60_000;
 
 /** `=== true`, since a test that returns a promise must not pass. */
-export const allowsNode = ({ proxy }: Grant, node: SentNode): boolean =>
+export const allowsNode = ({ proxy }: Grant, node: Pick<SentNode, "slim" | "whole">): boolean =>
   (typeof proxy === "function" ? (proxy(node.whole) as unknown) : proxy === node.slim.id) === true;
 
+/** Thrown to end a stream with this status. The caller is told the message. */
+export class Refusal extends Error {
+  readonly code: status;
+
+  constructor(code: status, message: string) {
+    super(message);
+    this.code = code;
+  }
+}
+
 /** `destroy` would send no status, and leave the client waiting. */
-export const endCall = (call: Call, code: status, details: string): void => void call.emit("error", { code, details });
+export function endCall(call: Call, code: status, text: string): void {
+  const [details, metadata] = [text.slice(0, DETAILS_AT_MOST).toWellFormed(), new Metadata()];
+  // Envoy logs the header as it comes, and the library would escape even spaces.
+  metadata.set("grpc-message", details.replaceAll(/[^ -$&-~]+/gu, encodeURIComponent).trim());
+  call.emit("error", { code, details, metadata });
+}
 
 function bearerToken(metadata: Metadata): string | undefined {
   const [header] = metadata.get("authorization");

@@ -1,0 +1,313 @@
+// Proxies that come and go: it registers them, follows their leases, and keeps the snapshot in step with both.
+import { isDeepStrictEqual } from "node:util";
+import { status } from "@grpc/grpc-js";
+import type { Step } from "../../context/snapshot.ts";
+import { meshState, resourceOf } from "../../context/state.ts";
+import { hasFeature, HEALTH_FEATURE } from "../../envoy/bootstrap.ts";
+import type { Node } from "../../envoy/types.ts";
+import { parsedProxyId } from "../../generate/plan/plan.ts";
+import { AGENT_FEATURE } from "../../model/agent-protocol.ts";
+import { quoted } from "../../model/diagnostic.ts";
+import { DATAPLANE, type Dataplane } from "../../model/kinds/dataplane.ts";
+import { EVERY_INBOUND } from "../../model/kinds/health.ts";
+import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
+import type { MeshStore } from "../../sources/mesh-store.ts";
+import type { Store } from "../../sources/stores/store.ts";
+import { OPEN, Refusal, type Grant } from "../../xds/access/gate.ts";
+import type { Logger } from "../../xds/logger.ts";
+import { nameFault, registrationFault, workloadFault } from "./admission.ts";
+import { carriedDataplane, refusal } from "./carried.ts";
+import { checksOf } from "./checks.ts";
+import { isLastEndpoint } from "./last-endpoint.ts";
+import { Leases } from "./leases.ts";
+import { ProxyRecords } from "./records.ts";
+import { keyOfProxy, proxyOfRecord, Registrations, type Registration } from "./registrations.ts";
+import type { Reports, ReportsHost } from "./reports.ts";
+import { registrationSettings, type RegistrationOptions } from "./settings.ts";
+
+export interface WorkloadsHost {
+  readonly store: MeshStore;
+  readonly logger: Logger;
+  /** Resolves when the connected proxies' configuration reflects the step. */
+  publish(step: Step | undefined): Promise<unknown>;
+  /** A registered Dataplane is gone. */
+  forget(mesh: string, name: string): void;
+}
+
+/** One xDS stream. */
+export interface Connection {
+  readonly id: string;
+  readonly grant: Grant;
+  /** What it registered. */
+  registration?: Registration;
+  isUp: boolean;
+  /** Called once the snapshot has its Dataplane. */
+  onRegistered?: (() => void) | undefined;
+  end(code: status, details: string): void;
+}
+
+/** Changes are committed once none has come for this long, so that a crowd of proxies makes few revisions. */
+const QUIET_MS = 15;
+const LONGEST_WAIT_MS = 1000;
+/** A new registration is stored when its proxy is up, which spares a write, or else after this long. */
+const UNSTORED_MS = 5000;
+/** Envoy's longest pause between attempts, with our bootstraps and with others, and the time to connect. */
+const RECONNECT_MS = { quick: 8000, usual: 35_000 };
+
+function addTo<T>(sets: Map<string, Set<T>>, id: string, item: T): () => void {
+  const set = sets.get(id) ?? new Set();
+  sets.set(id, set.add(item));
+  return () => void (set.delete(item) && set.size === 0 && sets.delete(id));
+}
+
+export class Workloads implements ReportsHost {
+  readonly records: ProxyRecords;
+  readonly registrations: Registrations;
+  readonly leases: Leases;
+  /** When each proxy whose lease has ended was last connected. */
+  readonly lastSeen = new Map<string, string>();
+  readonly #host: WorkloadsHost;
+  readonly #settings: ReturnType<typeof registrationSettings>;
+  readonly #connections = new Map<string, Set<Connection>>();
+  readonly #reports = new Map<string, Set<Reports>>();
+  /** The proxies with a lease here whose bootstraps report health. They are known to be down when it ends. */
+  readonly #reporting = new Set<string>();
+  /** The proxies whose records the snapshot has yet to get, and those that it is getting. */
+  #changed = new Set<string>();
+  #committing = new Set<string>();
+  #changedSince = 0;
+  #timer: NodeJS.Timeout | undefined;
+  #commits: Promise<void> = Promise.resolve();
+
+  constructor(host: WorkloadsHost, store: Store, isShared: boolean, options: RegistrationOptions = {}) {
+    this.#host = host;
+    this.#settings = registrationSettings(options);
+    this.records = new ProxyRecords(store, host.logger);
+    this.registrations = new Registrations(this.records, host.store.catalog);
+    this.leases = new Leases(this.records, {
+      delayMs: this.#settings.deregisterAfterSeconds * 1000,
+      isShared,
+      isStoreAway: () => store.outage !== undefined,
+      reconnectMs: (id) => RECONNECT_MS[this.registrations.get(id)?.reconnectsQuickly ? "quick" : "usual"],
+      isServing: (id) => !this.registrations.failing(id).includes(EVERY_INBOUND),
+      isLastEndpoint: (id) => isLastEndpoint(host.store.snapshot, id, this.leases),
+      vacated: (id) => this.#vacated(id),
+      ended: (id, disconnectedAt) => this.#leaseEnded(id, disconnectedAt),
+    });
+    this.records.listeners.push((key) => {
+      const id = proxyOfRecord(key);
+      if (id === undefined) return;
+      this.#restore(id);
+      this.#commitSoon(id);
+    });
+  }
+
+  dataplaneFor(grant: Grant, id: string): Dataplane | undefined {
+    return this.#accessFault(grant, id) === undefined ? this.#dataplaneOf(id) : undefined;
+  }
+
+  addReports(id: string, reports: Reports): () => void {
+    return addTo(this.#reports, id, reports);
+  }
+
+  hasReports(id: string, wanted: Reports["reporter"]): boolean {
+    return [...(this.#reports.get(id) ?? [])].some(({ reporter }) => reporter === wanted);
+  }
+
+  isCommitted(id: string): boolean {
+    return !this.#changed.has(id) && !this.#committing.has(id);
+  }
+
+  /** Lets a stream in, registering what its node carries, or throws `Refusal`. Returns what to call when it closes. */
+  connect(connection: Connection, node: Node, holder: string | undefined): () => void {
+    const { id, grant } = connection;
+    const carried = carriedDataplane(node, grant, this.registrations);
+    if (carried) this.#register(connection, node, carried, holder);
+    else {
+      const fault = this.#accessFault(grant, id);
+      if (fault !== undefined) throw new Refusal(status.PERMISSION_DENIED, fault);
+      this.#dropOldReports(id, node);
+    }
+    if (hasFeature(node, HEALTH_FEATURE)) this.#reporting.add(id);
+    else this.#reporting.delete(id);
+    this.lastSeen.delete(id);
+    this.leases.open(id);
+    const remove = addTo(this.#connections, id, connection);
+    return () => {
+      remove();
+      this.leases.close(id);
+    };
+  }
+
+  /** The proxy has accepted its listeners. */
+  noteUp(connection: Connection): void {
+    connection.isUp = true;
+    this.#restore(connection.id);
+  }
+
+  /** Called with every step before any proxy is sent it, so that no credential gets a Dataplane that it may no longer be. */
+  follow({ changes }: Step): void {
+    for (const { before, after } of changes) {
+      const { kind, mesh, name } = (after ?? before)!;
+      if (kind !== DATAPLANE.name && kind !== LOAD_BALANCER.name) continue;
+      const id = `${mesh}.${name}`;
+      const isRegistered = this.registrations.get(id)?.dataplane !== undefined;
+      if (!after) this.lastSeen.delete(id);
+      if (isRegistered ? this.registrations.isDefinedElsewhere(id) : !after) this.registrations.forget(id);
+      this.#review(id);
+    }
+  }
+
+  /** Brings the snapshot up to date with the records. */
+  commit(): Promise<void> {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    return (this.#commits = this.#commits
+      .then(() => this.#commitChanged())
+      .catch((err: unknown) => this.#host.logger.error({ err }, "internal error while registering proxies")));
+  }
+
+  async close(): Promise<void> {
+    this.leases.stop();
+    await this.records.close();
+    clearTimeout(this.#timer);
+    await this.#commits;
+  }
+
+  #dataplaneOf(id: string): Dataplane | undefined {
+    const { mesh, name } = parsedProxyId(id);
+    if (!this.registrations.isDefinedElsewhere(id)) return this.registrations.dataplaneOf(id);
+    return resourceOf(meshState(this.#host.store.snapshot, mesh), DATAPLANE, name);
+  }
+
+  #accessFault(grant: Grant, id: string): string | undefined {
+    if (grant === OPEN) return undefined;
+    const [registered, dataplane] = [this.registrations.dataplaneOf(id), this.#dataplaneOf(id)];
+    if (!dataplane)
+      return grant.workload && `there is no Dataplane ${quoted(id)}; define it, or have the proxy bring it with --dataplane`;
+    const fault = registered ? registrationFault(grant, registered) : workloadFault(grant, dataplane);
+    return fault && `the Dataplane ${quoted(id)} is another workload's; choose another name, or use that workload's token`;
+  }
+
+  #register(
+    connection: Connection,
+    node: Node,
+    { document, dataplane }: { document: object; dataplane: Dataplane },
+    holder: string | undefined,
+  ): void {
+    const [{ id, grant }, { registrations }] = [connection, this];
+    const earlier = registrations.dataplaneOf(id) && registrations.get(id);
+    const reader = meshState(this.#host.store.snapshot, dataplane.mesh);
+    const fault =
+      grant === OPEN
+        ? undefined
+        : (registrationFault(grant, dataplane) ??
+          (earlier ? this.#accessFault(grant, id) : nameFault(grant, reader, dataplane)));
+    if (fault !== undefined) throw refusal(status.PERMISSION_DENIED, fault);
+    if (registrations.isDefinedElsewhere(id))
+      throw refusal(status.ALREADY_EXISTS, `name: ${id} is already defined by another source; choose another name, or run it with --proxy ${id}`);
+    const isSame = isDeepStrictEqual(earlier?.dataplane, document);
+    if (!isSame && [...(this.#connections.get(id) ?? [])].some((other) => other.registration))
+      throw refusal(status.ALREADY_EXISTS, `name: another proxy is connected as ${id}; give each instance a name of its own`);
+    const { atMost, perTokenAtMost } = this.#settings;
+    if (!earlier && (registrations.count() >= atMost || (holder && registrations.count(holder) >= perTokenAtMost)))
+      throw refusal(status.FAILED_PRECONDITION, `too many are registered; the limits are ${atMost} in all, and ${perTokenAtMost} for one workload's tokens`);
+
+    const reconnectsQuickly = hasFeature(node, HEALTH_FEATURE);
+    // Another bootstrap may name its admin port and yet have no HDS, but a probe is always waited for.
+    const checks = checksOf(reconnectsQuickly ? node : {}, dataplane).map(({ inbound }) => inbound);
+    const unreported = { ...(checks.length > 0 && { checks }), ...(hasFeature(node, AGENT_FEATURE) && { agent: [EVERY_INBOUND] }) };
+    const isResumed = isSame && isDeepStrictEqual(earlier?.unreported, unreported);
+    connection.registration = isResumed
+      ? earlier
+      : { dataplane: document, isUp: false, ...(holder && { holder }), unreported, reconnectsQuickly };
+    if (!isResumed) {
+      registrations.forget(id);
+      registrations.set(id, connection.registration, UNSTORED_MS);
+      const change = earlier ? "updated" : "created";
+      this.#host.logger.info({ resource: keyOfProxy(id), change, by: holder ?? id }, "proxy registered");
+    }
+  }
+
+  /** What an earlier bootstrap reported would otherwise stand for good. */
+  #dropOldReports(id: string, node: Node): void {
+    const { registrations } = this;
+    if (registrations.get(id)?.dataplane) return;
+    if (!hasFeature(node, AGENT_FEATURE)) registrations.report(id, "agent", undefined);
+    if (!hasFeature(node, HEALTH_FEATURE)) registrations.report(id, "checks", undefined);
+  }
+
+  /** Writes what this replica's streams know and the records lack, as when another replica took a live proxy for gone. */
+  #restore(id: string): void {
+    const { registrations } = this;
+    for (const { registration, isUp } of this.#connections.get(id) ?? []) {
+      const record = registrations.get(id);
+      if (!registration) {
+        if (isUp && record && !record.dataplane) registrations.set(id, undefined);
+      } else if (!record?.dataplane) {
+        if (!registrations.isDefinedElsewhere(id)) registrations.set(id, { ...registration, isUp });
+      } else if (isUp && !record.isUp && isDeepStrictEqual(record.dataplane, registration.dataplane))
+        registrations.set(id, { ...record, isUp });
+    }
+    for (const reports of this.#reports.get(id) ?? []) reports.restore();
+  }
+
+  #review(id: string): void {
+    for (const connection of this.#connections.get(id) ?? []) {
+      const isDisplaced = connection.registration && this.registrations.isDefinedElsewhere(id);
+      const fault = isDisplaced ? `${id} is now defined by another source` : this.#accessFault(connection.grant, id);
+      if (fault !== undefined) connection.end(status.PERMISSION_DENIED, fault);
+    }
+    for (const reports of this.#reports.get(id) ?? []) {
+      reports.restore();
+      reports.changed();
+    }
+  }
+
+  #vacated(id: string): void {
+    if (this.registrations.get(id)?.dataplane) this.leases.adopt(id);
+    else if (this.registrations.isDefinedElsewhere(id)) this.lastSeen.set(id, new Date().toISOString());
+  }
+
+  #leaseEnded(id: string, disconnectedAt: string | undefined): void {
+    const [{ registrations }, { mesh, name }] = [this, parsedProxyId(id)];
+    const isReporting = this.#reporting.delete(id);
+    if (registrations.get(id)?.dataplane) {
+      registrations.forget(id);
+      this.#host.forget(mesh, name);
+      this.#host.logger.info({ resource: keyOfProxy(id), change: "deleted", disconnectedAt }, "proxy deregistered");
+    } else if (registrations.isDefinedElsewhere(id) && disconnectedAt !== undefined) {
+      this.lastSeen.set(id, disconnectedAt);
+      if (isReporting && this.#dataplaneOf(id)?.spec.inbounds.length) registrations.set(id, { isUp: false, disconnectedAt });
+    }
+  }
+
+  #commitSoon(id: string): void {
+    const now = performance.now();
+    this.#changed.add(id);
+    if (this.records.writer.closed) return;
+    if (!this.#timer) {
+      this.#changedSince = now;
+      this.#timer = setTimeout(() => void this.commit(), QUIET_MS);
+    } else if (now - this.#changedSince < LONGEST_WAIT_MS) this.#timer.refresh();
+  }
+
+  async #commitChanged(): Promise<void> {
+    const [ids, { registrations }] = [this.#changed, this];
+    if (ids.size === 0) return;
+    [this.#changed, this.#committing] = [new Set(), ids];
+    const outcomes = [...ids].flatMap((id) => registrations.define(id));
+    let published: Promise<unknown> | undefined;
+    await this.#host.store.commitInSlices(outcomes, (step) => (published = step && this.#host.publish(step)));
+    this.#committing = new Set();
+    for (const id of ids) {
+      if (registrations.get(id)?.dataplane) this.leases.adopt(id);
+      this.#review(id);
+      for (const connection of this.#connections.get(id) ?? []) {
+        connection.onRegistered?.();
+        connection.onRegistered = undefined;
+      }
+    }
+    await published;
+  }
+}
