@@ -48,7 +48,13 @@ export class Engine {
   /** The last of the changes from code that are yet to be committed, if there are any. */
   #backlog: Promise<unknown> | undefined;
 
-  constructor({ logger = silentLogger, records = memoryStore(), hostAccess, registration, ...options }: EngineOptions = {}) {
+  constructor({
+    logger = silentLogger,
+    records = memoryStore(),
+    hostAccess,
+    registration,
+    ...options
+  }: EngineOptions = {}) {
     this.logger = logger;
     this.store = new MeshStore(options);
     this.records = new Records(records, this.store, (commit) => this.publish(commit), logger);

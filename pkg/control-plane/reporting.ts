@@ -45,6 +45,7 @@ export function reportingMethods(engine: Engine, ads: () => AdsServer): AdsOptio
   return {
     [HDS_METHOD]: (call, grant) =>
       new Reports(call, grant, workloads, (reports) => serveChecks(reports, generator.environment.codec)),
-    [AGENT_METHOD]: (call, grant) => new Reports(call, grant, workloads, (reports) => serveAgent(reports, hostFor(grant))),
+    [AGENT_METHOD]: (call, grant) =>
+      new Reports(call, grant, workloads, (reports) => serveAgent(reports, hostFor(grant))),
   };
 }

@@ -135,7 +135,9 @@ export class Serving {
     const [connection, { workloads, security }] = [this.#starting.get(stream), this.#engine];
     const { lease, session } = stream;
     if (!connection || lease?.set.state !== "ready" || !session?.subscriptions.listeners.opened) return;
-    const inbounds = this.#proxies.get(lease)!.plan.inbounds.flatMap(({ name }) => lease.set.resources.listeners.get(name) ?? []);
+    const inbounds = this.#proxies
+      .get(lease)!
+      .plan.inbounds.flatMap(({ name }) => lease.set.resources.listeners.get(name) ?? []);
     if (!inbounds.every((listener) => hasAccepted(stream, listener))) return;
     this.#starting.delete(stream);
     this.#noteReadiness(stream);

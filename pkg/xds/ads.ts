@@ -7,7 +7,16 @@ import type { SentNode } from "../envoy/node.ts";
 import { encodedResource, type EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType } from "../envoy/types.ts";
 import { WeakCache } from "../util/weak-cache.ts";
-import { allowsNode, Gate, Refusal, type Authenticator, type Call, type GateHost, type Grant, type Served } from "./access/gate.ts";
+import {
+  allowsNode,
+  Gate,
+  Refusal,
+  type Authenticator,
+  type Call,
+  type GateHost,
+  type Grant,
+  type Served,
+} from "./access/gate.ts";
 import { checkExposure } from "./access/loopback.ts";
 import { watchedTls, type TlsFiles } from "./access/tls-files.ts";
 import { Activity } from "./activity.ts";

@@ -21,7 +21,10 @@ export function serviceTls(
     const inbound = identity?.inbounds[socketKey({ port, transport })];
     if (inbound && !identity?.fault) identities.add(inbound.spiffeId);
     if (inbound?.mode === "strict") strict = true;
-    else if (!inbound || (resourceOf(reader, TLS_READY, name)?.spec.identity !== identity?.fingerprint && !isDown(name)))
+    else if (
+      !inbound ||
+      (resourceOf(reader, TLS_READY, name)?.spec.identity !== identity?.fingerprint && !isDown(name))
+    )
       allReady = false;
   }
   // An endpoint that takes nothing else must never be sent plaintext, whatever the others can do.

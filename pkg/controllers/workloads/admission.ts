@@ -19,7 +19,10 @@ const fits = (allowed: readonly string[], value: string | undefined) =>
 /** Each set of tags that the Dataplane is known by, with its place. */
 function tagSets(dataplane: Dataplane): [Path, Labels][] {
   const { inbounds, gatewayTags } = dataplane.spec;
-  const sets = inbounds.map((each, at): [Path, Labels] => [["networking", "inbound", at, "tags"], inboundTags(dataplane, each)]);
+  const sets = inbounds.map((each, at): [Path, Labels] => [
+    ["networking", "inbound", at, "tags"],
+    inboundTags(dataplane, each),
+  ]);
   if (gatewayTags) sets.push([["networking", "gateway", "tags"], gatewayTags]);
   return sets.length > 0 ? sets : [[["labels"], dataplane.labels]];
 }
@@ -74,7 +77,14 @@ export function fallbackWorkload(grant: Grant, dataplane: Dataplane): string | u
   const fixed = [...entriesOf(grant.workload?.labels), ...entriesOf(grant.workload?.tags)].filter(
     ([, values]) => !values.includes(ANY_VALUE),
   );
-  return service ?? (fixed.flat(2).join(".").replaceAll(/[^\w.-]/g, "-") || undefined);
+  return (
+    service ??
+    (fixed
+      .flat(2)
+      .join(".")
+      .replaceAll(/[^\w.-]/g, "-") ||
+      undefined)
+  );
 }
 
 /** Why the credential could not have registered the Dataplane, if it could not. */
@@ -82,7 +92,9 @@ export function registrationFault(grant: Grant, dataplane: Dataplane): string | 
   const fault = workloadFault(grant, dataplane) ?? strayFault(grant, dataplane);
   const fallback = fallbackWorkload(grant, dataplane);
   const own = { ...dataplane, annotations: fallback === undefined ? {} : { [WORKLOAD_ANNOTATION]: fallback } };
-  return fault ?? (workloadName(own) === workloadName(dataplane) ? undefined : "name: has another identity; choose another");
+  return (
+    fault ?? (workloadName(own) === workloadName(dataplane) ? undefined : "name: has another identity; choose another")
+  );
 }
 
 /** A name that the proxy chose must bring it no service's traffic and no identity. */

@@ -16,7 +16,11 @@ export interface AgentHost {
 
 const BYTES_AT_MOST = 4096;
 
-const request = z.object({ proxy: z.string().min(1), state: z.enum(AGENT_STATES).optional(), renew: z.boolean().optional() });
+const request = z.object({
+  proxy: z.string().min(1),
+  state: z.enum(AGENT_STATES).optional(),
+  renew: z.boolean().optional(),
+});
 
 /** Returns what takes each of the stream's messages. */
 export function serveAgent(reports: Reports, host: AgentHost): (bytes: Buffer) => Promise<void> {

@@ -16,7 +16,8 @@ import { keyOfProxy, type Registrations } from "./registrations.ts";
 
 const BYTES_AT_MOST = 128 * 1024;
 
-export const refusal = (code: status, fault: string): Refusal => new Refusal(code, `cannot register the Dataplane: ${fault}`);
+export const refusal = (code: status, fault: string): Refusal =>
+  new Refusal(code, `cannot register the Dataplane: ${fault}`);
 
 const invalid = (fault: string) => refusal(status.INVALID_ARGUMENT, fault);
 
@@ -27,7 +28,9 @@ function parsedText(text: unknown): Record<string, unknown> {
   if (Buffer.byteLength(text) > BYTES_AT_MOST) throw tooLarge();
   let values: unknown[];
   try {
-    values = text.startsWith('{"') ? [plainCopy(JSON.parse(text))] : fileDocuments(Buffer.from(text), "").map(({ value }) => value);
+    values = text.startsWith('{"')
+      ? [plainCopy(JSON.parse(text))]
+      : fileDocuments(Buffer.from(text), "").map(({ value }) => value);
   } catch (error) {
     throw invalid(`${NODE_KEYS.dataplane}: ${errorText(error)}`);
   }

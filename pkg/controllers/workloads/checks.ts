@@ -27,14 +27,21 @@ interface Check {
 function check(inbound: string, address: Address, healthCheck: Message<"envoy.config.core.v3.HealthCheck">): Check {
   // Envoy then starts a check that has changed afresh, and a late report of the old one matches nothing.
   const clusterName = `_health_${contentHash(JSON.stringify([inbound, address, healthCheck])).slice(0, 8)}`;
-  return { inbound, cluster: { clusterName, healthChecks: [healthCheck], localityEndpoints: [{ endpoints: [{ address }] }] } };
+  return {
+    inbound,
+    cluster: { clusterName, healthChecks: [healthCheck], localityEndpoints: [{ endpoints: [{ address }] }] },
+  };
 }
 
 const reachable = (address: string) => ({ "0.0.0.0": "127.0.0.1", "::": "::1" })[address] ?? address;
 
 /** An agent says by itself when Envoy is ready. */
 function adminAddress(node: Node): Address | undefined {
-  const { [NODE_KEYS.adminSocket]: path, [NODE_KEYS.adminAddress]: host, [NODE_KEYS.adminPort]: number } = node.metadata ?? {};
+  const {
+    [NODE_KEYS.adminSocket]: path,
+    [NODE_KEYS.adminAddress]: host,
+    [NODE_KEYS.adminPort]: number,
+  } = node.metadata ?? {};
   if (hasFeature(node, AGENT_FEATURE)) return undefined;
   if (typeof path === "string" && path !== "") return { pipe: { path } };
   const { data } = port.safeParse(number ?? 0);
@@ -81,11 +88,15 @@ export function serveChecks(reports: Reports, codec: Codec): (bytes: Buffer) => 
     if (lastReport?.equals(bytes)) return;
     if (!node) {
       const sentNode = new SentNode(codec, bytesField(bytesField(bytes, 1), 1));
-      if (!sentNode.slim.id) throw new Refusal(status.INVALID_ARGUMENT, "the first request must carry a node with an id");
+      if (!sentNode.slim.id)
+        throw new Refusal(status.INVALID_ARGUMENT, "the first request must carry a node with an id");
       node = sentNode.slim;
       return reports.attach(sentNode, "checks", specify);
     }
-    const { endpointHealthResponse } = codec.decode("envoy.service.health.v3.HealthCheckRequestOrEndpointHealthResponse", bytes);
+    const { endpointHealthResponse } = codec.decode(
+      "envoy.service.health.v3.HealthCheckRequestOrEndpointHealthResponse",
+      bytes,
+    );
     const results = new Map(
       endpointHealthResponse?.clusterEndpointsHealth?.map(({ clusterName, localityEndpointsHealth: [first] = [] }) => [
         clusterName,
@@ -94,7 +105,9 @@ export function serveChecks(reports: Reports, codec: Codec): (bytes: Buffer) => 
     );
     if (!checks.every(({ cluster }) => results.has(cluster.clusterName))) return;
     lastReport = Buffer.from(bytes);
-    reports.report(checks.flatMap(({ inbound, cluster }) => (results.get(cluster.clusterName) === "HEALTHY" ? [] : inbound)));
+    reports.report(
+      checks.flatMap(({ inbound, cluster }) => (results.get(cluster.clusterName) === "HEALTHY" ? [] : inbound)),
+    );
     isStarting = false;
     specify();
   };

@@ -76,7 +76,8 @@ export class Leases {
 
   /** Called once proxies can connect. Until then no lease ends. */
   start(): void {
-    this.#isCutOff = this.#ending.size + [...this.#replicas.values()].reduce((sum, each) => sum + each.proxies.size, 0) > 1;
+    this.#isCutOff =
+      this.#ending.size + [...this.#replicas.values()].reduce((sum, each) => sum + each.proxies.size, 0) > 1;
     for (const replica of this.#replicas.values()) replica.heardAt = -Infinity;
     this.#extendAll();
     this.#tickedAt = performance.now();
@@ -135,14 +136,16 @@ export class Leases {
   /** Nothing, if no replica answers for it. */
   presenceOf(id: string): Presence | undefined {
     const { streams, connectedAt, disconnectedAt } = this.#leases.get(id) ?? {};
-    const own = streams === undefined ? [] : [{ isConnected: streams > 0, connectedAt, disconnectedAt, replica: this.#self }];
+    const own =
+      streams === undefined ? [] : [{ isConnected: streams > 0, connectedAt, disconnectedAt, replica: this.#self }];
     const all = [...own, ...this.#elsewhere(id)];
     return all.find(({ isConnected }) => isConnected) ?? all[0];
   }
 
   #elsewhere(id: string): Presence[] {
     return [...this.#replicas].flatMap(([replica, { proxies, isLost }]) => {
-      const record = proxies.has(id) && !isLost && presenceRecord.safeParse(this.#records.get(presenceKey(replica, id)));
+      const record =
+        proxies.has(id) && !isLost && presenceRecord.safeParse(this.#records.get(presenceKey(replica, id)));
       return record ? { ...record.data, isConnected: !record.data?.disconnectedAt, replica } : [];
     });
   }
@@ -168,7 +171,8 @@ export class Leases {
     const [replica, key, now] = [this.#replicas.get(name), rollCallKey(name), performance.now()];
     if (name === this.#self) this.#records.set(key, undefined);
     else if (!replica) return;
-    else if (this.#records.get(key) === undefined) Object.assign(replica, { heardAt: now, calledAt: undefined, isLost: false });
+    else if (this.#records.get(key) === undefined)
+      Object.assign(replica, { heardAt: now, calledAt: undefined, isLost: false });
     else if (this.#records.isStored(key)) replica.calledAt ??= now;
   }
 

@@ -37,7 +37,8 @@ const registrationKey = (id: string) => `Registration/${id}`;
 const healthKey = (id: string, reporter: Reporter) => `Health/${reporter}/${id}`;
 
 /** The proxy that a record is about, if it is one of these. */
-export const proxyOfRecord = (key: string): string | undefined => /^(?:Registration|Health\/\w+)\/(.+)$/s.exec(key)?.[1];
+export const proxyOfRecord = (key: string): string | undefined =>
+  /^(?:Registration|Health\/\w+)\/(.+)$/s.exec(key)?.[1];
 
 export const keyOfProxy = (id: string, kind = DATAPLANE.name): string => resourceKey({ kind, ...parsedProxyId(id) });
 
@@ -83,7 +84,9 @@ export class Registrations {
   }
 
   isStored(id: string): boolean {
-    return [registrationKey(id), ...REPORTERS.map((each) => healthKey(id, each))].every((key) => this.#records.isStored(key));
+    return [registrationKey(id), ...REPORTERS.map((each) => healthKey(id, each))].every((key) =>
+      this.#records.isStored(key),
+    );
   }
 
   /** How many proxies are registered, in all or with one holder's tokens. */

@@ -184,9 +184,13 @@ export class Workloads implements ReportsHost {
     if (grant === OPEN) return undefined;
     const [registered, dataplane] = [this.registrations.dataplaneOf(id), this.#dataplaneOf(id)];
     if (!dataplane)
-      return grant.workload && `there is no Dataplane ${quoted(id)}; define it, or have the proxy bring it with --dataplane`;
+      return (
+        grant.workload && `there is no Dataplane ${quoted(id)}; define it, or have the proxy bring it with --dataplane`
+      );
     const fault = registered ? registrationFault(grant, registered) : workloadFault(grant, dataplane);
-    return fault && `the Dataplane ${quoted(id)} is another workload's; choose another name, or use that workload's token`;
+    return (
+      fault && `the Dataplane ${quoted(id)} is another workload's; choose another name, or use that workload's token`
+    );
   }
 
   #register(
@@ -205,18 +209,30 @@ export class Workloads implements ReportsHost {
           (earlier ? this.#accessFault(grant, id) : nameFault(grant, reader, dataplane)));
     if (fault !== undefined) throw refusal(status.PERMISSION_DENIED, fault);
     if (registrations.isDefinedElsewhere(id))
-      throw refusal(status.ALREADY_EXISTS, `name: ${id} is already defined by another source; choose another name, or run it with --proxy ${id}`);
+      throw refusal(
+        status.ALREADY_EXISTS,
+        `name: ${id} is already defined by another source; choose another name, or run it with --proxy ${id}`,
+      );
     const isSame = isDeepStrictEqual(earlier?.dataplane, document);
     if (!isSame && [...(this.#connections.get(id) ?? [])].some((other) => other.registration))
-      throw refusal(status.ALREADY_EXISTS, `name: another proxy is connected as ${id}; give each instance a name of its own`);
+      throw refusal(
+        status.ALREADY_EXISTS,
+        `name: another proxy is connected as ${id}; give each instance a name of its own`,
+      );
     const { atMost, perTokenAtMost } = this.#settings;
     if (!earlier && (registrations.count() >= atMost || (holder && registrations.count(holder) >= perTokenAtMost)))
-      throw refusal(status.FAILED_PRECONDITION, `too many are registered; the limits are ${atMost} in all, and ${perTokenAtMost} for one workload's tokens`);
+      throw refusal(
+        status.FAILED_PRECONDITION,
+        `too many are registered; the limits are ${atMost} in all, and ${perTokenAtMost} for one workload's tokens`,
+      );
 
     const reconnectsQuickly = hasFeature(node, HEALTH_FEATURE);
     // Another bootstrap may name its admin port and yet have no HDS, but a probe is always waited for.
     const checks = checksOf(reconnectsQuickly ? node : {}, dataplane).map(({ inbound }) => inbound);
-    const unreported = { ...(checks.length > 0 && { checks }), ...(hasFeature(node, AGENT_FEATURE) && { agent: [EVERY_INBOUND] }) };
+    const unreported = {
+      ...(checks.length > 0 && { checks }),
+      ...(hasFeature(node, AGENT_FEATURE) && { agent: [EVERY_INBOUND] }),
+    };
     const isResumed = isSame && isDeepStrictEqual(earlier?.unreported, unreported);
     connection.registration = isResumed
       ? earlier
@@ -278,7 +294,8 @@ export class Workloads implements ReportsHost {
       this.#host.logger.info({ resource: keyOfProxy(id), change: "deleted", disconnectedAt }, "proxy deregistered");
     } else if (registrations.isDefinedElsewhere(id) && disconnectedAt !== undefined) {
       this.lastSeen.set(id, disconnectedAt);
-      if (isReporting && this.#dataplaneOf(id)?.spec.inbounds.length) registrations.set(id, { isUp: false, disconnectedAt });
+      if (isReporting && this.#dataplaneOf(id)?.spec.inbounds.length)
+        registrations.set(id, { isUp: false, disconnectedAt });
     }
   }
 
