@@ -1,10 +1,11 @@
 // What `apply` and `delete` share: reading files, sending them, and saying what came of it.
 import type { ItemDiagnostic, WriteResult } from "../api/writes.ts";
+import type { OfflineProxy } from "../control-plane/index.ts";
 import { printable, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import type { Document } from "../model/yaml.ts";
 import { fileContent, listedFiles, streamContent } from "../sources/files.ts";
 import { pathOf, Refusal, type Client, type ClientOptions } from "./client.ts";
-import { counted, note, print, printJson, reported } from "./output.ts";
+import { counted, note, offlineText, print, printJson, reported } from "./output.ts";
 
 export interface ChangeOptions extends ClientOptions {
   file?: string[];
@@ -46,8 +47,10 @@ const placed = (diagnostics: readonly ItemDiagnostic[], documents: readonly Docu
 
 async function awaited(client: Client, revision: number, timeout: number): Promise<number> {
   try {
-    await client.get(pathOf("_revisions", revision, "acknowledged"), { timeout });
+    const path = pathOf("_revisions", revision, "acknowledged");
+    const { offline = [] } = await client.get<{ offline?: OfflineProxy[] }>(path, { timeout });
     note(`revision ${revision} is accepted by every connected proxy that it affects`);
+    for (const proxy of offline) note(`warning: ${offlineText(proxy)}; it gets the change when it connects`);
     return 0;
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;

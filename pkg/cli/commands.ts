@@ -100,7 +100,7 @@ export const COMMANDS: readonly Usage[] = [
   },
   {
     name: "status",
-    description: "print the connected proxies, what they reject, and the diagnostics",
+    description: "print the proxies that are connected or offline, what they reject, and the diagnostics",
     flags: [...CLIENT, AS_JSON],
     load: () => import("./actions/status.ts"),
   },

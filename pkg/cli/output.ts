@@ -13,6 +13,9 @@ export const note = (text: string): void => void process.stderr.write(`${hideKey
 
 export const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
+export const offlineText = ({ id, since }: { id: string; since: string | null }): string =>
+  printable(`${id} is offline${since ? ` since ${since}` : ", and has not connected since the control plane started"}`);
+
 /** Prints diagnostics beside a command's result, and returns the exit code. */
 export function reported(diagnostics: readonly Diagnostic[]): number {
   for (const diagnostic of diagnostics) note(formatDiagnostic(diagnostic));

@@ -26,7 +26,7 @@ import { Engine } from "./engine.ts";
 import { Events, type ControlPlaneEvents } from "./events.ts";
 import { attachCluster, type KubernetesOptions } from "./kubernetes.ts";
 import { createMetrics } from "./metrics.ts";
-import { connectedStreams, proxyStatus, type ProxyStatus } from "./proxies.ts";
+import { connectedStreams, offlineProxies, proxyStatus, type OfflineProxy, type ProxyStatus } from "./proxies.ts";
 import { Serving } from "./serving.ts";
 
 export interface XdsOptions {
@@ -91,6 +91,8 @@ export interface ControlPlane {
   explain(proxy: string, options?: { to?: string | undefined; zone?: string | undefined }): Promise<Explanation>;
   /** The connected proxies, in order of id. */
   proxies(): ProxyStatus[];
+  /** The proxies that are defined or registered, but connected to no replica, in order of id. */
+  offlineProxies(): OfflineProxy[];
   /** In Prometheus's text format. */
   metrics(): Promise<string>;
   /** Everything that is wrong now, proxies' rejections included. It looks at every resource. */
@@ -231,6 +233,7 @@ export async function servedPlane(
     render: async (proxy, options) => (await render(proxy, options)).config,
     explain: (proxy, options) => whileOpen(async () => withKeysHidden(await explanation(engine, proxy, options))),
     proxies: () => connectedStreams(serving).map(proxyStatus),
+    offlineProxies: () => offlineProxies(engine),
     metrics: () => metrics?.text() ?? whileOpen(() => (metrics = createMetrics(engine, serving)).text()),
     diagnostics: () => sortedDiagnostics([...engine.diagnostics(), ...serving.diagnostics()]),
     acknowledged: (revision, { signal } = {}) =>

@@ -48,4 +48,4 @@ export {
 export { diff, type DiffOptions, type DiffResult } from "./diff.ts";
 export type { ControlPlaneEvents, DiagnosticsEvent, ProxyEvent, RevisionEvent } from "./events.ts";
 export type { KubernetesOptions } from "./kubernetes.ts";
-export type { ProxyStatus } from "./proxies.ts";
+export type { OfflineProxy, ProxyStatus } from "./proxies.ts";

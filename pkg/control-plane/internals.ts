@@ -1,6 +1,7 @@
 // All that the command and the HTTP API use beyond the public `ControlPlane`. The linter allows them no other way in, and
 // nothing here is promised to anyone. Before adding to it, ask whether a program would want the same.
 import type { StoredResources } from "../controllers/stored-resources.ts";
+import type { Presence } from "../controllers/workloads/leases.ts";
 import type { Environment } from "../generate/scope.ts";
 import { Tokens } from "../identity/tokens.ts";
 import type { RenderedConfig } from "../inspect/render.ts";
@@ -9,7 +10,7 @@ import { MeshStore, type MeshOptions } from "../sources/mesh-store.ts";
 import type { Store } from "../sources/stores/store.ts";
 import type { Logger } from "../xds/logger.ts";
 import { partsOf, type ControlPlane } from "./control-plane.ts";
-import { connectedStreams, proxySummary, type ProxySummary } from "./proxies.ts";
+import { connectedStreams, presenceOf, proxySummary, type ProxySummary } from "./proxies.ts";
 
 export { API_OWNER, type WritePlan, type Written } from "../controllers/stored-resources.ts";
 export { needsTokens, type AccessOptions } from "./access.ts";
@@ -29,6 +30,8 @@ export interface Internals {
   isClosed(): boolean;
   /** `proxies()` without its counts, which are costly in the middle of a large push. Keys are not hidden in it. */
   proxySummaries(): ProxySummary[];
+  /** Whether the proxy is connected to any replica. Nothing, if it has not been seen. */
+  presenceOf(id: string): Presence | undefined;
   /** The proxies that `acknowledged` is waiting for. */
   behind(revision: number): string[];
   /** `render()`, with what went wrong in building it. */
@@ -52,6 +55,7 @@ export function internalsOf(plane: ControlPlane): Internals {
     isGuarded,
     isClosed,
     proxySummaries: () => connectedStreams(serving).map(proxySummary),
+    presenceOf: (id) => presenceOf(engine, id),
     behind: (revision) =>
       connectedStreams(serving).flatMap((each) => (each.progress(revision) === true ? [] : each.id)),
     render,

@@ -2,7 +2,9 @@
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import type { Engine } from "./engine.ts";
+import { offlineProxies } from "./proxies.ts";
 import type { Serving } from "./serving.ts";
+import { firstExpiries } from "./token-expiry.ts";
 
 /** One value, or one for each value of the metric's label. */
 type Reading = number | Record<string, number>;
@@ -29,7 +31,8 @@ function eventLoopLag(closing: AbortSignal): () => Reading {
   return () => Object.fromEntries(percentiles.map((each, at) => [each, Math.max(read(each), last[at] ?? 0)]));
 }
 
-function registryFor({ store, generator, records }: Engine, { ads }: Serving, closing: AbortSignal): Registry {
+function registryFor(engine: Engine, { ads }: Serving, closing: AbortSignal): Registry {
+  const { store, generator, records, workloads } = engine;
   const registry = new Registry();
   const metric =
     (Kind: typeof Counter | typeof Gauge) => (name: string, help: string, read: () => Reading, label?: string) => {
@@ -69,6 +72,14 @@ function registryFor({ store, generator, records }: Engine, { ads }: Serving, cl
     "meshloom_xds_streams_waiting",
     "Streams for which there is no configuration.",
     () => streams().filter(({ lease }) => lease?.set.state === "withheld").length,
+  );
+  gauge("meshloom_proxies_offline", "Proxies that are connected to no replica.", () => offlineProxies(engine).length);
+  gauge("meshloom_registrations", "Dataplanes that proxies have registered.", () => workloads.registrations.count());
+  gauge(
+    "meshloom_token_expiry_timestamp_seconds",
+    "When the first of the connected proxies' tokens expires, by whether an agent renews it.",
+    () => firstExpiries(streams()),
+    "renewed",
   );
   counter("meshloom_xds_streams_opened_total", "xDS streams admitted.", () => activity.streamsOpened);
   counter("meshloom_xds_pushes_total", "Responses sent.", () => activity.pushes, "type");

@@ -1,9 +1,16 @@
+import { resourcesOf } from "../context/state.ts";
+import { workloadSocket } from "../context/tables/sidecars.ts";
+import type { Presence } from "../controllers/workloads/leases.ts";
 import { withKeysHidden } from "../envoy/redact.ts";
 import { compareText } from "../model/diagnostic.ts";
+import { DATAPLANE, type Dataplane } from "../model/kinds/dataplane.ts";
+import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
 import type { XdsMode } from "../xds/protocol.ts";
 import { countStatuses } from "../xds/session/status.ts";
 import type { Stream } from "../xds/stream.ts";
+import type { Engine } from "./engine.ts";
 import type { Serving } from "./serving.ts";
+import { tokenOf } from "./token-expiry.ts";
 
 /** One connected stream. A proxy has two for a moment while it restarts. */
 export interface ProxyStatus {
@@ -16,6 +23,15 @@ export interface ProxyStatus {
   /** How many of its resources stand each way. */
   resources: { synced: number; stale: number; notSent: number; rejected: number };
   rejections: { type: string; resources: string[]; sources: string[]; message: string }[];
+  /** When the token that it was given expires. One that its agent renews is needed only to start again. */
+  token?: { expires: string; isRenewed: boolean };
+}
+
+/** A proxy that is connected to no replica. */
+export interface OfflineProxy {
+  id: string;
+  /** `null` if it has not been seen since this control plane started. */
+  since: string | null;
 }
 
 export const connectedStreams = ({ ads }: Serving): Stream[] =>
@@ -24,11 +40,19 @@ export const connectedStreams = ({ ads }: Serving): Stream[] =>
 export type ProxySummary = Omit<ProxyStatus, "resources">;
 
 /** A proxy may quote what it rejects, so the caller must hide keys. */
-export function proxyFacts({ id, mode, node, session }: Stream): Omit<ProxySummary, "state"> {
+export function proxyFacts(stream: Stream): Omit<ProxySummary, "state"> {
+  const [{ id, mode, node, session }, token] = [stream, tokenOf(stream)];
   const rejections = (session?.hasRejections ? session.rejections : []).map(
     ({ type, names, sources = [], message }) => ({ type, resources: [...names], sources: [...sources], message }),
   );
-  return { id, mode, client: node.userAgentName || null, zone: node.locality?.zone || null, rejections };
+  return {
+    id,
+    mode,
+    client: node.userAgentName || null,
+    zone: node.locality?.zone || null,
+    rejections,
+    ...(token && { token: { expires: new Date(token.expires).toISOString(), isRenewed: token.isRenewed } }),
+  };
 }
 
 export function proxySummary(stream: Stream): ProxySummary {
@@ -42,4 +66,29 @@ export function proxyStatus(stream: Stream): ProxyStatus {
   const { SYNCED: synced, STALE: stale, NOT_SENT: notSent, ERROR: rejected } = countStatuses(stream.session);
   const { rejections, ...summary } = proxySummary(stream);
   return { ...summary, resources: { synced, stale, notSent, rejected }, rejections: withKeysHidden(rejections) };
+}
+
+/** On any replica. Nothing, if it has not been seen. */
+export function presenceOf({ workloads }: Engine, id: string): Presence | undefined {
+  const disconnectedAt = workloads.lastSeen.get(id) ?? workloads.registrations.get(id)?.disconnectedAt;
+  return workloads.leases.presenceOf(id) ?? (disconnectedAt ? { isConnected: false, disconnectedAt } : undefined);
+}
+
+/** Otherwise it only describes a server that callers reach directly. */
+const hasListeners = ({ spec }: Dataplane) =>
+  spec.transparent || spec.outbounds.length > 0 || spec.inbounds.some((inbound) => workloadSocket(inbound));
+
+export function offlineProxies(engine: Engine): OfflineProxy[] {
+  const offline = (isExpected: boolean, { mesh, name }: { mesh: string; name: string }) => {
+    const presence = presenceOf(engine, `${mesh}.${name}`);
+    if (presence ? presence.isConnected : !isExpected) return [];
+    return { id: `${mesh}.${name}`, since: presence?.disconnectedAt ?? null };
+  };
+  return engine.store
+    .meshes()
+    .flatMap((state) => [
+      ...resourcesOf(state, DATAPLANE).flatMap((each) => offline(hasListeners(each), each)),
+      ...resourcesOf(state, LOAD_BALANCER).flatMap((each) => offline(true, each)),
+    ])
+    .toSorted((a, b) => compareText(a.id, b.id));
 }

@@ -1,5 +1,6 @@
+import { keyOfProxy } from "../controllers/workloads/registrations.ts";
 import type { Connection } from "../controllers/workloads/workloads.ts";
-import { RUNTIME_LAYER } from "../envoy/bootstrap.ts";
+import { hasFeature, HEALTH_FEATURE, RUNTIME_LAYER } from "../envoy/bootstrap.ts";
 import type { SentNode } from "../envoy/node.ts";
 import type { EncodedResource } from "../envoy/resource.ts";
 import { clientOf } from "../generate/plan/client.ts";
@@ -7,7 +8,6 @@ import { parsedProxyId } from "../generate/plan/plan.ts";
 import type { Proxy } from "../generate/proxies/proxy.ts";
 import { IDENTITY_SECRET } from "../generate/resources/secrets.ts";
 import { sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
-import { resourceKey } from "../model/resource.ts";
 import { AdsServer, type XdsAccessOptions } from "../xds/ads.ts";
 import type { XdsLimits } from "../xds/limits.ts";
 import type { Rejection } from "../xds/protocol.ts";
@@ -15,6 +15,7 @@ import { isProxyless, type Lease, type Stream } from "../xds/stream.ts";
 import { claimsOf } from "./access.ts";
 import type { Engine } from "./engine.ts";
 import { reportingMethods } from "./reporting.ts";
+import { expiringTokens } from "./token-expiry.ts";
 
 const UNWRITABLE_FILES_AT_MOST = 64;
 
@@ -23,8 +24,14 @@ function missedRuntime({ id, lease, session }: Stream): Finding[] {
   if (!lease?.set.resources.runtimes.has(RUNTIME_LAYER) || !session?.subscriptions.listeners.opened) return [];
   if (session.subscriptions.runtimes.isNamed(RUNTIME_LAYER)) return [];
   const message = `${id} goes without the runtime values that policies set, since its bootstrap lacks the RTDS layer "${RUNTIME_LAYER}"; restart it with a new one from meshloom bootstrap`;
-  const resource = resourceKey({ kind: "Dataplane", ...parsedProxyId(id) });
-  return [{ severity: "warning", code: "missing-feature", resource, message }];
+  return [{ severity: "warning", code: "missing-feature", resource: keyOfProxy(id), message }];
+}
+
+function missedProbes({ workloads }: Engine, { id, node, grant }: Stream): Finding[] {
+  if (hasFeature(node, HEALTH_FEATURE) || workloads.hasReports(id, "checks")) return [];
+  if (!workloads.dataplaneFor(grant, id)?.spec.inbounds.some(({ probe }) => probe)) return [];
+  const message = `${id} does not probe its app, since its bootstrap lacks hds_config; restart it with a new one from meshloom bootstrap`;
+  return [{ severity: "warning", code: "missing-feature", resource: keyOfProxy(id), message }];
 }
 
 /** A listener serves only once it has its routes, secrets and extension configs too. */
@@ -88,7 +95,7 @@ export class Serving {
     });
   }
 
-  /** One for each resource behind whatever a connected proxy is rejecting now, and for each proxy that misses its runtime values. */
+  /** One for each resource behind whatever a connected proxy is rejecting now, for what its bootstrap lacks, and for tokens that expire soon. */
   diagnostics(): Diagnostic[] {
     const findings = [...this.ads.streams].flatMap((stream) => {
       return (stream.session?.hasRejections ? stream.session.rejections : []).flatMap((rejection) =>
@@ -98,7 +105,9 @@ export class Serving {
         }),
       );
     });
-    return sortedDiagnostics(this.#engine.store.traced([...findings, ...[...this.ads.streams].flatMap(missedRuntime)]));
+    const streams = [...this.ads.streams].filter(({ session }) => session);
+    const missed = streams.flatMap((stream) => [...missedRuntime(stream), ...missedProbes(this.#engine, stream)]);
+    return sortedDiagnostics(this.#engine.store.traced([...findings, ...missed, ...expiringTokens(streams)]));
   }
 
   /** Envoy rejects a whole listener or cluster over a log file that it cannot open, so it is served again without that log. */
@@ -164,8 +173,7 @@ export class Serving {
     const listeners = type === "extensionConfigs" && names.flatMap(listenersOf).map(({ name }) => name);
     const sources = new Set(listeners ? proxy?.sourcesOf("listeners", listeners) : proxy?.sourcesOf(type, names));
     // A listener's address is the Dataplane's.
-    if (type === "listeners" || sources.size === 0)
-      sources.add(resourceKey({ kind: "Dataplane", ...parsedProxyId(id) }));
+    if (type === "listeners" || sources.size === 0) sources.add(keyOfProxy(id));
     return [...sources];
   }
 }

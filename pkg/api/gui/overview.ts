@@ -1,6 +1,6 @@
 // The page's data for one mesh. It is made only when asked for, and every viewer shares it.
 import { resourceOf } from "../../context/state.ts";
-import type { ProxySummary } from "../../control-plane/internals.ts";
+import type { Internals, ProxySummary } from "../../control-plane/internals.ts";
 import { holdsKey, withKeysHidden } from "../../envoy/redact.ts";
 import { contentHash } from "../../envoy/resource.ts";
 import { parsedProxyId } from "../../generate/plan/plan.ts";
@@ -44,7 +44,7 @@ const FRESH_MS = 1000;
 const REST_FACTOR = 5;
 const DIAGNOSTICS_AT_MOST = 1000;
 const MESSAGE_AT_MOST = 2000;
-const WORST_FIRST: ProxyView["state"][] = ["rejected", "waiting", "pending", "synced", "offline"];
+const WORST_FIRST: ProxyView["state"][] = ["rejected", "waiting", "pending", "synced", "connected", "offline"];
 
 /** A proxy may quote what it rejects, and a diagnostic what is invalid. */
 function shownText(message: string, isAboutSecret = false): string {
@@ -54,16 +54,22 @@ function shownText(message: string, isAboutSecret = false): string {
 }
 
 const connectedView = (
-  { id, state, client, mode, zone, rejections }: ProxySummary,
+  { id, state, client, mode, zone, rejections, token }: ProxySummary,
   { proxies }: Topology,
 ): ProxyView => ({
   id,
   state,
+  ...(token && { note: `Its token is valid until ${token.expires}${token.isRenewed ? ", and is renewed" : ""}.` }),
   client: `${client ?? "unknown"}, ${mode}`,
   zone: zone ?? proxies.get(id)?.zone ?? "",
   services: proxies.get(id)?.services ?? [],
   nacks: rejections.map(({ type, message, sources }) => ({ type, message: shownText(message), sources })),
 });
+
+function absentView(view: ProxyView, presence: ReturnType<Internals["presenceOf"]>): ProxyView {
+  if (presence?.isConnected) return { ...view, state: "connected", note: "It is on another replica." };
+  return presence?.disconnectedAt ? { ...view, note: `Offline since ${presence.disconnectedAt}.` } : view;
+}
 
 export class MeshOverview {
   readonly #context: ApiContext;
@@ -103,7 +109,9 @@ export class MeshOverview {
       .filter(({ id }) => isHere(parsedProxyId(id).mesh))
       .map((proxy) => connectedView(proxy, topology));
     const online = new Set(connected.map(({ id }) => id));
-    const offline = [...topology.proxies.values()].filter(({ id }) => !online.has(id));
+    const offline = [...topology.proxies.values()]
+      .filter(({ id }) => !online.has(id))
+      .map((view) => absentView(view, internals.presenceOf(view.id)));
     const diagnostics = plane.diagnostics();
     const elsewhere = ({ resource }: Diagnostic) => Number(resource?.split("/")[1] !== mesh);
 

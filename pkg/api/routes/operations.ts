@@ -12,6 +12,7 @@ import { ApiError, invalidParameter } from "../errors.ts";
 import { apiKinds } from "../kinds.ts";
 import { DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS } from "../limits.ts";
 import { page } from "../pages.ts";
+import { RecentWrites } from "../recent-writes.ts";
 
 /** Kuma's clients refuse any other product, and go by the version whose API this is. */
 const SPOKEN = { product: "Kuma", version: "2.14.0" };
@@ -64,6 +65,8 @@ export function operationRoutes(context: ApiContext): Hono {
   const { plane, internals, basePath } = context;
   const instanceId = randomUUID();
   const app = new Hono();
+  const writes = new RecentWrites(context);
+  app.use(writes.remember);
   app.get("/", (c) =>
     c.json({
       ...SPOKEN,
@@ -81,6 +84,7 @@ export function operationRoutes(context: ApiContext): Hono {
   app.get("/_services", () => Response.json(withoutKeys({ services: internals.store.meshes().flatMap(serviceRows) })));
   app.get("/_diagnostics", () => Response.json(withoutKeys({ diagnostics: plane.diagnostics() })));
   app.get("/_proxies", ({ req }) => Response.json(withoutKeys(page(req, plane.proxies(), (each) => each))));
+  app.get("/_proxies/offline", (c) => c.json(page(c.req, plane.offlineProxies(), (each) => each)));
   app.get("/_proxies/:id/render", ({ req }) =>
     aboutProxy(internals.render(req.param("id"), { zone: req.query("zone"), grpc: req.queries("grpc") })),
   );
@@ -94,7 +98,8 @@ export function operationRoutes(context: ApiContext): Hono {
     if (!/^\d+$/.test(revision) || Number(revision) > plane.revision)
       throw new ApiError(404, `revision ${quoted(revision)} does not exist; the newest is ${plane.revision}`);
     await acknowledged(context, Number(revision), Number(timeout), c.req.raw.signal);
-    return c.json({ revision: Number(revision) });
+    const offline = await writes.offlineAffectedBy(Number(revision));
+    return c.json({ revision: Number(revision), ...(offline.length > 0 && { offline }) });
   });
   return app;
 }

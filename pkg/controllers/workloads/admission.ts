@@ -91,7 +91,8 @@ export function fallbackWorkload(grant: Grant, dataplane: Dataplane): string | u
 export function registrationFault(grant: Grant, dataplane: Dataplane): string | undefined {
   const fault = workloadFault(grant, dataplane) ?? strayFault(grant, dataplane);
   const fallback = fallbackWorkload(grant, dataplane);
-  const own = { ...dataplane, annotations: fallback === undefined ? {} : { [WORKLOAD_ANNOTATION]: fallback } };
+  const annotations: Labels = fallback === undefined ? {} : { [WORKLOAD_ANNOTATION]: fallback };
+  const own = { ...dataplane, annotations };
   return (
     fault ?? (workloadName(own) === workloadName(dataplane) ? undefined : "name: has another identity; choose another")
   );

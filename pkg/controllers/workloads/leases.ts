@@ -157,7 +157,7 @@ export class Leases {
   }
 
   #presenceChanged(name: string, id: string): void {
-    if (name === this.#self) return void (this.#leases.get(id)?.streams && this.#publish(id));
+    if (name === this.#self) return this.#leases.get(id)?.streams ? this.#publish(id) : undefined;
     const replica = this.#replicas.get(name) ?? { proxies: new Set(), heardAt: performance.now() };
     this.#replicas.set(name, replica);
     if (this.#records.get(presenceKey(name, id)) !== undefined) return void replica.proxies.add(id);

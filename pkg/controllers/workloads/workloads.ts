@@ -57,7 +57,9 @@ const RECONNECT_MS = { quick: 8000, usual: 35_000 };
 function addTo<T>(sets: Map<string, Set<T>>, id: string, item: T): () => void {
   const set = sets.get(id) ?? new Set();
   sets.set(id, set.add(item));
-  return () => void (set.delete(item) && set.size === 0 && sets.delete(id));
+  return () => {
+    if (set.delete(item) && set.size === 0) sets.delete(id);
+  };
 }
 
 export class Workloads implements ReportsHost {
@@ -315,7 +317,9 @@ export class Workloads implements ReportsHost {
     [this.#changed, this.#committing] = [new Set(), ids];
     const outcomes = [...ids].flatMap((id) => registrations.define(id));
     let published: Promise<unknown> | undefined;
-    await this.#host.store.commitInSlices(outcomes, (step) => (published = step && this.#host.publish(step)));
+    await this.#host.store.commitInSlices(outcomes, (step) => {
+      published = step && this.#host.publish(step);
+    });
     this.#committing = new Set();
     for (const id of ids) {
       if (registrations.get(id)?.dataplane) this.leases.adopt(id);

@@ -37,9 +37,14 @@ export function proxyTable({ proxies, services }: Overview, query: string): Chil
     ...table(
       ["State", "Proxy", "Services", "Zone", "Client"],
       found,
-      ({ state, id, nacks, services: own, zone, client }) => [
+      ({ state, id, note, nacks, services: own, zone, client }) => [
         [stateBadge(state)],
-        [id, state === "waiting" && muted("It has no valid Dataplane or Mesh yet."), ...nacks.map(nackNote)],
+        [
+          id,
+          state === "waiting" && muted("It has no valid Dataplane or Mesh yet."),
+          note !== undefined && muted(note),
+          ...nacks.map(nackNote),
+        ],
         own.map((each) => html("a", { href: serviceLink(each) }, names.get(each))),
         [zone],
         [client],

@@ -49,7 +49,10 @@ export interface NackView {
 
 export interface ProxyView {
   id: string;
-  state: "rejected" | "waiting" | "pending" | "synced" | "offline";
+  /** One that is only `connected` has its stream on another replica. */
+  state: "rejected" | "waiting" | "pending" | "synced" | "connected" | "offline";
+  /** Since when it is offline, or when its token expires. */
+  note?: string;
   /** Such as `envoy, delta`. */
   client: string;
   zone: string;
