@@ -151,8 +151,7 @@ describeWithEnvoy("Envoy", () => {
       const { xds, caCert } = mesh;
       const mode = MODES[index % 2];
       const envoy = await startEnvoy({ id: WEB.proxy, xds, mode, tls: { caCert }, token, waitUntilReady: false });
-      // Envoy logs gRPC's message as it came, percent-encoded.
-      await until(() => expect(envoy.log()).toMatch(new RegExp(`${status[code]}, .*${encodeURI(reason)}`)));
+      await until(() => expect(envoy.log()).toMatch(new RegExp(`${status[code]}, .*${reason}`)));
       expect(await envoy.stat("update_success$|listener_added$")).toBe(0);
       await envoy.stop();
     }
