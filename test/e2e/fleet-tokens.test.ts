@@ -69,6 +69,7 @@ describeWithEnvoy("with one workload's token, Envoy", () => {
       await envoy.stop();
     }
     expect(names(plane)).toEqual(["honest", "payments-1", "web"]);
+    await until(async () => (await get(port)).status === 200);
     expect(await tally(10, async () => (await get(port)).body)).toEqual({ payments: 10 });
   });
 });
@@ -136,7 +137,7 @@ describe("a registration", () => {
     await until(() => expect([readyPorts(plane, "orders"), readyPorts(plane, "admin")]).toEqual([[9000], [9001]]));
   });
 
-  test.for([
+  test.for<[object, object, string]>([
     [{ labels: { app: "orders" } }, { labels: { app: "orders" } }, "app.orders"],
     [{ tags: { "kuma.io/service": "orders" } }, instance("payments", "orders", 9000, 80), "orders"],
   ])("gets no identity from its name or its annotations (%j)", async ([holder, fields, expected]) => {
@@ -149,18 +150,18 @@ describe("a registration", () => {
       },
     };
     const { plane, xds } = await guarded([MTLS]);
-    const token = await plane.issueToken({ mesh: "default", ...(holder as object) });
+    const token = await plane.issueToken({ mesh: "default", ...holder });
     const dataplane = {
       ...of("payments", ""),
       labels: {},
       annotations: { "meshloom.io/workload": "payments" },
-      ...(fields as object),
+      ...fields,
     };
     registering(xds, dataplane, { token }).subscribe("runtimes");
     const uri = () => partsOf(plane)!.engine.store.snapshot.get("default")!.get("identities", "payments")?.uris[0];
-    await until(() => expect(uri()).toBe(`spiffe://default/${String(expected)}`));
+    await until(() => expect(uri()).toBe(`spiffe://default/${expected}`));
     await plane.apply([identity]);
-    expect(uri()).toBe(`spiffe://default.default.mesh.local/workload/${String(expected)}`);
+    expect(uri()).toBe(`spiffe://default.default.mesh.local/workload/${expected}`);
   });
 
   test.for<[string, unknown, RegExp]>([

@@ -69,7 +69,7 @@ function cluster() {
         .toSorted();
     /** Every list of endpoints that callers would have been sent. */
     const history = [ready().join()];
-    engine.onCommit = () => void (history.at(-1) === ready().join() || history.push(ready().join()));
+    engine.onCommit = () => history.at(-1) === ready().join() || history.push(ready().join());
     return {
       engine,
       ready,
@@ -161,10 +161,10 @@ test("a replica that is lost with all its proxies is found by the roll call", as
   one.connect("a", "orders");
   two.connect("b", "orders");
   await pass(200);
-  expect(two.history).toEqual(["", "a,b"]);
+  expect(two.history).toEqual(["", "b", "a,b"]);
   one.crash();
   await pass(60 + 5 + 8 + 10 + 1);
-  expect(two.history).toEqual(["", "a,b", "b"]);
+  expect(two.history).toEqual(["", "b", "a,b", "b"]);
 });
 
 test("a replica that has only lost the database does not have its services emptied, and takes new instances", async () => {
@@ -214,7 +214,7 @@ test("a proxy that moves while the database is away for all stays", async () => 
   await pass(100);
   expect(both.map(({ history }) => history)).toEqual([
     ["", "a,b"],
-    ["", "a,b"],
+    ["", "b", "a,b"],
   ]);
 });
 

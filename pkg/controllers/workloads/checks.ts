@@ -18,6 +18,9 @@ import type { Reports } from "./reports.ts";
 
 export const HDS_METHOD = "/envoy.service.health.v3.HealthDiscoveryService/StreamHealthCheck";
 
+/** Reports come four times as often until all checks pass, since the proxy gets no traffic before, but only this many. */
+const QUICK_REPORTS = 20;
+
 interface Check {
   /** What fails with it: one inbound, or every one. */
   readonly inbound: string;
@@ -66,15 +69,14 @@ export function checksOf(node: Node, dataplane: Dataplane): Check[] {
 /** Returns what takes each of the stream's messages. */
 export function serveChecks(reports: Reports, codec: Codec): (bytes: Buffer) => void {
   let [checks, sent]: [Check[], string | undefined] = [[], undefined];
-  let [isStarting, lastReport]: [boolean, Buffer | undefined] = [true, undefined];
+  let [quickReports, lastReport]: [number, Buffer | undefined] = [QUICK_REPORTS, undefined];
   let node: Node | undefined;
 
   function specify(): void {
     const { dataplane } = reports;
     if (!node || !dataplane) return;
     checks = checksOf(node, dataplane);
-    // The first report comes soon, since the proxy gets no traffic before it.
-    const interval = checks.length === 0 ? "3600s" : isStarting ? "0.25s" : "1s";
+    const interval = checks.length === 0 ? "3600s" : quickReports > 0 ? "0.25s" : "1s";
     const version = [interval, ...checks.map(({ cluster }) => cluster.clusterName)].join();
     if (version === sent) return;
     [sent, lastReport] = [version, undefined];
@@ -85,7 +87,7 @@ export function serveChecks(reports: Reports, codec: Codec): (bytes: Buffer) => 
 
   return (bytes) => {
     // Nearly every report repeats the last.
-    if (lastReport?.equals(bytes)) return;
+    if (quickReports === 0 && lastReport?.equals(bytes)) return;
     if (!node) {
       const sentNode = new SentNode(codec, bytesField(bytesField(bytes, 1), 1));
       if (!sentNode.slim.id)
@@ -105,10 +107,11 @@ export function serveChecks(reports: Reports, codec: Codec): (bytes: Buffer) => 
     );
     if (!checks.every(({ cluster }) => results.has(cluster.clusterName))) return;
     lastReport = Buffer.from(bytes);
-    reports.report(
-      checks.flatMap(({ inbound, cluster }) => (results.get(cluster.clusterName) === "HEALTHY" ? [] : inbound)),
+    const failing = checks.flatMap(({ inbound, cluster }) =>
+      results.get(cluster.clusterName) === "HEALTHY" ? [] : inbound,
     );
-    isStarting = false;
+    reports.report(failing);
+    quickReports = failing.length > 0 ? Math.max(0, quickReports - 1) : 0;
     specify();
   };
 }
