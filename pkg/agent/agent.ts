@@ -10,13 +10,14 @@ import { adminClient, envoyState, type AdminAddress } from "./admin.ts";
 import { writeBootstrap, writeSecrets, type ProxyOptions } from "./bootstrap.ts";
 import type { Credentials } from "./credentials.ts";
 import { Envoy, type EnvoyOptions } from "./envoy.ts";
+import { serveMetrics } from "./metrics/index.ts";
 import type { AgentContext, AgentModule, Logger } from "./module.ts";
 import { pause } from "./pause.ts";
 import { serveReadiness } from "./readiness.ts";
 import { Reporter } from "./reporter.ts";
 import { startWatchdog, type Watchdog } from "./watchdog.ts";
 
-const MODULES: readonly AgentModule[] = [];
+const MODULES: readonly AgentModule[] = [serveMetrics];
 
 const [FIRST_POLL_MS, LONGEST_POLL_MS] = [20, 500];
 const LEAVE_AT_LEAST_MS = 15_000;

@@ -7,6 +7,7 @@ import type { Bootstrap, HttpFilter, Secret } from "../envoy/types.ts";
 import { AGENT_FEATURE } from "../model/agent-protocol.ts";
 import type { AdminAddress } from "./admin.ts";
 import type { Credentials } from "./credentials.ts";
+import { STATS_CONFIG } from "./metrics/stats-tags.ts";
 
 type SecretName = "token" | "ca";
 
@@ -70,11 +71,13 @@ function useSecrets(bootstrap: Bootstrap, workdir: string, hasToken: boolean): v
 
 export interface ProxyOptions extends Pick<BootstrapOptions, "id" | "xds" | "admin" | "zone" | "mode" | "dataplane"> {
   serverName?: string | undefined;
+  /** The files with which Envoy serves a MeshMetric's `ProvidedTLS`. */
+  metricsTls?: { metricsCertPath: string; metricsKeyPath: string } | undefined;
 }
 
 /** Returns the bootstrap's path. */
 export function writeBootstrap(
-  { serverName, ...proxy }: ProxyOptions,
+  { serverName, metricsTls, ...proxy }: ProxyOptions,
   { token, caCert }: Credentials,
   { workdir, admin, readinessPort }: { workdir: string; admin: AdminAddress; readinessPort: number },
 ): string {
@@ -84,6 +87,7 @@ export function writeBootstrap(
     tls: caCert === undefined ? undefined : { caCert, serverName },
     metadata: {
       workdir,
+      ...metricsTls,
       features: [AGENT_FEATURE],
       "dataplane.proxyType": "dataplane",
       "dataplane.readinessReporter.port": String(readinessPort),
@@ -91,6 +95,7 @@ export function writeBootstrap(
     },
   });
   if ("socketPath" in admin) bootstrap.admin = { address: { pipe: { path: admin.socketPath } } };
+  bootstrap.statsConfig = STATS_CONFIG;
   useSecrets(bootstrap, workdir, token !== undefined);
   const path = join(workdir, "bootstrap.json");
   replaceFile(path, bootstrap);

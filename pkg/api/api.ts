@@ -12,6 +12,7 @@ import { hostnameRoutes } from "./routes/hostnames.ts";
 import { inspectRoutes } from "./routes/inspect.ts";
 import { operationRoutes } from "./routes/operations.ts";
 import { resourceRoutes } from "./routes/resources.ts";
+import { scrapeTargetRoutes } from "./routes/scrape-targets.ts";
 
 export interface ApiOptions {
   /** Where it is mounted, such as `/mesh`. Requests must still have it in their URLs. */
@@ -34,6 +35,7 @@ export interface Api {
 const routes: ((context: ApiContext) => Hono)[] = [
   guiRoutes,
   operationRoutes,
+  scrapeTargetRoutes,
   inspectRoutes,
   hostnameRoutes,
   resourceRoutes,

@@ -30,6 +30,7 @@ const SHORT_NAMES = new Map([
   ["MeshExternalService", "extsvc"],
   ["MeshIdentity", "mid"],
   ["MeshTrust", "mtrust"],
+  ["MeshOpenTelemetryBackend", "motb"],
   ["Workload", "wl"],
   ["HostnameGenerator", "hg"],
 ]);

@@ -68,6 +68,8 @@ export const COMMANDS: readonly Usage[] = [
       flag("--envoy <path>", "the Envoy to run; by default ENVOY_BIN, else the one on PATH"),
       addressFlag("--admin", "where Envoy's admin interface listens; by default a private Unix socket"),
       addressFlag("--readiness", "where to serve /ready; by default 127.0.0.1:9902, if that is free"),
+      flag("--metrics-cert <file>", "the certificate with which to serve a MeshMetric's ProvidedTLS"),
+      flag("--metrics-key <file>", "that certificate's private key"),
       secondsFlag("--drain-time", "how long Envoy drains after it has left the endpoints").default(30),
       countFlag("--proxy-uid <uid>", "the user and group to become, when started as root", 2 ** 31 - 1),
       countFlag("--concurrency <threads>", "Envoy's worker threads; by default one for each core", 1024),

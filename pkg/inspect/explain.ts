@@ -235,7 +235,7 @@ export async function explanation(
     };
   });
 
-  const added = plan.additions.flatMap((kind) => groupFor({ role: "additions", kind }).nodes);
+  const added = plan.additions.flatMap((item) => groupFor(item).nodes);
   return {
     proxy: id,
     outbounds,

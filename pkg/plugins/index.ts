@@ -5,6 +5,7 @@ import meshFaultInjection from "./mesh-fault-injection/index.ts";
 import meshHealthCheck from "./mesh-health-check/index.ts";
 import meshHttpRoute from "./mesh-http-route/index.ts";
 import meshLoadBalancingStrategy from "./mesh-load-balancing-strategy/index.ts";
+import meshMetric from "./mesh-metric/index.ts";
 import meshProxyPatch from "./mesh-proxy-patch/index.ts";
 import meshRateLimit from "./mesh-rate-limit/index.ts";
 import meshRetry from "./mesh-retry/index.ts";
@@ -26,6 +27,7 @@ export const BUILT_IN_PLUGINS: readonly PolicyPlugin[] = [
   meshFaultInjection,
   meshAccessLog,
   meshTrace,
+  meshMetric,
   meshTls,
   meshTrafficPermission,
   meshProxyPatch,

@@ -46,7 +46,7 @@ export interface PolicyDefinition<
   protos?: readonly string[];
   /** What a proxy must have. One without it goes without this policy and is reported, or if the policy guards traffic, is closed. */
   requires?: ProxyRequirements;
-  /** The only view of the proxy that a plugin gets. Proxies for which it returns equal plain data share their configuration. */
+  /** What the hooks may know of the proxy. Proxies for which it returns equal plain data share their configuration. */
   caller?: (workload: Workload) => Caller;
   /** Gives the policy a `to` list. */
   outbound?: PolicySide<Outbound, OutboundMerged> & {
@@ -131,7 +131,7 @@ const KEYS = {
     "virtualHost",
     "route",
   ],
-  proxy: [...SIDE_KEYS, "resources", "finishes", "finish"],
+  proxy: [...SIDE_KEYS, "resources", "ownResources", "finishes", "finish"],
 };
 
 const isStringList = (list: unknown) => Array.isArray(list) && list.every((item) => typeof item === "string");

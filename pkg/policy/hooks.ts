@@ -60,6 +60,26 @@ export interface Workload {
   readonly unwritableFiles?: readonly string[] | undefined;
 }
 
+/** What a proxy's bootstrap says of its machine. It is the proxy's own word, so use it for nothing but that proxy. */
+export interface ProxyMetadata {
+  /** The folder in which its agent and it keep Unix sockets. Without an agent there is none. */
+  readonly workdir?: string | undefined;
+  /** Where it can reach its own admin interface. */
+  readonly admin?: { readonly address: string; readonly port: number } | undefined;
+  /** The files with which to serve metrics over TLS. */
+  readonly metricsTls?: { readonly certPath: string; readonly keyPath: string } | undefined;
+}
+
+/** One proxy, as `ownResources` sees it. */
+export interface Sidecar extends Pick<Workload, "mesh" | "name" | "labels" | "tags" | "zone"> {
+  readonly address: string;
+  /** The ports that its inbounds and its workload listen on. */
+  readonly ports: readonly number[];
+  readonly isGateway: boolean;
+  /** Nothing in a preview, such as `render`, where no proxy is connected. */
+  readonly metadata: ProxyMetadata | undefined;
+}
+
 export interface HookContext<Conf, Caller> {
   /** The merged configuration. It is frozen, and shared with other proxies. */
   readonly conf: Conf;
@@ -154,6 +174,11 @@ export interface ProxyHooks<Conf, Caller> {
     clusters?: Cluster[];
     listeners?: Listener[];
     runtime?: Record<string, RuntimeValue | undefined>;
+  };
+  /** Like `resources`, but it sees the proxy and runs for each one. The proxy's other resources stay shared. */
+  ownResources?: (context: HookContext<Conf, Caller> & { readonly sidecar: Sidecar }) => {
+    clusters?: Cluster[];
+    listeners?: Listener[];
   };
   /** The types of resource that `finish` is for, if not all. The others stay shared with proxies that lack the policy. */
   finishes?: readonly Finished["type"][];

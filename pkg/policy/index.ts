@@ -53,7 +53,7 @@ export {
   warnOfUnmatchable,
   type MatcherPredicate,
 } from "./helpers/callers.ts";
-export { collectorCluster, otlpService, workloadName } from "./helpers/collectors.ts";
+export { collectorCluster, otlpCollector, otlpService, workloadName } from "./helpers/collectors.ts";
 export * as field from "./helpers/field.ts";
 export { admitByRules, admitOnly, type CallerRule } from "./helpers/handshake.ts";
 export { headerMatcher, headersToAdd } from "./helpers/headers.ts";
@@ -71,7 +71,9 @@ export type {
   OutboundContext,
   OutboundHooks,
   ProxyHooks,
+  ProxyMetadata,
   RuntimeValue,
+  Sidecar,
   Workload,
 } from "./hooks.ts";
 export { mergeConfs } from "./match/merge.ts";

@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { BUILT_IN_PLUGINS } from "../plugins/index.ts";
 import type { PolicyPlugin } from "../policy/define.ts";
+import { openTelemetryBackend } from "../policy/helpers/collectors.ts";
 import { sortedPlugins, type PluginList } from "../policy/plugin-list.ts";
 
 /** Given every built-in policy, returns those to keep. */
@@ -26,5 +27,5 @@ export function withBuiltIns(plugins: PluginList, choose: BuiltIns = (all) => al
   );
   const unguarded = leftOut.find(({ kind }) => policies.some((other) => other.kind === kind));
   if (unguarded) throw new TypeError(`plugin ${unguarded.kind} replaces a guard; give it guardsTraffic: true`);
-  return [chosen, leftOut.map(withResourcesRefused), plugins];
+  return [chosen, leftOut.map(withResourcesRefused), openTelemetryBackend, plugins];
 }

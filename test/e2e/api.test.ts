@@ -66,7 +66,7 @@ describe("resources", () => {
     ]);
     for (const body of ["", "{", "7", "[]", "a: &a [*a]", { name: "slow" }])
       expect((await call(`PUT ${TIMEOUTS}/slow`, { body })).status).toBe(400);
-    for (const fault of [slow(15), WORLD[0], { type: "MeshMetric", name: "m", spec: {} }, "text"])
+    for (const fault of [slow(15), WORLD[0], { type: "MeshGateway", name: "m", spec: {} }, "text"])
       expect((await call("POST /_apply", { body: [...WORLD, fault] })).status).toBe(400);
     expect([plane.revision, existsSync(path("state"))]).toEqual([0, false]);
   });

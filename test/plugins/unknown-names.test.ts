@@ -83,9 +83,9 @@ test("a plugin's cluster may not have the name of the bootstrap's", async () => 
 });
 
 test("before and after warn of a kind that is not loaded", async () => {
-  const { diagnostics } = await testMesh([plugin({ before: ["MeshRetries", "MeshTrace"], after: ["Audit"] })], MESH);
+  const { diagnostics } = await testMesh([plugin({ before: ["MeshRetrys", "MeshTrace"], after: ["Audit"] })], MESH);
   expect(diagnostics.map(({ severity, message }) => `${severity} ${message}`).toSorted()).toEqual([
     'warning plugin Sloppy: after has no effect, since there is no policy "Audit"; load that plugin, or remove the name',
-    'warning plugin Sloppy: before has no effect, since there is no policy "MeshRetries"; did you mean "MeshRetry"?',
+    'warning plugin Sloppy: before has no effect, since there is no policy "MeshRetrys"; did you mean "MeshRetry"?',
   ]);
 });

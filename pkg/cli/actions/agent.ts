@@ -1,3 +1,5 @@
+import { accessSync, constants } from "node:fs";
+import { resolve } from "node:path";
 import { runAgent } from "../../agent/agent.ts";
 import { Credentials } from "../../agent/credentials.ts";
 import { createLogger } from "../log.ts";
@@ -9,6 +11,8 @@ interface Options extends ProxyFlags {
   envoyLogLevel: string;
   concurrency?: number;
   readiness?: string;
+  metricsCert?: string;
+  metricsKey?: string;
   drainTime: number;
   proxyUid?: number;
   logLevel: string;
@@ -23,17 +27,26 @@ function becomeUser(uid: number): void {
   process.setuid!(uid);
 }
 
+/** Envoy reads these itself, so it is the proxy's user that must be able to. */
+function metricsFiles({ metricsCert, metricsKey }: Options) {
+  if (metricsCert === undefined && metricsKey === undefined) return undefined;
+  if (!metricsCert || !metricsKey) throw new UsageError("--metrics-cert and --metrics-key go together; give both");
+  for (const file of [metricsCert, metricsKey]) accessSync(file, constants.R_OK);
+  return { metricsCertPath: resolve(metricsCert), metricsKeyPath: resolve(metricsKey) };
+}
+
 export default async function agent(options: Options): Promise<number> {
   const { xds, admin, zone, serverName, sotw, concurrency, readiness, proxyUid } = options;
   const { id, document } = await chosenProxy(options);
   const credentials = new Credentials(await credentialFiles(options, id));
   // After the files are read, since they may be for root alone.
   if (proxyUid !== undefined) becomeUser(proxyUid);
+  const metricsTls = metricsFiles(options);
 
   const [leave, hurry] = [new AbortController(), new AbortController()];
   for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => (leave.signal.aborted ? hurry : leave).abort());
   await runAgent({
-    proxy: { id, dataplane: document?.value, xds, admin, zone, serverName, mode: sotw ? "sotw" : "delta" },
+    proxy: { id, dataplane: document?.value, xds, admin, zone, serverName, metricsTls, mode: sotw ? "sotw" : "delta" },
     envoy: {
       binary: options.envoy ?? (process.env.ENVOY_BIN || "envoy"),
       logLevel: options.envoyLogLevel,

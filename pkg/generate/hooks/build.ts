@@ -1,9 +1,10 @@
 // Builds one resource. A plugin that fails is found, reported and left out, or if it guards traffic, closes the resource.
 import { EnvoyConfigError } from "../../envoy/check.ts";
-import { encodedResource } from "../../envoy/resource.ts";
+import { contentHash, encodedResource } from "../../envoy/resource.ts";
 import type { Derivation } from "../../incremental/graph.ts";
 import { errorText, type Finding } from "../../model/diagnostic.ts";
 import { resourceKey } from "../../model/resource.ts";
+import type { Sidecar } from "../../policy/hooks.ts";
 import { proxyPolicies, type EffectivePolicy } from "../plan/effective-policies.ts";
 import type { ProxyClass } from "../plan/proxy-class.ts";
 import { nameOf, type ResourceBuilder } from "../resources/builder.ts";
@@ -192,15 +193,18 @@ const allAdditions =
       .filter(({ plugin }) => plugin.definition.proxy?.resources)
       .map((policy) => [policy.plugin.kind.name, scope.environment.graph.read(additionsOf(scope, policy))]);
 
-function addResources(scope: Scope, step: EffectivePolicy): Built {
+function addResources(scope: Scope, step: EffectivePolicy, sidecar: Sidecar | undefined): Built {
+  const { resources, ownResources } = step.plugin.definition.proxy ?? {};
   const run = new HookRun(scope);
   let runtime: Built["runtime"];
   try {
     run.run(step, (context) => {
-      const added = step.plugin.definition.proxy?.resources?.(context);
+      const added = sidecar ? ownResources?.({ sidecar, ...context }) : resources?.(context);
       for (const type of ["clusters", "listeners"] as const)
         for (const json of added?.[type] ?? []) run.add(step, type, json);
-      if (added?.runtime !== undefined) runtime = checkedRuntime(step, added.runtime);
+      const values = (added as { runtime?: unknown } | undefined)?.runtime;
+      if (values !== undefined && sidecar) throw new TypeError("only the resources hook may set runtime values");
+      if (values !== undefined) runtime = checkedRuntime(step, values);
       return added;
     });
     if (!runtime || Object.keys(runtime).length === 0) return run.result(undefined);
@@ -213,9 +217,11 @@ function addResources(scope: Scope, step: EffectivePolicy): Built {
   }
 }
 
-/** What one plugin's `resources` hook adds to a proxy. */
-export const additionsOf = (scope: Scope, policy: EffectivePolicy): Derivation<Built> =>
-  scope.derivation(`additions ${policy.key}`, () => addResources(scope, policy));
+/** What one plugin's `resources` hook adds to a proxy, or with `sidecar`, its `ownResources`. */
+export const additionsOf = (scope: Scope, policy: EffectivePolicy, sidecar?: Sidecar): Derivation<Built> =>
+  scope.derivation(`additions ${policy.key} ${sidecar && contentHash(JSON.stringify(sidecar))}`, () =>
+    addResources(scope, policy, sidecar),
+  );
 
 /** Reports each problem on every policy of its kind, since it is their merge that was at fault. */
 export function findingsOf(

@@ -1,8 +1,10 @@
 import type { SentNode } from "../../envoy/node.ts";
 import type { Node } from "../../envoy/types.ts";
 import type { ProxyRequirements } from "../../policy/define.ts";
+import type { ProxyMetadata } from "../../policy/hooks.ts";
 import type { Registry } from "../../policy/registry.ts";
 import { isProxyless } from "../../xds/stream.ts";
+import { proxyMetadata } from "./metadata.ts";
 
 /** What a connection tells us, beyond which proxy it is. */
 export interface Client {
@@ -13,6 +15,8 @@ export interface Client {
   readonly missing?: readonly string[] | undefined;
   /** The files that it has said it cannot open. */
   readonly unwritableFiles?: readonly string[] | undefined;
+  /** It is no part of the class, since it differs from proxy to proxy. */
+  readonly metadata?: ProxyMetadata | undefined;
   /** The targets that a gRPC client has asked for, in order. */
   readonly listeners?: readonly string[] | undefined;
 }
@@ -58,6 +62,7 @@ export function clientOf(sent: SentNode, registry: Registry): Client {
     kind: isProxyless(node) ? "grpc" : "envoy",
     zone: node.locality?.zone || undefined,
     missing: missing.length > 0 ? missing : undefined,
+    metadata: proxyMetadata(node),
   };
 }
 

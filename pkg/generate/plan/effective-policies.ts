@@ -135,8 +135,8 @@ export function departingTerms(scope: Scope, proxyClass: ProxyClass): ReadonlyMa
     scope.environment.registry.plugins.some((plugin) => {
       const { outbound, proxy } = plugin.definition;
       return proxyClass.callers[plugin.kind.name]
-        ? (outbound ?? proxy)
-        : proxy && ofKind(proxyClass.policies, plugin).length > 0;
+        ? (outbound ?? proxy?.finish)
+        : proxy?.finish && ofKind(proxyClass.policies, plugin).length > 0;
     });
   return everywhere ? undefined : aims;
 }

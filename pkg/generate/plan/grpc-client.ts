@@ -61,9 +61,9 @@ function targetFault(
 function addedResourceFindings(scope: Scope, dataplane: Dataplane, proxyClass: ProxyClass): Finding[] {
   return proxyPolicies(scope, proxyClass).flatMap((effective) => {
     const { kind, definition } = effective.plugin;
-    if (!definition.proxy?.resources) return [];
+    if (!definition.proxy?.resources && !definition.proxy?.ownResources) return [];
     const { needs, degraded } = scope.environment.graph.read(additionsOf(scope, effective));
-    if (needs.length === 0 && !degraded) return [];
+    if (needs.length === 0 && !degraded && !definition.proxy.ownResources) return [];
     const leftOut: Problem = {
       kind: kind.name,
       severity: "warning",

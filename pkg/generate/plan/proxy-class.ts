@@ -5,7 +5,7 @@ import { resourcesOf } from "../../context/state.ts";
 import { contentHash } from "../../envoy/resource.ts";
 import { compareText } from "../../model/diagnostic.ts";
 import { dataplaneZone, inboundTags, type Dataplane, type DataplaneInbound } from "../../model/kinds/dataplane.ts";
-import type { Workload } from "../../policy/hooks.ts";
+import type { Sidecar, Workload } from "../../policy/hooks.ts";
 import type { Policy } from "../../policy/kind.ts";
 import { policiesNear } from "../../policy/match/policy-index.ts";
 import { selectionMiss, selectsEveryProxy, wantedTags, type Selector } from "../../policy/match/select.ts";
@@ -93,6 +93,15 @@ function workloadOf(dataplane: Dataplane, client: Client): Facts {
     zone: client.zone ?? dataplaneZone(dataplane),
     unwritableFiles: client.unwritableFiles,
   });
+}
+
+export function sidecarOf(dataplane: Dataplane, client: Client): Sidecar {
+  const { unwritableFiles: _, ...workload } = workloadOf(dataplane, client);
+  const { address, inbounds, gatewayTags } = dataplane.spec;
+  const ports = inbounds.flatMap(({ transport, port, servicePort = port }) =>
+    transport === "TCP" ? [port, servicePort] : [],
+  );
+  return deepFrozen({ ...workload, address, ports, isGateway: gatewayTags !== undefined, metadata: client.metadata });
 }
 
 /** What the mesh's policies of one kind ask about callers. Editing their other values leaves it equal. */

@@ -15,6 +15,7 @@ import {
 } from "../../model/kinds/dataplane.ts";
 import type { Transport } from "../../model/protocol.ts";
 import { LABELS, resourceKey } from "../../model/resource.ts";
+import type { Sidecar } from "../../policy/hooks.ts";
 import { kept } from "../../util/lists.ts";
 import { additionsOf, findingsOf } from "../hooks/build.ts";
 import type { Scope } from "../scope.ts";
@@ -22,8 +23,15 @@ import { lackOf, UDP_FEATURE, type Client } from "./client.ts";
 import { credentialsOf } from "./credentials.ts";
 import { proxyPolicies } from "./effective-policies.ts";
 import { closuresOf } from "./guards.ts";
-import { classOf, inboundClassOf, type ProxyClass } from "./proxy-class.ts";
-import { outboundPlan, type InboundPlan, type OutboundPlan, type ProxyPlan, type Socket } from "./types.ts";
+import { classOf, inboundClassOf, sidecarOf, type ProxyClass } from "./proxy-class.ts";
+import {
+  outboundPlan,
+  type AdditionsPlan,
+  type InboundPlan,
+  type OutboundPlan,
+  type ProxyPlan,
+  type Socket,
+} from "./types.ts";
 import { listenerName } from "./virtual-outbounds.ts";
 
 type Place = [list: "inbound" | "outbound", index: number];
@@ -47,7 +55,7 @@ function outboundPlanner(scope: Scope, { labels }: Dataplane): (outbound: Datapl
 }
 
 class SidecarPlanner {
-  readonly additions: string[] = [];
+  readonly additions: AdditionsPlan[] = [];
   readonly inbounds: InboundPlan[] = [];
   readonly outbounds: OutboundPlan[] = [];
   readonly closed: OutboundPlan[] = [];
@@ -71,11 +79,14 @@ class SidecarPlanner {
     let guardFailed = false;
     for (const policy of proxyPolicies(this.#scope, this.#proxyClass)) {
       const { kind, definition } = policy.plugin;
-      if (!definition.proxy?.resources) continue;
-      const { problems, degraded } = this.#scope.environment.graph.read(additionsOf(this.#scope, policy));
-      this.findings.push(...findingsOf(problems, [policy], resourceKey(this.#dataplane)));
-      if (degraded && definition.guardsTraffic) guardFailed = true;
-      else this.additions.push(kind.name);
+      const add = (sidecar?: Sidecar) => {
+        const { problems, degraded } = this.#scope.environment.graph.read(additionsOf(this.#scope, policy, sidecar));
+        this.findings.push(...findingsOf(problems, [policy], resourceKey(this.#dataplane)));
+        if (degraded && definition.guardsTraffic) guardFailed = true;
+        else this.additions.push({ role: "additions", kind: kind.name, sidecar });
+      };
+      if (definition.proxy?.resources) add();
+      if (definition.proxy?.ownResources) add(sidecarOf(this.#dataplane, this.#client));
     }
     return guardFailed;
   }

@@ -4,6 +4,7 @@ import type { Inbound, ResolvedDestination } from "../../context/types.ts";
 import type { Finding } from "../../model/diagnostic.ts";
 import type { Labels } from "../../model/fields.ts";
 import type { Transport } from "../../model/protocol.ts";
+import type { Sidecar } from "../../policy/hooks.ts";
 import { kept, NONE } from "../../util/lists.ts";
 import { NO_CLASS, type ProxyClass } from "./proxy-class.ts";
 
@@ -60,6 +61,13 @@ export interface CertificatePlan {
   readonly uris: readonly string[];
 }
 
+/** What a plugin adds: with `sidecar`, by its `ownResources` hook, and otherwise by `resources`. */
+export interface AdditionsPlan {
+  readonly role: "additions";
+  readonly kind: string;
+  readonly sidecar?: Sidecar | undefined;
+}
+
 /** A part of a plan. All of a proxy's resources follow from these. */
 export type PlanItem =
   | InboundPlan
@@ -68,7 +76,7 @@ export type PlanItem =
   | RefusalPlan
   | CertificatePlan
   | { readonly role: "trust" }
-  | { readonly role: "additions"; readonly kind: string };
+  | AdditionsPlan;
 
 /** What a proxy listens on, what it reaches, and by its class which policies apply to each. It is plain data. */
 export interface ProxyPlan {
@@ -78,8 +86,7 @@ export interface ProxyPlan {
   readonly certificate?: CertificatePlan | undefined;
   /** The fingerprint of the identity that its TLS listeners are for. */
   readonly tlsIdentity?: string | undefined;
-  /** The kinds of the plugins that add resources of their own. */
-  readonly additions: readonly string[];
+  readonly additions: readonly AdditionsPlan[];
   readonly inbounds: readonly InboundPlan[];
   readonly outbounds: readonly (OutboundPlan | FrontendPlan | RefusalPlan)[];
   /** It also has a listener for every service of its mesh, which `virtualOutbounds` lists. */

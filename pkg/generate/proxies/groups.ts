@@ -96,9 +96,12 @@ function deriveGroup(scope: Scope, proxyClass: ProxyClass, item: PlanItem): Grou
   }
   const policy = proxyPolicies(scope, proxyClass).find(({ plugin }) => plugin.kind.name === item.kind);
   if (!policy) return groupFrom(proxyClass, walk);
-  const built = scope.environment.graph.read(additionsOf(scope, policy));
+  const built = scope.environment.graph.read(additionsOf(scope, policy, item.sidecar));
   for (const need of built.needs) walk.visit(need, [policy]);
-  const nodes = [{ key: `additions ${item.kind}`, builder: undefined, built }, ...walk.nodes];
+  const nodes = [
+    { key: `${item.sidecar ? "own " : ""}additions ${item.kind}`, builder: undefined, built },
+    ...walk.nodes,
+  ];
   return groupFrom(proxyClass, { nodes, findings: walk.findings, dangling: walk.dangling });
 }
 

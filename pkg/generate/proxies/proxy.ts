@@ -142,7 +142,7 @@ export class Proxy implements LayerUser, Watcher {
     const certificate = plan.certificate && groupOf(scope, NO_CLASS, plan.certificate);
     const groups = [
       ...(certificate ? [certificate, groupOf(scope, NO_CLASS, { role: "trust" })] : []),
-      ...plan.additions.map((kind) => groupOf(scope, plan.proxyClass, { role: "additions", kind })),
+      ...plan.additions.map((item) => groupOf(scope, plan.proxyClass, item)),
       ...plan.inbounds.map((inbound) => groupOf(scope, inbound.proxyClass, inbound)),
     ];
     layer.setGroups(groups, certificate);

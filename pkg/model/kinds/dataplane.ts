@@ -36,6 +36,7 @@ export interface DataplaneOutbound {
 }
 
 export interface DataplaneSpec {
+  readonly address: string;
   readonly advertisedAddress: string | undefined;
   readonly inbounds: readonly DataplaneInbound[];
   readonly outbounds: readonly DataplaneOutbound[];
@@ -136,6 +137,7 @@ const schema = (defined: PluginProtocols) =>
       probes: unsupported(anything, "virtual probes are not supported").optional(),
     })
     .transform(({ networking: written }): DataplaneSpec => ({
+      address: written.address,
       advertisedAddress: written.advertisedAddress,
       gatewayTags: written.gateway?.tags,
       outbounds: written.outbound,

@@ -42,8 +42,8 @@ export const KUMA_GUARD_KINDS: ReadonlySet<string> = new Set(["TrafficPermission
 /** Every other kind of Kuma's. One that no plugin provides is `unsupported`, not unknown. */
 export const KUMA_KINDS: ReadonlySet<string> = new Set(
   `CircuitBreaker ContainerPatch DataplaneInsight FaultInjection GlobalSecret HealthCheck MeshGateway
-  MeshGatewayConfig MeshGatewayInstance MeshGatewayRoute MeshInsight MeshMetric MeshMultiZoneService
-  MeshOpenTelemetryBackend MeshPassthrough MeshZoneAddress ProxyTemplate RateLimit Retry ServiceInsight Timeout
+  MeshGatewayConfig MeshGatewayInstance MeshGatewayRoute MeshInsight MeshMultiZoneService
+  MeshPassthrough MeshZoneAddress ProxyTemplate RateLimit Retry ServiceInsight Timeout
   TrafficLog TrafficRoute TrafficTrace VirtualOutbound Zone ZoneEgress ZoneEgressInsight ZoneIngress
   ZoneIngressInsight ZoneInsight`.split(/\s+/),
 );

@@ -44,6 +44,7 @@ function settingFor(
   const source = destination ? "UPSTREAM_LOCAL_ADDRESS" : "DOWNSTREAM_REMOTE_ADDRESS";
   return {
     addCluster,
+    mesh,
     warn,
     unwritableFiles: own.unwritableFiles ?? [],
     defaultLine: isHttp(mesh.protocol(subject)) ? HTTP_LINE : TCP_LINE,

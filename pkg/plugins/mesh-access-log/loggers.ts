@@ -1,11 +1,11 @@
-import { otlpService, typed, type HookContext, type Message } from "../../policy/index.ts";
+import { otlpCollector, otlpService, typed, type HookContext, type Message } from "../../policy/index.ts";
 import type { AnyValue, Backend, Format } from "./conf.ts";
 import { expanded, type Variables } from "./format.ts";
 import { tcpSink } from "./tcp-sink.ts";
 
 export type Logger = Message<"envoy.config.accesslog.v3.AccessLog">;
 
-export interface Setting extends Pick<HookContext<unknown, unknown>, "addCluster" | "warn"> {
+export interface Setting extends Pick<HookContext<unknown, unknown>, "addCluster" | "mesh" | "warn"> {
   readonly unwritableFiles: readonly string[];
   readonly defaultLine: string;
   readonly variables: Variables;
@@ -65,9 +65,11 @@ export function logger({ file, tcp, openTelemetry: otlp }: Backend, setting: Set
     const body = tcp.format?.json ? pairList(tcp.format.json) : { stringValue: tcp.format?.plain ?? defaultLine };
     return otlpLogger({ envoyGrpc: { clusterName: addCluster(tcpSink(tcp.address)) } }, filled(body, variables));
   }
-  if (!otlp?.endpoint) return undefined;
+  const { endpoint, url } = (otlp && otlpCollector(otlp, setting)) ?? {};
+  if (url) setting.warn("backendRef: logs are sent only over gRPC; name a backend whose protocol is grpc");
+  if (!otlp || !endpoint) return undefined;
   return otlpLogger(
-    otlpService(otlp.endpoint, addCluster),
+    otlpService(endpoint, addCluster),
     filled(otlp.body ?? { stringValue: defaultLine }, variables),
     filled(pairList(otlp.attributes ?? []), variables),
   );

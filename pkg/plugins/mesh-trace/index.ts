@@ -3,6 +3,7 @@ import {
   definePolicy,
   field,
   httpManagers,
+  otlpCollector,
   otlpService,
   typed,
   workloadName,
@@ -56,7 +57,7 @@ const schema = z.object({
 
 function provider(
   { direction, tags }: Finished,
-  { conf, caller, addCluster }: HookContext<z.output<typeof schema>, string>,
+  { conf, caller, addCluster, mesh, warn }: HookContext<z.output<typeof schema>, string>,
 ): Message<"envoy.config.trace.v3.Tracing.Http"> | undefined {
   const { zipkin, datadog, openTelemetry } = conf.backends?.[0] ?? {};
   if (zipkin) {
@@ -80,9 +81,21 @@ function provider(
     });
     return { name: "envoy.tracers.datadog", typedConfig };
   }
-  if (!openTelemetry?.endpoint) return undefined;
+  const collector = openTelemetry && otlpCollector(openTelemetry, { mesh, warn });
+  if (!collector) return undefined;
+  const { url, endpoint } = collector;
   const typedConfig = typed("envoy.config.trace.v3.OpenTelemetryConfig", {
-    grpcService: otlpService(openTelemetry.endpoint, addCluster),
+    ...(url === undefined
+      ? { grpcService: otlpService(endpoint, addCluster) }
+      : {
+          httpService: {
+            httpUri: {
+              uri: `${url}/v1/traces`,
+              cluster: addCluster(collectorCluster("otlp-http", url)),
+              timeout: "10s",
+            },
+          },
+        }),
     serviceName: caller,
   });
   return { name: "envoy.tracers.opentelemetry", typedConfig };

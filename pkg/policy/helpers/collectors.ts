@@ -6,8 +6,9 @@ import { hostAndPort, joinedAddress } from "../../envoy/bootstrap.ts";
 import { HTTP_OPTIONS, socketAddress, typed } from "../../envoy/builders.ts";
 import type { Cluster, Message } from "../../envoy/types.ts";
 import { quoted } from "../../model/diagnostic.ts";
-import { caution, host, labels, port, unsupported } from "../../model/fields.ts";
-import { displayName, LABELS } from "../../model/resource.ts";
+import { caution, flag, host, labels, port, unsupported } from "../../model/fields.ts";
+import { displayName, hasLabels, LABELS, selectableLabels } from "../../model/resource.ts";
+import { defineKind } from "../define-kind.ts";
 import type { HookContext, Workload } from "../hooks.ts";
 
 const OTLP_PORT = 4317;
@@ -49,22 +50,72 @@ export const logPath = caution(
       : `a proxy that cannot open this file goes without the log; make sure that the folder ${quoted(posix.dirname(path))} exists on each proxy's host, and that Envoy may write there`,
 );
 
-/** Kuma's fields for an OTLP collector. With no `endpoint`, there is nowhere to send to. */
+/** A collector that MeshMetric, MeshTrace and MeshAccessLog name by its labels. */
+export const openTelemetryBackend = defineKind({
+  kind: "MeshOpenTelemetryBackend",
+  spec: z
+    .object({
+      endpoint: z
+        .object({
+          address: host.default("127.0.0.1"),
+          port: port.default(OTLP_PORT),
+          path: z
+            .string()
+            .regex(/^(\/[\w.~%/-]*)?$/, 'is not a path; write one such as "/otlp"')
+            .default(""),
+        })
+        .prefault({}),
+      protocol: z.enum(["grpc", "http"]).default("grpc"),
+      env: unsupported(
+        z.object({
+          mode: z.enum(["Disabled", "Optional", "Required"]).optional(),
+          precedence: z.enum(["ExplicitFirst", "EnvFirst"]).optional(),
+          allowSignalOverrides: flag.optional(),
+        }),
+        "the OTEL_ variables are not read, so write the collector's address in endpoint",
+        { when: ({ mode }) => mode !== "Disabled" },
+      ).optional(),
+    })
+    .refine(({ endpoint, protocol }) => protocol === "http" || endpoint.path === "", {
+      path: ["endpoint", "path"],
+      error: "does not go with gRPC; remove it, or set protocol to http",
+    }),
+});
+
+/** Kuma's fields for an OTLP collector. `otlpCollector` says where they lead. */
 export const openTelemetryCollector = z
   .object({
     endpoint: z
       .string()
       .refine((text) => text === "" || addressSocket(text, OTLP_PORT), notAnAddress)
       .default(""),
-    backendRef: unsupported(
-      z.object({ kind: z.enum(["MeshOpenTelemetryBackend"]), labels: labels.optional() }),
-      "a MeshOpenTelemetryBackend is reached through kuma-dp, so give an endpoint instead",
-    ).optional(),
+    backendRef: z.object({ kind: z.enum(["MeshOpenTelemetryBackend"]), labels: labels.optional() }).optional(),
   })
   .refine(
     ({ endpoint, backendRef }) => !endpoint !== !backendRef,
     "needs exactly one of endpoint and backendRef; set endpoint",
   );
+
+/** Where to send: over gRPC to an `endpoint`, or over HTTP to paths below a `url`. If there is nowhere, it warns. */
+export function otlpCollector(
+  { endpoint, backendRef }: z.output<typeof openTelemetryCollector>,
+  { mesh, warn }: Pick<HookContext<unknown, unknown>, "mesh" | "warn">,
+): { endpoint: string; url?: undefined } | { url: string; endpoint?: undefined } | undefined {
+  if (!backendRef) return { endpoint };
+  const wanted = backendRef.labels ?? {};
+  const [backend, other] = mesh
+    .resources(openTelemetryBackend)
+    .filter((each) => Object.keys(wanted).length > 0 && hasLabels(selectableLabels(each), wanted));
+  if (!backend) {
+    warn(`backendRef: no MeshOpenTelemetryBackend has the labels ${quoted(wanted)}; add one, or correct the labels`);
+    return undefined;
+  }
+  if (other) warn(`backendRef: also fits ${quoted(other.name)}, but only ${quoted(backend.name)} is used; add a label`);
+  const { address, port: number, path } = backend.spec.endpoint;
+  const authority = joinedAddress(address, number);
+  if (backend.spec.protocol === "grpc") return { endpoint: authority };
+  return { url: `${number === 443 ? "https" : "http"}://${authority}${path.replace(/\/$/, "")}` };
+}
 
 /** A cluster for `addCluster`, from a `collectorAddress` or `collectorUrl`. Those with one purpose and address are one. */
 export function collectorCluster(purpose: string, collector: string): Cluster {

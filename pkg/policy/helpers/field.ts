@@ -8,6 +8,7 @@ export {
   count,
   duration,
   flag,
+  host,
   hostname,
   httpOnly,
   labels,

@@ -117,6 +117,9 @@ export function matchingMesh(policy, protocol: string): { proxy: string; resourc
     add({ type: ref.kind, ...referent(ref, policy, "route"), spec: { to: [{ targetRef: BYSTANDER, rules }] } });
   }
 
+  for (const [, ref] of deepEntries(policy.spec).filter(([, value]) => value?.kind === "MeshOpenTelemetryBackend"))
+    add({ type: ref.kind, ...referent(ref, policy, "collector"), spec: {} });
+
   const byTags = /Subset$|^MeshService$/.test(top.kind);
   const inbound = mentionedInbound(policy.spec);
   const subject = referent(top.kind === "Dataplane" ? top : {}, policy, "subject");

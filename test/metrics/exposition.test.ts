@@ -1,0 +1,124 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { joinFamilies } from "../../pkg/agent/metrics/collect.ts";
+import { parseSample, readFamilies, writeFamilies, type Family } from "../../pkg/agent/metrics/exposition.ts";
+import { filterFamilies } from "../../pkg/agent/metrics/profiles.ts";
+
+async function all<T>(items: AsyncIterable<T>): Promise<T[]> {
+  const list: T[] = [];
+  for await (const item of items) list.push(item);
+  return list;
+}
+
+const lines = (...list: string[]) => `${list.join("\n")}\n`;
+const written = async (families: AsyncIterable<Family>) => (await all(writeFamilies(families, { mesh: "m" }))).join("");
+
+async function joined(envoy: string, applications: Record<string, string>) {
+  const families: Family[] = [];
+  for (const [application, text] of Object.entries(applications))
+    for await (const family of readFamilies([text])) families.push({ ...family, application });
+  return written(joinFamilies(readFamilies([envoy]), families));
+}
+
+test("a metric that several sources have is described once, with its samples together", async () => {
+  const app = lines("# TYPE shared counter", "shared 2", "# HELP own What it is.", "# TYPE own gauge", "own 3");
+  const envoy = lines("# TYPE shared counter", "shared{} 1", "# TYPE last gauge", "last{} 0");
+  expect(await joined(envoy, { a: `${app}# TYPE last gauge\nlast 9`, b: app })).toBe(
+    lines(
+      "# TYPE shared counter",
+      'shared{mesh="m"} 1',
+      'shared{mesh="m",meshloom_application="a"} 2',
+      'shared{mesh="m",meshloom_application="b"} 2',
+      "# TYPE last gauge",
+      'last{mesh="m"} 0',
+      'last{mesh="m",meshloom_application="a"} 9',
+      "# HELP own What it is.",
+      "# TYPE own gauge",
+      'own{mesh="m",meshloom_application="a"} 3',
+      'own{mesh="m",meshloom_application="b"} 3',
+    ),
+  );
+});
+
+test("a name that is taken by another type, by a histogram's part or by an added label gets exported_", async () => {
+  const envoy = lines("# TYPE time histogram", 'time_bucket{le="+Inf"} 1', "time_sum 2", "time_count 1");
+  const app = lines("# TYPE time gauge", 'time{mesh="own",exported_mesh="too"} 4', "time_count 5");
+  expect((await joined(envoy, { a: app })).split("\n").slice(4, -1)).toEqual([
+    "# TYPE exported_time gauge",
+    'exported_time{exported_exported_mesh="own",exported_mesh="too",mesh="m",meshloom_application="a"} 4',
+    "# TYPE exported_time_count untyped",
+    'exported_time_count{mesh="m",meshloom_application="a"} 5',
+  ]);
+});
+
+const ODD = [
+  "\uFEFF# a comment\r",
+  "  # TYPE a info\r",
+  String.raw`a { b = "q\"}\\ é\n", c="", }  1e3  1700000000000` + "\r",
+  "\r",
+  "b\t-Inf",
+  "c NaN",
+  "d 1e999",
+].join("\n");
+
+test("text as clients really write it is read alike, wherever it is cut into chunks", async () => {
+  const expected = lines(
+    "# TYPE a untyped",
+    String.raw`a{b="q\"}\\ é\n",c="",mesh="m"} 1000 1700000000000`,
+    ...Object.entries({ b: "-Inf", c: "NaN", d: "+Inf" }).map(
+      ([name, value]) => `# TYPE ${name} untyped\n${name}{mesh="m"} ${value}`,
+    ),
+  );
+  await fc.assert(
+    fc.asyncProperty(fc.nat(ODD.length), async (at) => {
+      expect(await written(readFamilies([ODD.slice(0, at), ODD.slice(at)]))).toBe(expected);
+    }),
+    { seed: 1 },
+  );
+});
+
+test.for([
+  "<html>",
+  "a",
+  "a one",
+  'a{b="1",b="2"} 1',
+  'a{__name__="b"} 1',
+  "a{b=1} 1",
+  'a{b="1" c="2"} 1',
+  "1a 1",
+  "a 1 now",
+])("%s is refused", (line) => expect(() => parseSample(line)).toThrow("is not in Prometheus's text format"));
+
+test("a line that never ends is refused without being kept", async () => {
+  let taken = 0;
+  function* endless() {
+    for (;;) yield (taken++, "x".repeat(1024));
+  }
+  await expect(all(readFamilies(endless()))).rejects.toThrow("longer than 64 KiB");
+  expect(taken).toBe(65);
+});
+
+test("a long histogram comes in parts, none of which splits a series", async () => {
+  const series = (id: number) => [`h_bucket{id="${id}",le="+Inf"} 1`, `h_count{id="${id}"} 1`, `h_sum{id="${id}"} 1`];
+  const parts = await all(
+    readFamilies([lines("# TYPE h histogram", ...Array.from({ length: 100 }, (_, id) => series(id)).flat())]),
+  );
+  expect(parts.map((part) => [part.type, part.lines.length])).toEqual(
+    [66, 66, 66, 66, 36].map((size) => ["histogram", size]),
+  );
+});
+
+test.for([
+  [{}, ["a_rq"]],
+  [{ exclude: [{ type: "Prefix", match: "a_" }], include: [{ type: "Contains", match: "the" }] }, ["other"]],
+  [{ appendProfiles: [{ name: "None" }], include: [{ type: "Regex", match: "(?i)_RQ\\z" }] }, ["a_rq", "a_rq"]],
+  [{ appendProfiles: [{ name: "None" }, { name: "All" }], exclude: [{ type: "Exact", match: "a_rq" }] }, ["other"]],
+] as any[])("the profiles %j keep %j", async ([profiles, names]) => {
+  const text = lines(
+    'a_rq{envoy_cluster_name="orders"} 1',
+    'a_rq{envoy_cluster_name="meshloom_otlp_x_4317"} 1',
+    "other 1",
+  );
+  const kept = await all(filterFamilies(readFamilies([text]), profiles));
+  expect(kept.flatMap((family) => family.lines.map(() => family.name))).toEqual(names);
+});
