@@ -9,6 +9,7 @@ import { errorText } from "../model/diagnostic.ts";
 import { adminClient, envoyState, type AdminAddress } from "./admin.ts";
 import { writeBootstrap, writeSecrets, type ProxyOptions } from "./bootstrap.ts";
 import type { Credentials } from "./credentials.ts";
+import { startDns, type DnsOptions } from "./dns/index.ts";
 import { Envoy, type EnvoyOptions } from "./envoy.ts";
 import { serveMetrics } from "./metrics/index.ts";
 import type { AgentContext, AgentModule, Logger } from "./module.ts";
@@ -30,6 +31,7 @@ export interface AgentOptions {
   credentials: Credentials;
   /** Where `/ready` is served, as `host:port`. */
   readiness: string | undefined;
+  resolvers: DnsOptions["resolvers"];
   drainSeconds: number;
   logger: Logger;
   /** Aborts when the proxy is to leave the endpoints, drain and stop. */
@@ -62,12 +64,13 @@ class Agent {
   }
 
   async run(): Promise<void> {
-    const { proxy, credentials, readiness, logger, leave } = this.#options;
+    const { proxy, credentials, readiness, resolvers, logger, leave } = this.#options;
     const { workdir, signal } = this.#context;
     const draining = new AbortController();
     try {
       const readinessPort = await serveReadiness(readiness, () => this.#readiness(), this.#context);
       for (const start of MODULES) await start(this.#context);
+      const ensureDns = await startDns(this.#context, { dataplane: proxy.dataplane, resolvers });
       writeSecrets(workdir, credentials);
       credentials.on("change", () => writeSecrets(workdir, credentials));
       const bootstrap = writeBootstrap(proxy, credentials, { workdir, admin: this.#adminAddress, readinessPort });
@@ -75,7 +78,7 @@ class Agent {
       // None of these ends before the agent does, unless it fails.
       const work = Promise.all([
         this.#envoy.supervise(bootstrap, draining.signal),
-        this.#followEnvoy(),
+        this.#followEnvoy(ensureDns),
         this.#reporter.run(signal),
         credentials.follow(logger, signal),
       ]);
@@ -99,11 +102,12 @@ class Agent {
     return this.#wasConfirmed ? "READY" : "UNCONFIRMED";
   }
 
-  async #followEnvoy(): Promise<void> {
+  async #followEnvoy(ensureDns: () => Promise<void>): Promise<void> {
     const { leave } = this.#options;
     const { admin, signal } = this.#context;
     for (let delay = FIRST_POLL_MS; !signal.aborted; await pause(delay, signal)) {
       const isLive = (await envoyState(admin)) === "LIVE";
+      if (isLive) await ensureDns();
       if (leave.aborted) return;
       this.#wasLive ||= isLive;
       this.#reporter.report(isLive ? "ready" : "starting");

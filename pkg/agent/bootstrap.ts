@@ -5,6 +5,7 @@ import { envoyBootstrap, NODE_KEYS, type BootstrapOptions } from "../envoy/boots
 import { httpOptions, typed, unpacked } from "../envoy/builders.ts";
 import type { Bootstrap, HttpFilter, Secret } from "../envoy/types.ts";
 import { AGENT_FEATURE } from "../model/agent-protocol.ts";
+import { NAME_TABLE_FEATURE } from "../model/name-table.ts";
 import type { AdminAddress } from "./admin.ts";
 import type { Credentials } from "./credentials.ts";
 import { STATS_CONFIG } from "./metrics/stats-tags.ts";
@@ -88,7 +89,7 @@ export function writeBootstrap(
     metadata: {
       workdir,
       ...metricsTls,
-      features: [AGENT_FEATURE],
+      features: [NAME_TABLE_FEATURE, AGENT_FEATURE],
       "dataplane.proxyType": "dataplane",
       "dataplane.readinessReporter.port": String(readinessPort),
       ...("socketPath" in admin && { [NODE_KEYS.adminSocket]: admin.socketPath }),

@@ -70,6 +70,7 @@ export const COMMANDS: readonly Usage[] = [
       addressFlag("--readiness", "where to serve /ready; by default 127.0.0.1:9902, if that is free"),
       flag("--metrics-cert <file>", "the certificate with which to serve a MeshMetric's ProvidedTLS"),
       flag("--metrics-key <file>", "that certificate's private key"),
+      listFlag("--dns-resolver <ip[:port]>", "where to forward DNS queries, in place of the resolvers of resolv.conf"),
       secondsFlag("--drain-time", "how long Envoy drains after it has left the endpoints").default(30),
       countFlag("--proxy-uid <uid>", "the user and group to become, when started as root", 2 ** 31 - 1),
       countFlag("--concurrency <threads>", "Envoy's worker threads; by default one for each core", 1024),

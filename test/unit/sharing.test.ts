@@ -24,12 +24,12 @@ const ownTimeout = (proxy: string, requestTimeout: string, targetRef: object = {
     to: [{ targetRef, default: { http: { requestTimeout } } }],
   });
 
-async function connected(resources: unknown[], count: number) {
+async function connected(resources: unknown[], count: number, client = {}) {
   const engine = new Engine();
   onTestFinished(() => engine.close());
   await engine.apply(resources);
   const { generator } = engine;
-  const proxies = range(count).map((index) => generator.open(`default.app-${index}`, { kind: "envoy" }));
+  const proxies = range(count).map((index) => generator.open(`default.app-${index}`, { kind: "envoy", ...client }));
   await generator.idle();
   const counts = () => ({
     derived: generator.environment.graph.computations + engine.store.builder.graph.computations,
@@ -45,8 +45,8 @@ async function connected(resources: unknown[], count: number) {
   return { engine, generator, proxies, workOf };
 }
 
-const openMesh = (services: number, proxies: number) =>
-  connected([...range(services).map((index) => backend(index)), ...range(proxies).map(transparent)], proxies);
+const openMesh = (services: number, proxies: number, client = {}) =>
+  connected([...range(services).map((index) => backend(index)), ...range(proxies).map(transparent)], proxies, client);
 
 test("a further proxy adds as much to the graph whether it reaches 10 services or 300", async () => {
   const added = [];
@@ -58,6 +58,26 @@ test("a further proxy adds as much to the graph whether it reaches 10 services o
     expect(many.generator.layers.size).toBe(2);
   }
   expect(added[1]).toBe(added[0]);
+});
+
+test("proxies share the name table, of which a new service rebuilds one shard, and an endpoint none", async () => {
+  const works = [];
+  for (const [services, count] of [
+    [300, 2],
+    [600, 40],
+  ]) {
+    const { proxies, workOf } = await openMesh(services, count, { wantsNames: true });
+    const { listeners } = proxies[0].set.resources;
+    expect(proxies.at(-1).set.resources.listeners).toBe(listeners);
+    const work = { service: await workOf(backend(1000)), endpoint: await workOf(backend(7, 999)) };
+    expect(work).toMatchObject({ service: { built: 5 }, endpoint: { built: 1 } });
+    expect(proxies[0].set.resources.listeners.changedSince(listeners).toSorted()).toEqual([
+      expect.stringMatching(/^meshloom:names:/),
+      expect.stringMatching(/^outbound:/),
+    ]);
+    works.push(work.service.derived);
+  }
+  expect(works[1]).toBe(works[0]);
 });
 
 test("an edit derives and builds as much for 100 proxies as for 10, and wakes only those that it concerns", async () => {

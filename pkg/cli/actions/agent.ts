@@ -1,7 +1,10 @@
 import { accessSync, constants } from "node:fs";
 import { resolve } from "node:path";
+import { isIP } from "node:net";
 import { runAgent } from "../../agent/agent.ts";
 import { Credentials } from "../../agent/credentials.ts";
+import { hostAndPort } from "../../envoy/bootstrap.ts";
+import { quoted } from "../../model/diagnostic.ts";
 import { createLogger } from "../log.ts";
 import { UsageError } from "../output.ts";
 import { chosenProxy, credentialFiles, type ProxyFlags } from "../proxy.ts";
@@ -13,6 +16,7 @@ interface Options extends ProxyFlags {
   readiness?: string;
   metricsCert?: string;
   metricsKey?: string;
+  dnsResolver?: string[];
   drainTime: number;
   proxyUid?: number;
   logLevel: string;
@@ -35,8 +39,15 @@ function metricsFiles({ metricsCert, metricsKey }: Options) {
   return { metricsCertPath: resolve(metricsCert), metricsKeyPath: resolve(metricsKey) };
 }
 
+function parsedResolver(written: string): { host: string; port: number } {
+  const resolver = isIP(written) ? { host: written, port: 53 } : hostAndPort(written);
+  if (resolver && isIP(resolver.host) && resolver.port > 0) return resolver;
+  throw new UsageError(`--dns-resolver ${quoted(written)} is not an address; write one such as 10.0.0.2 or [::1]:5353`);
+}
+
 export default async function agent(options: Options): Promise<number> {
   const { xds, admin, zone, serverName, sotw, concurrency, readiness, proxyUid } = options;
+  const resolvers = options.dnsResolver?.map(parsedResolver);
   const { id, document } = await chosenProxy(options);
   const credentials = new Credentials(await credentialFiles(options, id));
   // After the files are read, since they may be for root alone.
@@ -54,6 +65,7 @@ export default async function agent(options: Options): Promise<number> {
     },
     credentials,
     readiness,
+    resolvers,
     drainSeconds: options.drainTime,
     logger: createLogger(options.logLevel),
     leave: leave.signal,

@@ -1,5 +1,7 @@
+import { hasFeature } from "../../envoy/bootstrap.ts";
 import type { SentNode } from "../../envoy/node.ts";
 import type { Node } from "../../envoy/types.ts";
+import { NAME_TABLE_FEATURE } from "../../model/name-table.ts";
 import type { ProxyRequirements } from "../../policy/define.ts";
 import type { ProxyMetadata } from "../../policy/hooks.ts";
 import type { Registry } from "../../policy/registry.ts";
@@ -17,6 +19,8 @@ export interface Client {
   readonly unwritableFiles?: readonly string[] | undefined;
   /** It is no part of the class, since it differs from proxy to proxy. */
   readonly metadata?: ProxyMetadata | undefined;
+  /** An agent beside it can answer DNS. */
+  readonly wantsNames?: true | undefined;
   /** The targets that a gRPC client has asked for, in order. */
   readonly listeners?: readonly string[] | undefined;
 }
@@ -63,6 +67,7 @@ export function clientOf(sent: SentNode, registry: Registry): Client {
     zone: node.locality?.zone || undefined,
     missing: missing.length > 0 ? missing : undefined,
     metadata: proxyMetadata(node),
+    wantsNames: hasFeature(node, NAME_TABLE_FEATURE) || undefined,
   };
 }
 

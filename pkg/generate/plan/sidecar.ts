@@ -208,6 +208,7 @@ export function planSidecar(scope: Scope, dataplane: Dataplane, client: Client):
     inbounds: kept(planner.inbounds),
     outbounds: kept(planner.outbounds),
     everyService: dataplane.spec.transparent && !guardFailed && !guards.outbounds,
+    hasNameTable: client.wantsNames && dataplane.spec.transparent,
     closed: kept(planner.closed),
     findings: kept([...planner.findings, ...guards.findings, ...findings]),
   };

@@ -91,6 +91,8 @@ export interface ProxyPlan {
   readonly outbounds: readonly (OutboundPlan | FrontendPlan | RefusalPlan)[];
   /** It also has a listener for every service of its mesh, which `virtualOutbounds` lists. */
   readonly everyService: boolean;
+  /** It is sent the host names of the services that it reaches at their addresses. */
+  readonly hasNameTable?: boolean | undefined;
   /** The outbounds that it asks for and has no listener for. */
   readonly closed: readonly OutboundPlan[];
   readonly findings: readonly Finding[];

@@ -143,7 +143,7 @@ export class NodeWalk {
 
   /** The plugins that run on a resource: those with hooks for it, and then those that finish it. */
   stepsFor(builder: ResourceBuilder, aim = this.#aimOf(builder)): Steps {
-    const type = FINISHED_TYPES[builder.type];
+    const type = builder.isSealed ? undefined : FINISHED_TYPES[builder.type];
     const all = aim
       ? this.#outboundPolicies(aim)
       : builder.direction

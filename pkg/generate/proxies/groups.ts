@@ -10,11 +10,12 @@ import { refusingBuilder } from "../grpc/build.ts";
 import { additionsOf } from "../hooks/build.ts";
 import { departingTerms, proxyPolicies } from "../plan/effective-policies.ts";
 import { baseClassOf, NO_CLASS, type ProxyClass } from "../plan/proxy-class.ts";
-import type { PlanItem } from "../plan/types.ts";
+import type { OutboundPlan, PlanItem } from "../plan/types.ts";
 import { virtualOutbounds } from "../plan/virtual-outbounds.ts";
 import type { ResourceBuilder } from "../resources/builder.ts";
 import { inboundListenerBuilder } from "../resources/inbound.ts";
 import { frontendBuilder } from "../resources/load-balancer.ts";
+import { nameEntries, nameTableBuilder } from "../resources/name-table.ts";
 import { outboundListenerBuilder } from "../resources/outbound.ts";
 import { certificateBuilder, trustBuilder } from "../resources/secrets.ts";
 import type { Scope } from "../scope.ts";
@@ -116,6 +117,21 @@ export function groupOfBuilder(scope: Scope, proxyClass: ProxyClass, builder: Re
     return groupFrom(proxyClass, walk);
   };
   return scope.derivation(`group ${proxyClass.key} of ${builder.key}`, compute, sameGroup);
+}
+
+/** The part of the name table for some outbounds, which `key` stands for. Shard 0 is sent even if it is empty. */
+export function nameGroupOf(
+  scope: Scope,
+  key: string,
+  shard: number,
+  outbounds: () => readonly OutboundPlan[],
+): Derivation<Group> {
+  const compute = () => {
+    const [walk, entries] = [new NodeWalk(scope, NO_CLASS), nameEntries(scope, outbounds())];
+    if (entries.length > 0 || shard === 0) walk.visit(nameTableBuilder(shard, entries));
+    return groupFrom(NO_CLASS, walk);
+  };
+  return scope.derivation(`names ${key} ${shard}`, compute, sameGroup);
 }
 
 /** A shard of the services, for a base class. */

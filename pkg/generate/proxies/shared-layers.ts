@@ -1,13 +1,13 @@
-// The layers that proxies share. From the bottom: a base with every service of the mesh, an overlay with what a class
-// has otherwise, and the resources for a list of outbounds. A proxy lays its own few resources on top.
+// The layers that proxies share. From the bottom: the agents' name table, a base with every service of the mesh, an
+// overlay with what a class has otherwise, and the resources for a list of outbounds. A proxy lays its own on top.
 import { contentHash } from "../../envoy/resource.ts";
 import type { Derivation } from "../../incremental/graph.ts";
 import { baseClassOf } from "../plan/proxy-class.ts";
-import type { ProxyPlan } from "../plan/types.ts";
-import { ALL_SHARDS } from "../plan/virtual-outbounds.ts";
+import type { OutboundPlan, ProxyPlan } from "../plan/types.ts";
+import { ALL_SHARDS, virtualOutbounds } from "../plan/virtual-outbounds.ts";
 import type { Scope } from "../scope.ts";
 import { ConfigLayer, type LayerHost } from "./config-layer.ts";
-import { baseGroupOf, groupOf, itemKey, overlayGroupOf, type Group } from "./groups.ts";
+import { baseGroupOf, groupOf, itemKey, nameGroupOf, overlayGroupOf, type Group } from "./groups.ts";
 
 export class SharedLayers {
   readonly #host: LayerHost;
@@ -24,10 +24,10 @@ export class SharedLayers {
   }
 
   /** The topmost of the layers that the plan calls for, if there are any. */
-  forPlan(scope: Scope, { proxyClass, everyService, outbounds }: ProxyPlan): ConfigLayer | undefined {
+  forPlan(scope: Scope, { proxyClass, everyService, outbounds, hasNameTable }: ProxyPlan): ConfigLayer | undefined {
     let top: ConfigLayer | undefined;
     const stack = (name: string, groups: () => Derivation<Group>[], reports = true) => {
-      const key = `${scope.mesh} ${name}`;
+      const key = `${top ? this.#keys.get(top) : scope.mesh} ${name}`;
       let layer = this.#byKey.get(key);
       if (!layer) {
         this.#byKey.set(key, (layer = new ConfigLayer(scope, this.#host, reports)));
@@ -37,6 +37,15 @@ export class SharedLayers {
       }
       top = layer;
     };
+    if (hasNameTable && everyService)
+      stack("names", () =>
+        ALL_SHARDS.map((shard) => nameGroupOf(scope, "all", shard, () => virtualOutbounds(scope, shard).outbounds)),
+      );
+    else if (hasNameTable) {
+      const reached = outbounds.filter((each): each is OutboundPlan => each.role === "outbound" && each.virtual);
+      const list = contentHash(JSON.stringify(reached.map(itemKey)));
+      stack(`names ${list}`, () => [nameGroupOf(scope, list, 0, () => reached)]);
+    }
     if (everyService) {
       const baseClass = baseClassOf(scope, proxyClass);
       stack(`base ${baseClass.key}`, () => ALL_SHARDS.map((shard) => baseGroupOf(scope, baseClass, shard)), false);
@@ -44,9 +53,7 @@ export class SharedLayers {
     }
     if (outbounds.length > 0) {
       const list = contentHash(JSON.stringify(outbounds.map(itemKey)));
-      stack(`outbounds ${proxyClass.key} ${everyService} ${list}`, () =>
-        outbounds.map((item) => groupOf(scope, proxyClass, item)),
-      );
+      stack(`outbounds ${proxyClass.key} ${list}`, () => outbounds.map((item) => groupOf(scope, proxyClass, item)));
     }
     return top;
   }

@@ -35,6 +35,8 @@ export interface ResourceBuilder<Type extends ResourceType = ResourceType> {
   readonly addedBy?: string;
   /** The Secrets whose placeholders `make` may leave in the resource, beside those that its hooks ask for. */
   readonly secrets?: readonly string[];
+  /** No plugin may edit or remove it. */
+  readonly isSealed?: true;
   /** For a listener, that its client cannot fetch extension configs. */
   readonly keepsFilters?: true;
   /** For routes, the HTTP filters that their listener has under other names. */
