@@ -5,7 +5,7 @@ export interface Mesh {
   name: string;
   resources: Resource[];
   /** Those that connect. */
-  proxies: { id: string; zone?: string }[];
+  proxies: { id: string; zone?: string; dataplane?: string }[];
   services: number;
   /** How many services each of those proxies reaches. */
   calls: number;

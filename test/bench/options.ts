@@ -15,6 +15,7 @@ const MEASURES = [
   "policy-edit",
   "load",
   "files",
+  "register",
   "secure",
   "sustained",
   "wide",

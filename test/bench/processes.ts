@@ -1,10 +1,10 @@
 // The benchmark's child processes: the servers and the load generator.
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, writeFileSync } from "node:fs";
+import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import type { Mesh } from "./meshes.ts";
+import { asYaml, type Mesh, type Resource } from "./meshes.ts";
 import { flags } from "./options.ts";
 import { notes } from "./report.ts";
 
@@ -46,6 +46,16 @@ export type Imitator = "floor" | "snapshot" | "linear";
 
 export const startImitator = (name: Imitator) =>
   name === "floor" ? startChild(process.execPath, join(HERE, "floor.mjs")) : startChild(GO_BINARY, name);
+
+/** Returns a folder that holds them, 30 to a YAML file. */
+export function writeFiles(resources: Resource[]): string {
+  const folder = join(WORK, "files");
+  rmSync(folder, { recursive: true, force: true });
+  mkdirSync(folder);
+  for (let at = 0; at < resources.length; at += 30)
+    writeFileSync(join(folder, `${at}.yaml`), asYaml(resources.slice(at, at + 30)));
+  return folder;
+}
 
 /** Resolves once it has loaded the mesh. The options are for `createControlPlane`. */
 export async function startMeshloom(mesh: Mesh, options?: object) {

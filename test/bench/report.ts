@@ -15,6 +15,7 @@ const TARGETS = {
   addServiceVsFloor: 2,
   bystanderGrowth: 1.5,
   policyEditGrowth: 2,
+  registerVsCold: 1.5,
 };
 
 export type Key = keyof typeof TARGETS;

@@ -4,6 +4,7 @@ import { measureOpen, measurePolicyEdit, measureVaried, measureWide } from "./de
 import { resting } from "./methods.ts";
 import { flags, modes, scale, wanted } from "./options.ts";
 import { buildGo } from "./processes.ts";
+import { measureRegistration } from "./registration.ts";
 import { printHeading, printResults } from "./report.ts";
 import { measureFiles, measureLoad, measureSecure, measureSparse, measureSustained } from "./sparse.ts";
 
@@ -19,6 +20,7 @@ if (wanted("varied-idle")) for (const mode of modes) await measureVaried(mode);
 if (wanted("policy-edit")) for (const mode of modes) await measurePolicyEdit(mode);
 if (wanted("load")) await measureLoad();
 if (wanted("files")) await measureFiles();
+if (wanted("register")) for (const mode of modes) await measureRegistration(mode);
 if (wanted("secure")) await measureSecure();
 if (wanted("sustained")) await measureSustained();
 if (wanted("wide")) for (const mode of modes) await measureWide(mode);

@@ -1,12 +1,12 @@
 // The measures of the sparse mesh, in which each proxy calls a few services.
 import { execFileSync } from "node:child_process";
-import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { nowMs } from "./commands.mjs";
 import { asYaml, range, sparseMesh } from "./meshes.ts";
 import { alternate, compareGrowth, comparePushes, compareStarts, retire } from "./methods.ts";
 import { scaled, wanted } from "./options.ts";
-import { saveHeap, saveProfile, startMeshloom, WORK } from "./processes.ts";
+import { saveHeap, saveProfile, startMeshloom, WORK, writeFiles } from "./processes.ts";
 import { keepWorst, median, notes, printRow, rounded } from "./report.ts";
 import { Rig, type Mode } from "./rig.ts";
 import { hotStep, policyStep, serviceStep } from "./steps.ts";
@@ -58,11 +58,7 @@ export async function measureLoad(): Promise<void> {
 }
 
 export async function measureFiles(): Promise<void> {
-  const folder = join(WORK, "files");
-  rmSync(folder, { recursive: true, force: true });
-  mkdirSync(folder);
-  for (let at = 0; at < sparse.resources.length; at += 30)
-    writeFileSync(join(folder, `${at}.yaml`), asYaml(sparse.resources.slice(at, at + 30)));
+  const folder = writeFiles(sparse.resources);
   const rig = await Rig.start("mixed", sparse, { options: { files: [folder] } });
   printRow("sparse: load from YAML", "meshloom", "", { times: [rig.loadMs] });
   const sample = await rig.sampled(async () => {

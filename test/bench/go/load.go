@@ -15,6 +15,7 @@ import (
 	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	envoytype "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
 )
 
 const patience = time.Minute
@@ -124,6 +125,9 @@ func (l *load) run(p *proxy, self identity) {
 	node := &core.Node{Id: p.id, Cluster: p.id}
 	if self.Zone != "" {
 		node.Locality = &core.Locality{Zone: self.Zone}
+	}
+	if self.Dataplane != "" {
+		node.Metadata = must(structpb.NewStruct(map[string]any{"dataplane.resource": self.Dataplane}))
 	}
 	p.node = append(must(proto.Marshal(node)), l.build...)
 	p.stream = dial(l.settings.Address, method, self.Token, l.secure)

@@ -26,7 +26,7 @@ type recorded struct {
 	Shared bool `json:"shared"`
 }
 
-type identity struct{ ID, Zone, Token string }
+type identity struct{ ID, Zone, Token, Dataplane string }
 
 type command struct {
 	Op, Step, Address, Mode, CA  string
