@@ -44,7 +44,17 @@ await obey({
     await apply(resources);
     return { address: plane.xdsAddress, loadMs: nowMs() - at };
   },
-  unready: () => ({ unready: plane.mesh().services().filter((each) => plane.mesh().endpoints(each.name, each.port).some(({ ready }) => !ready)).length }),
+  unready: () => ({
+    unready: plane
+      .mesh()
+      .services()
+      .filter((each) =>
+        plane
+          .mesh()
+          .endpoints(each.name, each.port)
+          .some(({ ready }) => !ready),
+      ).length,
+  }),
   async tokens({ proxies }) {
     for (const proxy of proxies) proxy.token = await plane.issueToken({ proxy: proxy.id });
     return { proxies };

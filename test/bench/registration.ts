@@ -10,7 +10,9 @@ import { keepWorst, median, printRow } from "./report.ts";
 import { Rig, type Mode } from "./rig.ts";
 
 const listed = sparseMesh(scaled(1000));
-const byId = new Map(listed.resources.flatMap((each) => (each.type === "Dataplane" ? [[`default.${each.name}`, each]] : [])));
+const byId = new Map(
+  listed.resources.flatMap((each) => (each.type === "Dataplane" ? [[`default.${each.name}`, each]] : [])),
+);
 const carried = new Set(listed.proxies.map(({ id }) => byId.get(id)));
 const registering: Mesh = {
   ...listed,
@@ -24,7 +26,9 @@ async function cpuToStart(mode: Mode, mesh: Mesh): Promise<number> {
   const state = join(WORK, "state");
   rmSync(state, { recursive: true, force: true });
   const rig = await Rig.start(mode, mesh, { options: { files: [writeFiles(mesh.resources)], state } });
-  const isStored = () => mesh === listed || readdirSync(join(state, "records")).filter((name) => name.startsWith("Registration")).length === carried.size;
+  const isStored = () =>
+    mesh === listed ||
+    readdirSync(join(state, "records")).filter((name) => name.startsWith("Registration")).length === carried.size;
   while ((await rig.server.ask("unready")).unready > 0 || !isStored()) await sleep(250);
   await rig.quiet();
   const { cpuMs } = await rig.server.ask("usage");

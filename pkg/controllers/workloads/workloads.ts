@@ -46,9 +46,8 @@ export interface Connection {
   end(code: status, details: string): void;
 }
 
-/** Changes are committed once none has come for this long, so that a crowd of proxies makes few revisions. */
-const QUIET_MS = 15;
-const LONGEST_WAIT_MS = 1000;
+/** Changes are gathered for longer the more proxies are starting, so that a crowd makes few revisions. */
+const GATHER_MS = { least: 15, perProxy: 5, most: 1000 };
 /** A new registration is stored when its proxy is up, which spares a write, or else after this long. */
 const UNSTORED_MS = 5000;
 /** Envoy's longest pause between attempts, with our bootstraps and with others, and the time to connect. */
@@ -77,7 +76,7 @@ export class Workloads implements ReportsHost {
   /** The proxies whose records the snapshot has yet to get, and those that it is getting. */
   #changed = new Set<string>();
   #committing = new Set<string>();
-  #changedSince = 0;
+  readonly #starting = new Set<Connection>();
   #timer: NodeJS.Timeout | undefined;
   #commits: Promise<void> = Promise.resolve();
 
@@ -135,7 +134,9 @@ export class Workloads implements ReportsHost {
     this.lastSeen.delete(id);
     this.leases.open(id);
     const remove = addTo(this.#connections, id, connection);
+    if (carried) this.#starting.add(connection);
     return () => {
+      this.#starting.delete(connection);
       remove();
       this.leases.close(id);
     };
@@ -144,6 +145,7 @@ export class Workloads implements ReportsHost {
   /** The proxy has accepted its listeners. */
   noteUp(connection: Connection): void {
     connection.isUp = true;
+    this.#starting.delete(connection);
     this.#restore(connection.id);
   }
 
@@ -302,13 +304,10 @@ export class Workloads implements ReportsHost {
   }
 
   #commitSoon(id: string): void {
-    const now = performance.now();
     this.#changed.add(id);
     if (this.records.writer.closed) return;
-    if (!this.#timer) {
-      this.#changedSince = now;
-      this.#timer = setTimeout(() => void this.commit(), QUIET_MS);
-    } else if (now - this.#changedSince < LONGEST_WAIT_MS) this.#timer.refresh();
+    const { least, perProxy, most } = GATHER_MS;
+    this.#timer ??= setTimeout(() => void this.commit(), Math.min(least + perProxy * this.#starting.size, most));
   }
 
   async #commitChanged(): Promise<void> {

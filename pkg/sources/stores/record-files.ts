@@ -100,12 +100,12 @@ export async function put(folder: string, { key, value }: StoreChange, name = re
       .then(() => handle.sync())
       .finally(() => handle.close());
     await name(draft, path);
+    if (name !== rename) await rm(draft, { force: true });
   } catch (error) {
+    await rm(draft, { force: true });
     // A process that opens the store cannot tell our draft from one that a crash left, and deletes both.
     if (errorCode(error) !== "ENOENT" || attempt === DRAFT_ATTEMPTS) throw error;
     await put(folder, { key, value }, name, attempt + 1);
-  } finally {
-    await rm(draft, { force: true });
   }
 }
 
