@@ -1,10 +1,12 @@
 // What a workload's token may register, and what it may not.
-import { status } from "@grpc/grpc-js";
+import { once } from "node:events";
+import { Client, credentials, status } from "@grpc/grpc-js";
 import { describe, expect, test, vi } from "vitest";
 import { partsOf } from "../../pkg/control-plane/control-plane.ts";
 import { Tokens } from "../../pkg/identity/tokens.ts";
+import { AGENT_FEATURE, AGENT_METHOD } from "../../pkg/model/agent-protocol.ts";
 import { memoryStore } from "../../pkg/sources/stores/store.ts";
-import { outcome, securedClient } from "../support/access.ts";
+import { credentialOptions, outcome, securedClient } from "../support/access.ts";
 import { describeWithEnvoy, startEnvoy } from "../support/envoy.ts";
 import { get, httpBackend, nextPort, tally } from "../support/network.ts";
 import { startPlane } from "../support/plane.ts";
@@ -275,5 +277,46 @@ describe("a workload's token", () => {
     await expect(tokens.verify(renewed)).rejects.toThrow("revoked");
     for (const token of [await tokens.issue(ORDERS, { renewable: false }), await tokens.issue({ operator: "ana" })])
       expect(await tokens.renew(await tokens.verify(token), "default.a")).toBeUndefined();
+  });
+});
+
+describe("an agent's stream", () => {
+  function agent(xds: string, token: string) {
+    const client = new Client(xds, credentials.createInsecure(), credentialOptions(xds, { token }));
+    const call = client.makeBidiStreamRequest<object, any>(
+      AGENT_METHOD,
+      (json) => Buffer.from(JSON.stringify(json)),
+      (bytes) => JSON.parse(String(bytes)),
+    );
+    const ask = async (request: object) => {
+      call.write(request);
+      return (await once(call, "data"))[0];
+    };
+    return { call: call.on("error", () => {}), ask };
+  }
+
+  test("decides when its own proxy is ready, and has no say over another workload's", async () => {
+    const { plane, xds } = await guarded();
+    const [token, other] = [await plane.issueToken(ORDERS), await plane.issueToken(PAYMENTS)];
+    await registering(xds, of("a", "orders"), { token, metadata: { features: [AGENT_FEATURE] } }).follow();
+    expect(readyPorts(plane, "orders")).toEqual([]);
+    const own = agent(xds, token);
+    expect([await own.ask({ proxy: "default.a", state: "ready" }), readyPorts(plane, "orders")]).toEqual([
+      { confirmed: "ready" },
+      [9000],
+    ]);
+    await agent(xds, other).ask({ proxy: "default.a", state: "starting" });
+    expect(readyPorts(plane, "orders")).toEqual([9000]);
+    await own.ask({ proxy: "default.a", state: "starting" });
+    expect(readyPorts(plane, "orders")).toEqual([]);
+  });
+
+  test("gets a token that is for its proxy alone", async () => {
+    const { plane, xds } = await guarded();
+    const { token } = await agent(xds, await plane.issueToken(ORDERS)).ask({ proxy: "default.a", renew: true });
+    await registering(xds, of("a", "orders"), { token }).follow();
+    expect(await refusal(xds, of("b", "orders"), { token })).toMatch(/not for the node/);
+    await expect(agent(xds, token).ask({ proxy: "default.b", renew: true })).rejects.toThrow(/not for the node/);
+    await expect(agent(xds, token).ask({ proxy: 1 })).rejects.toThrow(/not valid/);
   });
 });
