@@ -71,7 +71,9 @@ export class Engine {
     const host = {
       store: this.store,
       logger,
-      publish: (step: Commit["step"]) => this.publish({ step, diagnostics: [] }),
+      // It waits for no store, so that health gets through while one hangs.
+      publish: (step: Commit["step"]) =>
+        Promise.race([this.publish({ step, diagnostics: [] }), this.generator.nextRound()]),
       forget: (mesh: string, name: string) => this.security.forget(mesh, name),
     };
     this.workloads = new Workloads(host, records, !UNSHARED_STORES.has(records), registration);

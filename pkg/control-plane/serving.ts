@@ -124,9 +124,10 @@ export class Serving {
     const [{ generator, workloads, store }, { id, grant }] = [this.#engine, stream];
     const connection: Connection = { id, grant, isUp: false, end: (code, details) => stream.end(code, details) };
     const disconnect = workloads.connect(connection, sent.slim, claimsOf(grant)?.subject);
-    const isPaused = connection.registration !== undefined && !workloads.isCommitted(id);
+    // Until then the snapshot may have no Dataplane of that name, or one that was another workload's.
+    const isPaused = !workloads.isCommitted(id);
     const proxy = generator.open(id, clientOf(sent, store.registry), isPaused);
-    if (isPaused) connection.onRegistered = () => generator.reopen(proxy, proxy.client);
+    if (isPaused) connection.onCommitted = () => generator.reopen(proxy, proxy.client);
     this.#starting.set(stream, connection);
     const release = () => {
       this.#starting.delete(stream);
@@ -135,7 +136,10 @@ export class Serving {
     };
     const lease: Lease = { set: proxy.set, release };
     if (isProxyless(sent.slim))
-      lease.wantListeners = (names) => generator.reopen(proxy, { ...proxy.client, listeners: names.toSorted() });
+      lease.wantListeners = (names) => {
+        proxy.client = { ...proxy.client, listeners: names.toSorted() };
+        if (!connection.onCommitted) generator.reopen(proxy, proxy.client);
+      };
     this.#proxies.set(lease, proxy);
     return lease;
   }

@@ -180,6 +180,38 @@ describe("a registration", () => {
     expect(await refusal(xds, { name: "a" }, { metadata: { "dataplane.resource": text } })).toMatch(reason);
   });
 
+  test("waits for its Mesh", async () => {
+    const { xds, apply } = await startPlane();
+    const dataplane = { ...of("a", "orders"), mesh: "shop" };
+    expect(await refusal(xds, dataplane)).toMatch(/mesh: there is no Mesh "shop"/);
+    await apply({ type: "Mesh", name: "shop" });
+    expect((await registering(xds, dataplane).follow()).held.listeners.size).toBe(1);
+  });
+
+  test.for(["envoy", "grpc-go"])(
+    "under a name that has just come free gives a second %s stream nothing of its last owner's",
+    async (userAgentName) => {
+      const { plane, xds } = await guarded([MTLS]);
+      const [token, theirs] = [await plane.issueToken(ORDERS), await plane.issueToken(PAYMENTS)];
+      const last = await registering(xds, of("a", "payments", { port: 9999 }), { token: theirs }).follow();
+      last.close();
+      await until(() => plane.proxies().length === 0);
+      const { workloads } = partsOf(plane)!.engine;
+      const commit = vi.spyOn(workloads, "commit").mockResolvedValue();
+      workloads.registrations.forget("default.a");
+      registering(xds, of("a", "orders"), { token }).subscribe("runtimes");
+      await until(() => plane.proxies().length === 1);
+      const second = securedClient({ xds, mode: "delta", node: { id: "default.a", userAgentName }, token });
+      second.subscribe("listeners", userAgentName === "envoy" ? [] : ["orders"]);
+      await until(() => plane.proxies().length === 2);
+      await plane.apply([endpoint("other", "other", "tcp", 1)]);
+      expect(plane.proxies().map(({ resources }) => resources.stale + resources.synced)).toEqual([0, 0]);
+      commit.mockRestore();
+      await workloads.commit();
+      expect(JSON.stringify(await second.next())).not.toContain("9999");
+    },
+  );
+
   test("may be YAML, as kuma-dp sends it", async () => {
     const { xds, plane } = await startPlane();
     const text =

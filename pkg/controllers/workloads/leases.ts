@@ -116,7 +116,8 @@ export class Leases {
     if (now - this.#silentAt < STALL_MS) lease.doubtedUntil = now + DOUBT_MS;
     this.#ending.add(id);
     this.#publish(id);
-    if (this.#ending.size < 2 || this.#ending.size < this.#leases.size) return;
+    if (this.#ending.size < this.#leases.size) return;
+    if ([...this.#ending].filter((each) => this.#host.isServing(each)).length < 2) return;
     this.#isCutOff = true;
     for (const each of this.#leases.values()) each.doubtedUntil ??= now + DOUBT_MS;
   }

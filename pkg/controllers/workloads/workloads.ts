@@ -2,26 +2,22 @@
 import { isDeepStrictEqual } from "node:util";
 import { status } from "@grpc/grpc-js";
 import type { Step } from "../../context/snapshot.ts";
-import { meshState, resourceOf } from "../../context/state.ts";
 import { hasFeature, HEALTH_FEATURE } from "../../envoy/bootstrap.ts";
 import type { Node } from "../../envoy/types.ts";
 import { parsedProxyId } from "../../generate/plan/plan.ts";
 import { AGENT_FEATURE } from "../../model/agent-protocol.ts";
-import { quoted } from "../../model/diagnostic.ts";
 import { DATAPLANE, type Dataplane } from "../../model/kinds/dataplane.ts";
 import { EVERY_INBOUND } from "../../model/kinds/health.ts";
 import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import type { MeshStore } from "../../sources/mesh-store.ts";
 import type { Store } from "../../sources/stores/store.ts";
-import { OPEN, Refusal, type Grant } from "../../xds/access/gate.ts";
+import { Refusal, type Grant } from "../../xds/access/gate.ts";
 import type { Logger } from "../../xds/logger.ts";
-import { nameFault, registrationFault, workloadFault } from "./admission.ts";
-import { carriedDataplane, refusal } from "./carried.ts";
-import { checksOf } from "./checks.ts";
 import { isLastEndpoint } from "./last-endpoint.ts";
 import { Leases } from "./leases.ts";
 import { ProxyRecords } from "./records.ts";
 import { keyOfProxy, proxyOfRecord, Registrations, type Registration } from "./registrations.ts";
+import { Registrar } from "./registrar.ts";
 import type { Reports, ReportsHost } from "./reports.ts";
 import { registrationSettings, type RegistrationOptions } from "./settings.ts";
 
@@ -39,17 +35,15 @@ export interface Connection {
   readonly id: string;
   readonly grant: Grant;
   /** What it registered. */
-  registration?: Registration;
+  registration?: Registration | undefined;
   isUp: boolean;
-  /** Called once the snapshot has its Dataplane. */
-  onRegistered?: (() => void) | undefined;
+  /** Called once the snapshot has what the records say of its proxy. */
+  onCommitted?: (() => void) | undefined;
   end(code: status, details: string): void;
 }
 
 /** Changes are gathered for longer the more proxies are starting, so that a crowd makes few revisions. */
 const GATHER_MS = { least: 15, perProxy: 5, most: 1000 };
-/** A new registration is stored when its proxy is up, which spares a write, or else after this long. */
-const UNSTORED_MS = 5000;
 /** Envoy's longest pause between attempts, with our bootstraps and with others, and the time to connect. */
 const RECONNECT_MS = { quick: 8000, usual: 35_000 };
 
@@ -68,10 +62,10 @@ export class Workloads implements ReportsHost {
   /** When each proxy whose lease has ended was last connected. */
   readonly lastSeen = new Map<string, string>();
   readonly #host: WorkloadsHost;
-  readonly #settings: ReturnType<typeof registrationSettings>;
+  readonly #registrar: Registrar;
   readonly #connections = new Map<string, Set<Connection>>();
   readonly #reports = new Map<string, Set<Reports>>();
-  /** The proxies with a lease here whose bootstraps report health. They are known to be down when it ends. */
+  /** The proxies that did not register, but whose bootstraps report health. They are down when their leases end. */
   readonly #reporting = new Set<string>();
   /** The proxies whose records the snapshot has yet to get, and those that it is getting. */
   #changed = new Set<string>();
@@ -82,14 +76,16 @@ export class Workloads implements ReportsHost {
 
   constructor(host: WorkloadsHost, store: Store, isShared: boolean, options: RegistrationOptions = {}) {
     this.#host = host;
-    this.#settings = registrationSettings(options);
+    const settings = registrationSettings(options);
     this.records = new ProxyRecords(store, host.logger);
     this.registrations = new Registrations(this.records, host.store.catalog);
+    this.#registrar = new Registrar(this.registrations, host, settings);
     this.leases = new Leases(this.records, {
-      delayMs: this.#settings.deregisterAfterSeconds * 1000,
+      delayMs: settings.deregisterAfterSeconds * 1000,
       isShared,
       isStoreAway: () => store.outage !== undefined,
-      reconnectMs: (id) => RECONNECT_MS[this.registrations.get(id)?.reconnectsQuickly ? "quick" : "usual"],
+      reconnectMs: (id) =>
+        RECONNECT_MS[this.#reporting.has(id) || this.registrations.get(id)?.reconnectsQuickly ? "quick" : "usual"],
       isServing: (id) => !this.registrations.failing(id).includes(EVERY_INBOUND),
       isLastEndpoint: (id) => isLastEndpoint(host.store.snapshot, id, this.leases),
       vacated: (id) => this.#vacated(id),
@@ -104,7 +100,7 @@ export class Workloads implements ReportsHost {
   }
 
   dataplaneFor(grant: Grant, id: string): Dataplane | undefined {
-    return this.#accessFault(grant, id) === undefined ? this.#dataplaneOf(id) : undefined;
+    return this.#registrar.accessFault(grant, id) === undefined ? this.#registrar.dataplaneOf(id) : undefined;
   }
 
   addReports(id: string, reports: Reports): () => void {
@@ -122,19 +118,19 @@ export class Workloads implements ReportsHost {
   /** Lets a stream in, registering what its node carries, or throws `Refusal`. Returns what to call when it closes. */
   connect(connection: Connection, node: Node, holder: string | undefined): () => void {
     const { id, grant } = connection;
-    const carried = carriedDataplane(node, grant, this.registrations);
-    if (carried) this.#register(connection, node, carried, holder);
+    const isNameInUse = [...(this.#connections.get(id) ?? [])].some((other) => other.registration);
+    connection.registration = this.#registrar.register(node, grant, holder, isNameInUse);
+    if (connection.registration) this.#starting.add(connection);
     else {
-      const fault = this.#accessFault(grant, id);
+      const fault = this.#registrar.accessFault(grant, id);
       if (fault !== undefined) throw new Refusal(status.PERMISSION_DENIED, fault);
       this.#dropOldReports(id, node);
     }
-    if (hasFeature(node, HEALTH_FEATURE)) this.#reporting.add(id);
+    if (!connection.registration && hasFeature(node, HEALTH_FEATURE)) this.#reporting.add(id);
     else this.#reporting.delete(id);
     this.lastSeen.delete(id);
     this.leases.open(id);
     const remove = addTo(this.#connections, id, connection);
-    if (carried) this.#starting.add(connection);
     return () => {
       this.#starting.delete(connection);
       remove();
@@ -178,77 +174,6 @@ export class Workloads implements ReportsHost {
     await this.#commits;
   }
 
-  #dataplaneOf(id: string): Dataplane | undefined {
-    const { mesh, name } = parsedProxyId(id);
-    if (!this.registrations.isDefinedElsewhere(id)) return this.registrations.dataplaneOf(id);
-    return resourceOf(meshState(this.#host.store.snapshot, mesh), DATAPLANE, name);
-  }
-
-  #accessFault(grant: Grant, id: string): string | undefined {
-    if (grant === OPEN) return undefined;
-    const [registered, dataplane] = [this.registrations.dataplaneOf(id), this.#dataplaneOf(id)];
-    if (!dataplane)
-      return (
-        grant.workload && `there is no Dataplane ${quoted(id)}; define it, or have the proxy bring it with --dataplane`
-      );
-    const fault = registered ? registrationFault(grant, registered) : workloadFault(grant, dataplane);
-    return (
-      fault && `the Dataplane ${quoted(id)} is another workload's; choose another name, or use that workload's token`
-    );
-  }
-
-  #register(
-    connection: Connection,
-    node: Node,
-    { document, dataplane }: { document: object; dataplane: Dataplane },
-    holder: string | undefined,
-  ): void {
-    const [{ id, grant }, { registrations }] = [connection, this];
-    const earlier = registrations.dataplaneOf(id) && registrations.get(id);
-    const reader = meshState(this.#host.store.snapshot, dataplane.mesh);
-    const fault =
-      grant === OPEN
-        ? undefined
-        : (registrationFault(grant, dataplane) ??
-          (earlier ? this.#accessFault(grant, id) : nameFault(grant, reader, dataplane)));
-    if (fault !== undefined) throw refusal(status.PERMISSION_DENIED, fault);
-    if (registrations.isDefinedElsewhere(id))
-      throw refusal(
-        status.ALREADY_EXISTS,
-        `name: ${id} is already defined by another source; choose another name, or run it with --proxy ${id}`,
-      );
-    const isSame = isDeepStrictEqual(earlier?.dataplane, document);
-    if (!isSame && [...(this.#connections.get(id) ?? [])].some((other) => other.registration))
-      throw refusal(
-        status.ALREADY_EXISTS,
-        `name: another proxy is connected as ${id}; give each instance a name of its own`,
-      );
-    const { atMost, perTokenAtMost } = this.#settings;
-    if (!earlier && (registrations.count() >= atMost || (holder && registrations.count(holder) >= perTokenAtMost)))
-      throw refusal(
-        status.FAILED_PRECONDITION,
-        `too many are registered; the limits are ${atMost} in all, and ${perTokenAtMost} for one workload's tokens`,
-      );
-
-    const reconnectsQuickly = hasFeature(node, HEALTH_FEATURE);
-    // Another bootstrap may name its admin port and yet have no HDS, but a probe is always waited for.
-    const checks = checksOf(reconnectsQuickly ? node : {}, dataplane).map(({ inbound }) => inbound);
-    const unreported = {
-      ...(checks.length > 0 && { checks }),
-      ...(hasFeature(node, AGENT_FEATURE) && { agent: [EVERY_INBOUND] }),
-    };
-    const isResumed = isSame && isDeepStrictEqual(earlier?.unreported, unreported);
-    connection.registration = isResumed
-      ? earlier
-      : { dataplane: document, isUp: false, ...(holder && { holder }), unreported, reconnectsQuickly };
-    if (!isResumed) {
-      registrations.forget(id);
-      registrations.set(id, connection.registration, UNSTORED_MS);
-      const change = earlier ? "updated" : "created";
-      this.#host.logger.info({ resource: keyOfProxy(id), change, by: holder ?? id }, "proxy registered");
-    }
-  }
-
   /** What an earlier bootstrap reported would otherwise stand for good. */
   #dropOldReports(id: string, node: Node): void {
     const { registrations } = this;
@@ -275,7 +200,9 @@ export class Workloads implements ReportsHost {
   #review(id: string): void {
     for (const connection of this.#connections.get(id) ?? []) {
       const isDisplaced = connection.registration && this.registrations.isDefinedElsewhere(id);
-      const fault = isDisplaced ? `${id} is now defined by another source` : this.#accessFault(connection.grant, id);
+      const fault = isDisplaced
+        ? `${id} is now defined by another source`
+        : this.#registrar.accessFault(connection.grant, id);
       if (fault !== undefined) connection.end(status.PERMISSION_DENIED, fault);
     }
     for (const reports of this.#reports.get(id) ?? []) {
@@ -298,7 +225,7 @@ export class Workloads implements ReportsHost {
       this.#host.logger.info({ resource: keyOfProxy(id), change: "deleted", disconnectedAt }, "proxy deregistered");
     } else if (registrations.isDefinedElsewhere(id) && disconnectedAt !== undefined) {
       this.lastSeen.set(id, disconnectedAt);
-      if (isReporting && this.#dataplaneOf(id)?.spec.inbounds.length)
+      if (isReporting && this.#registrar.dataplaneOf(id)?.spec.inbounds.length)
         registrations.set(id, { isUp: false, disconnectedAt });
     }
   }
@@ -323,9 +250,9 @@ export class Workloads implements ReportsHost {
     for (const id of ids) {
       if (registrations.get(id)?.dataplane) this.leases.adopt(id);
       this.#review(id);
-      for (const connection of this.#connections.get(id) ?? []) {
-        connection.onRegistered?.();
-        connection.onRegistered = undefined;
+      for (const connection of (this.isCommitted(id) && this.#connections.get(id)) || []) {
+        connection.onCommitted?.();
+        connection.onCommitted = undefined;
       }
     }
     await published;

@@ -171,7 +171,8 @@ export class Generator implements ProxyHost {
     }
     let admitted = 0;
     for (const proxy of this.#starting) {
-      if (admitted++ === NEW_PROXIES_A_ROUND) break;
+      // One that was let in on the strength of a newer snapshot must not be built from this one.
+      if (this.#next || admitted++ === NEW_PROXIES_A_ROUND) break;
       this.#starting.delete(proxy);
       proxy.start();
     }
