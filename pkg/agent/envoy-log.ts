@@ -6,24 +6,27 @@ export const LOG_FLAGS = ["--log-format", "[%l] %v", "--log-format-escaped"];
 
 const REPEAT_MS = 30_000;
 
-/** Of gRPC's statuses, those with which the control plane turns a proxy away, as against failing to be reached. */
-const REFUSAL = /^\w+ gRPC config stream to \w+ closed: (?:3|5|6|7|8|9|16), (.*)/;
+/** What Envoy says each time that it fails to open a stream, which it tries every second or two. */
+const RETRY = /^\w+ gRPC config stream .*?closed.*?: (\d+), (.*?)(?:\{\w+\})?$|^HdsDelegate stream/;
+/** Of gRPC's statuses, those with which the control plane turns a proxy away. */
+const REFUSALS = new Set(["3", "5", "6", "7", "8", "9", "16"]);
 
 /** Returns a function to call with each line. */
 export function envoyLogger(logger: Logger): (line: string) => void {
-  let refusal = { reason: "", at: 0 };
+  let recent = { reasons: new Set<string>(), since: performance.now() };
+  const isRepeat = (reason: string) => {
+    if (performance.now() - recent.since > REPEAT_MS) recent = { reasons: new Set(), since: performance.now() };
+    return recent.reasons.size === recent.reasons.add(reason).size;
+  };
   return (line) => {
     const [, level, text = line] = /^\[(trace|debug|info|warning|error|critical)\] (.*)/.exec(line) ?? [];
     const message = text.replaceAll(/\\(["'\\])/g, "$1");
-    const [, reason] = REFUSAL.exec(message) ?? [];
-    if (reason !== undefined) {
-      // Envoy tries again every second or two.
-      if (reason === refusal.reason && Date.now() - refusal.at < REPEAT_MS) return;
-      refusal = { reason, at: Date.now() };
-      logger.error({}, `the control plane refused the proxy: ${unescape(reason)}`);
-    } else if (level === "error" || level === "critical") logger.error({ from: "envoy" }, message);
+    const [retry, status = "", reason = ""] = RETRY.exec(message) ?? [];
+    if (message === "" || (retry !== undefined && isRepeat(reason))) return;
+    if (REFUSALS.has(status)) logger.error({}, `the control plane refused the proxy: ${unescape(reason)}`);
+    else if (level === "error" || level === "critical") logger.error({ from: "envoy" }, message);
     else if (level === "warning") logger.warn({ from: "envoy" }, message);
     // `--envoy-log-level` has already chosen these.
-    else if (message !== "") logger.info({ from: "envoy" }, message);
+    else logger.info({ from: "envoy" }, message);
   };
 }

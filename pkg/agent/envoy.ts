@@ -68,7 +68,7 @@ export class Envoy extends EventEmitter<{ exit: [] }> {
     this.#child = child;
     this.#watchdog.guard(child.pid);
     await once(child, "spawn");
-    this.#logger.info({ pid: child.pid }, "started Envoy");
+    this.#logger.info({ pid: child.pid, bootstrap }, "started Envoy");
     createInterface({ input: child.stderr }).on("line", envoyLogger(this.#logger));
     const [code, signal] = await once(child, "exit");
     this.#watchdog.guard(undefined);

@@ -29,7 +29,8 @@ function parsedTemplate(template: string): TemplateSpans {
   } catch (error) {
     const [, reason = errorText(error), offset] = /^(.*) at (\d+)$/s.exec(errorText(error)) ?? [];
     const message = `is not a Mustache template: ${reason}; close each {{ with }}, and each {{#name}} with {{/name}}`;
-    throw new FileError("syntax", message, lineBreaksIn(template.slice(0, Number(offset ?? 0)).trimEnd()) + 1);
+    const lastTag = Math.max(template.lastIndexOf("{{", Number(offset)), 0);
+    throw new FileError("syntax", message, lineBreaksIn(template.slice(0, lastTag)) + 1);
   }
 }
 
@@ -51,7 +52,9 @@ function markedText(template: string, variables: Variables, marker: string): { t
       if (type === "text") {
         parts.push(content);
         written += lineBreaksIn(content);
-      } else if (type === "name" || type === "&")
+      } else if (type !== "!" && content.includes("{{"))
+        throw new FileError("syntax", "has a {{ that is not closed; close it with }}", line);
+      else if (type === "name" || type === "&")
         // These are left for YAML to read, so that `port: {{ port }}` is a number and `"{{ port }}"` is not.
         parts.push(/^(\d+|true|false)$/.test(value) ? value : `${marker}${holes.push({ name, line }) - 1}x`);
       else if (type === ">") throw new FileError("syntax", "has a partial; write its text in its place", line);
