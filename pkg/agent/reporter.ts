@@ -20,7 +20,9 @@ export class Reporter extends EventEmitter<Record<AgentState, []>> {
   readonly #logger: Logger;
   #state: AgentState = "starting";
   #stream: Stream | undefined;
+  // These are kept so that each is logged once.
   #lastProblem: string | undefined;
+  #whyNotRenewed: string | undefined;
 
   constructor(proxy: ProxyOptions, credentials: Credentials, logger: Logger) {
     super();
@@ -91,6 +93,9 @@ export class Reporter extends EventEmitter<Record<AgentState, []>> {
     } else if ("token" in response) {
       this.#credentials.useToken(response.token);
       this.#logger.info({}, "renewed the token");
-    } else this.#logger.warn({ reason: response.notRenewed }, "the control plane did not renew the token");
+    } else if (response.notRenewed !== this.#whyNotRenewed) {
+      this.#whyNotRenewed = response.notRenewed;
+      this.#logger.warn({ reason: response.notRenewed }, "the control plane did not renew the token");
+    }
   }
 }

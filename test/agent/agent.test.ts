@@ -46,21 +46,15 @@ test("the agent loads no control-plane code", async () => {
   const loaded = readFileSync(path("loaded"), "utf8");
   const found = (pattern: RegExp) => [...new Set(loaded.match(pattern))].toSorted();
   expect(found(/(?<=node_modules\/)[^/]+/g)).toEqual(["commander", "js-yaml"]);
-  expect(found(/(?<=\/dist\/)(?!agent|cli|util|vendor).+/g)).toEqual([
+  // Of these, only the few lines that check flags and files are used.
+  expect(found(/(?<=\/dist\/)(?!agent|cli|envoy|model|util|vendor)[\w-]+\/.+/g)).toEqual([
     "api/limits.js",
-    "envoy/bootstrap.js",
-    "envoy/builders.js",
-    "envoy/redact.js",
-    "envoy/types.js",
     "identity/certificates.js",
     "identity/der.js",
     "identity/path.js",
-    "model/agent-protocol.js",
-    "model/diagnostic.js",
-    "model/plain.js",
-    "model/yaml.js",
     "xds/access/loopback.js",
   ]);
+  expect(found(/generated|protobufjs|hono/g)).toEqual([]);
 });
 
 describeWithEnvoy("the agent", () => {

@@ -122,7 +122,11 @@ describe("the commands", () => {
     [`${line} -v port=80 --token-file operator`, 1, /is for operator ann/],
     [`${line} -v port`, 2, /-v takes KEY=VALUE/],
     [`${line} --proxy default.a`, 2, /give either --dataplane FILE.* or --proxy ID/],
-    [`agent --proxy default.a --token-file workload --xds ${hostAsName}:${nextPort()}`, 2, /in the clear; add --ca-cert/],
+    [
+      `agent --proxy default.a --token-file workload --xds ${hostAsName}:${nextPort()}`,
+      2,
+      /in the clear; add --ca-cert/,
+    ],
     [`agent --proxy default.a --token-file operator --xds ${HOST}:${nextPort()}`, 1, /is for operator ann/],
   ] as const)("%s is refused", async ([command, code, stderr]) => {
     expect(await project(files).meshloom(command)).toEqual({ code, stdout: "", stderr: expect.stringMatching(stderr) });

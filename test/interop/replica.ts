@@ -1,5 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import net from "node:net";
 import { join } from "node:path";
 import { onTestFailed, onTestFinished } from "vitest";
 import { HOST, nextPort } from "../support/network.ts";
@@ -26,13 +27,13 @@ export async function startReplica(...flags: string[]) {
   async function start() {
     const args = [join(ROOT, "dist/cli/main.js"), "run", "--xds", xds, "--api", api, ...flags];
     const child = spawn(process.execPath, args, { stdio: ["ignore", "ignore", "pipe"] });
-    const exited = once(child, "close");
+    const [exited, logged] = [once(child, "close"), log.length];
     child.stderr.on("data", (chunk) => (log += chunk));
     end = (signal) => {
       child.kill(signal);
       return exited;
     };
-    await until(async () => (await call("GET", "/meshes")).status === 200, 60_000);
+    await until(() => log.includes("serving xDS", logged), 60_000);
   }
   await start();
 
@@ -50,3 +51,24 @@ export async function startReplica(...flags: string[]) {
 }
 
 export type Replica = Awaited<ReturnType<typeof startReplica>>;
+
+/** A load balancer in front of the replicas, which takes the first that answers. */
+export async function front(...replicas: Replica[]) {
+  async function relay(client: net.Socket) {
+    client.on("error", () => {});
+    for (const { xdsPort } of replicas) {
+      const upstream = net.connect(xdsPort, HOST).on("error", () => {});
+      if (!(await once(upstream, "connect").catch(() => false))) continue;
+      upstream.on("close", () => client.destroy());
+      client.on("close", () => upstream.destroy());
+      client.pipe(upstream).pipe(client);
+      return;
+    }
+    client.destroy();
+  }
+  const server = net.createServer((client) => void relay(client));
+  const port = nextPort();
+  await once(server.listen(port, HOST), "listening");
+  onTestFinished(() => void server.close());
+  return `${HOST}:${port}`;
+}

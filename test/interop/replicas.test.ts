@@ -1,6 +1,4 @@
-import { once } from "node:events";
 import http from "node:http";
-import net from "node:net";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { createControlPlane, type ControlPlane } from "../../pkg/control-plane/index.ts";
 import { adsClient } from "../support/ads-client.ts";
@@ -12,30 +10,9 @@ import { caller, endpoint, httpRoute, prefixRule } from "../support/resources.ts
 import { ALLOW_ALL, mtlsMesh } from "../support/tls.ts";
 import { until } from "../support/wait.ts";
 import { POSTGRES, relayed, sql, startPostgres, type Postgres } from "./postgres-server.ts";
-import { startReplica, type Replica } from "./replica.ts";
+import { front, startReplica, type Replica } from "./replica.ts";
 
 let postgres: Postgres;
-
-/** A load balancer in front of the replicas, which takes the first that answers. */
-async function front(...replicas: Replica[]) {
-  async function join(client: net.Socket) {
-    client.on("error", () => {});
-    for (const { xdsPort } of replicas) {
-      const upstream = net.connect(xdsPort, HOST).on("error", () => {});
-      if (!(await once(upstream, "connect").catch(() => false))) continue;
-      upstream.on("close", () => client.destroy());
-      client.on("close", () => upstream.destroy());
-      client.pipe(upstream).pipe(client);
-      return;
-    }
-    client.destroy();
-  }
-  const server = net.createServer((client) => void join(client));
-  const port = nextPort();
-  await once(server.listen(port, HOST), "listening");
-  onTestFinished(() => void server.close());
-  return `${HOST}:${port}`;
-}
 
 /** Requests to each port, on a kept-alive connection and on new ones, until it is stopped. */
 function load(ports: number[]) {

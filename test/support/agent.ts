@@ -25,11 +25,11 @@ export function isRunning(pid: number) {
  */
 export function startAgent(xds: string, dataplane: object | undefined, flags: string[] = [], env: object = {}) {
   const port = nextPort();
-  const defaults = `--xds ${xds} --readiness ${HOST}:${port} --concurrency 1 --drain-time 0`.split(" ");
+  const defaults = `--xds ${xds} --concurrency 1 --drain-time 0`.split(" ");
   const args = [join(ROOT, "dist/cli/main.js"), "agent", ...defaults, ...(dataplane ? ["--dataplane", "-"] : [])];
   const child = spawn(process.execPath, [...args, ...flags], {
     detached: true,
-    env: { PATH: process.env.PATH, ENVOY_BIN: ENVOY, ...env },
+    env: { PATH: process.env.PATH, ENVOY_BIN: ENVOY, MESHLOOM_READINESS: `${HOST}:${port}`, ...env },
   });
   child.stdin.end(JSON.stringify(dataplane));
   const exited = once(child, "exit");
