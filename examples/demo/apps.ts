@@ -18,10 +18,10 @@ async function listening(server: net.Server, port: number): Promise<Stop> {
 }
 
 /** `/slow` takes a second. */
-export const httpServer = (port: number): Promise<Stop> =>
+export const httpServer = (port: number, answer: string): Promise<Stop> =>
   listening(
     http.createServer((request, response) =>
-      setTimeout(() => response.end("3 orders"), request.url === "/slow" ? 1000 : 0),
+      setTimeout(() => response.end(answer), request.url === "/slow" ? 1000 : 0),
     ),
     port,
   );

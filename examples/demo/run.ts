@@ -1,4 +1,4 @@
-// `make demo`: the control plane and three real Envoys, on a copy of examples/mesh with its ports moved to free ones.
+// `make demo`: the control plane and real Envoys, on a copy of examples/mesh with its ports moved to free ones.
 import { execFileSync, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -26,11 +26,14 @@ const folder = mkdtempSync(join(tmpdir(), "meshloom-demo-"));
 const cleanUps: (() => unknown)[] = [() => rmSync(folder, { recursive: true })];
 let logs = "";
 
-function start(command: string, ...args: string[]): void {
+/** Returns a function that stops the program, and waits for it. */
+function start(command: string, ...args: string[]): () => unknown {
   const child = spawn(command, args, { stdio: ["ignore", "ignore", "pipe"] });
   const exited = once(child, "exit");
   child.stderr.on("data", (chunk) => (logs += chunk));
-  cleanUps.push(() => child.kill() && exited);
+  const stop = () => child.kill() && exited;
+  cleanUps.push(stop);
+  return stop;
 }
 
 /** Calls until the answer is the expected one, since a proxy takes a moment to start or to hear of a change. */
@@ -57,7 +60,11 @@ async function withTraffic(envoy: string): Promise<void> {
       readFileSync(join(source, file), "utf8").replaceAll(/\b180\d\d\b/g, (written) => String(port(Number(written)))),
     );
   }
-  cleanUps.push(await httpServer(port(18021)), await grpcServer(port(18022)), await tcpServer(port(18023), "PONG"));
+  cleanUps.push(
+    await httpServer(port(18021), "3 orders"),
+    await grpcServer(port(18022)),
+    await tcpServer(port(18023), "PONG"),
+  );
   for (const [at, zone] of [
     [18031, "zone-a"],
     [18032, "zone-b"],
@@ -74,6 +81,28 @@ async function withTraffic(envoy: string): Promise<void> {
   await show("HTTP web > orders", () => httpGet(port(18001), "/"), "200");
   await show("gRPC web > orders", () => grpcCall(port(18002)), "3 orders");
   await show("TCP  web > cache", () => tcpCall(port(18003)), "PONG");
+
+  heading("Adding an instance, which registers itself: meshloom agent --dataplane examples/demo/orders.yaml");
+  cleanUps.push(await httpServer(port(18024), "3 orders, from orders-2"));
+  const stopAgent = start(
+    process.execPath,
+    cli,
+    ...["agent", "--dataplane", join(import.meta.dirname, "orders.yaml"), "--xds", xds, "--envoy", envoy],
+    ...["-v", "name=orders-2", "-v", `port=${port(18014)}`, "-v", `appPort=${port(18024)}`],
+    ...["--readiness", `127.0.0.1:${port(18097)}`, "--drain-time", "1", "--concurrency", "1"],
+  );
+  await show("HTTP web > orders", () => httpGet(port(18001), "/"), "200 3 orders, from orders-2");
+
+  heading("Removing it with SIGTERM, while web goes on calling");
+  let [calls, isGone] = [0, false];
+  void Promise.resolve(stopAgent()).then(() => (isGone = true));
+  for (; !isGone; calls++) {
+    const answer = await httpGet(port(18001), "/");
+    if (!answer.startsWith("200")) throw new Error(`a call failed with ${answer}\n${logs}`);
+    await sleep(10);
+  }
+  console.log(`${calls} calls, and none failed`);
+  await show("HTTP web > orders", () => httpGet(port(18001), "/"), "200");
 
   heading("Changing a policy while it runs");
   await show("HTTP web > orders /slow", () => httpGet(port(18001), "/slow"), "200");

@@ -40,6 +40,7 @@ export async function startReplica(...flags: string[]) {
   return {
     xds,
     xdsPort,
+    api,
     call,
     start,
     log: () => log,
