@@ -20,7 +20,8 @@ export function envoyLogger(logger: Logger): (line: string) => void {
   };
   return (line) => {
     const [, level, text = line] = /^\[(trace|debug|info|warning|error|critical)\] (.*)/.exec(line) ?? [];
-    const message = text.replaceAll(/\\(["'\\])/g, "$1");
+    // At its lowest levels Envoy prints requests' headers, and the token is among them.
+    const message = text.replaceAll(/\\(["'\\])/g, "$1").replaceAll(/Bearer [\w.~+/=-]+/g, "Bearer [redacted]");
     const [retry, status = "", reason = ""] = RETRY.exec(message) ?? [];
     if (message === "" || (retry !== undefined && isRepeat(reason))) return;
     if (REFUSALS.has(status)) logger.error({}, `the control plane refused the proxy: ${unescape(reason)}`);

@@ -38,7 +38,10 @@ describeWithEnvoy("the guide to rolling out", () => {
     const old = startAgent(plane.xds, workload("orders-1", "orders", inbound), ["--drain-time", "1"]);
     write("orders-1.pid", String(old.child.pid));
     await old.ready();
-    const web = startAgent(plane.xds, caller("web", { [outbound]: { backendRef: service("orders", { port: inbound.port }) } }));
+    const web = startAgent(
+      plane.xds,
+      caller("web", { [outbound]: { backendRef: service("orders", { port: inbound.port }) } }),
+    );
     await web.ready();
     await until(httpCall(outbound));
     const load = steadyLoad(httpCall(outbound), httpCall(outbound, true));
