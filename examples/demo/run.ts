@@ -84,13 +84,10 @@ async function withTraffic(envoy: string): Promise<void> {
 
   heading("Adding an instance, which registers itself: meshloom agent --dataplane examples/demo/orders.yaml");
   cleanUps.push(await httpServer(port(18024), "3 orders, from orders-2"));
-  const stopAgent = start(
-    process.execPath,
-    cli,
-    ...["agent", "--dataplane", join(import.meta.dirname, "orders.yaml"), "--xds", xds, "--envoy", envoy],
-    ...["-v", "name=orders-2", "-v", `port=${port(18014)}`, "-v", `appPort=${port(18024)}`],
-    ...["--readiness", `127.0.0.1:${port(18097)}`, "--drain-time", "1", "--concurrency", "1"],
-  );
+  const template = join(import.meta.dirname, "orders.yaml");
+  const values = `-v name=orders-2 -v port=${port(18014)} -v appPort=${port(18024)}`;
+  const flags = `${values} --xds ${xds} --readiness 127.0.0.1:${port(18097)} --drain-time 1 --concurrency 1`.split(" ");
+  const stopAgent = start(process.execPath, cli, "agent", "--dataplane", template, "--envoy", envoy, ...flags);
   await show("HTTP web > orders", () => httpGet(port(18001), "/"), "200 3 orders, from orders-2");
 
   heading("Removing it with SIGTERM, while web goes on calling");

@@ -24,6 +24,12 @@ interface Hole {
 const lineBreaksIn = (text: string) => text.split("\n").length - 1;
 
 function parsedTemplate(template: string): TemplateSpans {
+  // Prettier does this to a hole, since it takes the braces for mappings.
+  const split = /^[^#\n"']*\{ \{ ([\w.-]+) \} \}/m.exec(template);
+  if (split) {
+    const message = `has spaces between its braces; write {{ ${split[1]} }}, and keep YAML formatters off this file`;
+    throw new FileError("syntax", message, lineBreaksIn(template.slice(0, split.index)) + 1);
+  }
   try {
     return Mustache.parse(template);
   } catch (error) {

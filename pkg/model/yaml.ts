@@ -173,7 +173,7 @@ function syntaxError({ reason, mark }: YAMLException, text: string, linesBefore:
     }
     const [, hole] = TEMPLATE_HOLE.exec(line.replace(/(^|\s)#.*/, "")) ?? [];
     if (hole === undefined) continue;
-    const message = `${hole} is a hole in a template, which kumactl, kuma-dp or Helm would fill in, but Meshloom does not; write the value in its place, or fill it in first with a tool such as sed`;
+    const message = `${hole} is a hole in a template, which kumactl, kuma-dp or Helm would fill in, but Meshloom does only for --dataplane; write the value in its place, or fill it in first with a tool such as sed`;
     return new FileError("syntax", message, linesBefore + index + 1);
   }
   const message = `is not valid YAML or JSON: ${reason}; correct this line, or the one before it`;

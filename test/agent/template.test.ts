@@ -90,6 +90,7 @@ test.for([
   ["type: Dataplane\nname: {{ name }\nmesh: a\n", {}, /^dp.yaml:2: is not a Mustache template: Unclosed tag/],
   [TEMPLATE.replace("name }}", "name }"), VALUES, "dp.yaml:2: has a {{ that is not closed"],
   ["type: Dataplane\n{{#a}}\n", {}, /^dp.yaml:2: is not a Mustache template: Unclosed section "a"/],
+  ["type: Dataplane\nname: { { name } }", VALUES, "dp.yaml:2: has spaces between its braces; write {{ name }}"],
   ["type: Dataplane\n{{> other }}", {}, "dp.yaml:2: has a partial"],
   ["type: Dataplane\nname: a\nlabels: { app: a, {{ k }}: b }", { k: "app" }, 'has the key "app" twice'],
   [TEMPLATE, { ...VALUES, name: "" }, "dp.yaml:2: name: is missing or empty"],

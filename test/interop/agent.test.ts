@@ -26,7 +26,7 @@ async function mesh(...flags: string[]) {
     web: caller("web", { [outbound]: "api" }),
     token: async (more = "") => (await folder.meshloom(`token --mesh default --label app=web ${more}`.trim())).stdout,
     /** Moves the service `api` to a new app, and waits for a call through `web` to get there. */
-    async expectChangeToArrive(name: string) {
+    expectChangeToArrive: async (name: string) => {
       folder.write("mesh/api.json", endpoint("api", "api", "http", (await httpBackend(name)).port));
       await until(async () => (await get(outbound)).body === name);
     },
@@ -79,6 +79,20 @@ describeWithEnvoy("the agent", () => {
     await agent.ready();
     const { node } = JSON.parse((await get(admin, "/server_info")).body);
     expect(node).toMatchObject({ locality: { zone: "east" }, metadata: { workdir: agent.workdir() } });
+  });
+
+  test("leaves an instance alone when another is started with its name by mistake", async () => {
+    const { plane, web } = await mesh();
+    const { port } = await instance(plane.xds);
+    const observer = startAgent(plane.xds, web);
+    await observer.ready();
+    const twin = startAgent(plane.xds, endpoint(`api-${port}`, "api", "http", nextPort()));
+    expect((await twin.logged("refused the proxy")).msg).toMatch(/another proxy is connected as/);
+    twin.child.kill("SIGTERM");
+    expect(await twin.exited).toEqual([0, null]);
+    const later = await instance(plane.xds);
+    await until(async () => (await endpointPorts(observer, "api")).includes(later.port));
+    expect(await endpointPorts(observer, "api")).toEqual([port, later.port]);
   });
 
   test("starts twice on one machine with no --readiness", async () => {

@@ -64,7 +64,9 @@ describeWithEnvoy("the guide to rolling out", () => {
         const { code, stderr } = await shell(`exec > output\n${script}`);
         if (script.includes("orders-2.pid")) {
           const pid = Number(readFileSync(`${dir}/orders-2.pid`, "utf8"));
-          onTestFinished(() => void (isRunning(pid) && process.kill(pid, "SIGKILL")));
+          onTestFinished(() => {
+            if (isRunning(pid)) process.kill(pid, "SIGKILL");
+          });
         }
         output = readFileSync(`${dir}/output`, "utf8");
         expect(code, `${script}\n${output}\n${stderr}`).toBe(0);
