@@ -1,12 +1,12 @@
 // The life of a proxy: start Envoy, join the endpoints, and on request leave them, drain and stop.
-import { once } from "node:events";
+import { once, setMaxListeners } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { text } from "node:stream/consumers";
 import { requiredHostAndPort } from "../envoy/bootstrap.ts";
 import { errorText } from "../model/diagnostic.ts";
-import { adminClient, envoyState, type AdminAddress } from "./admin.ts";
+import { adminClient, checkAdminPort, envoyState, type AdminAddress } from "./admin.ts";
 import { writeBootstrap, writeSecrets, type ProxyOptions } from "./bootstrap.ts";
 import type { Credentials } from "./credentials.ts";
 import { startDns, type DnsOptions } from "./dns/index.ts";
@@ -47,6 +47,7 @@ class Agent {
   readonly #envoy: Envoy;
   readonly #reporter: Reporter;
   readonly #stopped = new AbortController();
+  #wasAccepted = false;
   #wasLive = false;
   #wasConfirmed = false;
 
@@ -56,7 +57,7 @@ class Agent {
     this.#adminAddress =
       proxy.admin === undefined ? { socketPath: join(workdir, "admin.sock") } : requiredHostAndPort(proxy.admin);
     this.#context = { workdir, admin: adminClient(this.#adminAddress), logger, signal: this.#stopped.signal };
-    this.#envoy = new Envoy(options.envoy, watchdog, logger).on("exit", () => this.#reporter.report("starting"));
+    this.#envoy = new Envoy(options.envoy, watchdog, logger).on("exit", () => this.#report("DOWN"));
     this.#reporter = new Reporter(proxy, credentials, logger).once("ready", () => {
       this.#wasConfirmed = true;
       logger.info({ proxy: proxy.id }, "the proxy is ready");
@@ -67,17 +68,19 @@ class Agent {
     const { proxy, credentials, readiness, resolvers, logger, leave } = this.#options;
     const { workdir, signal } = this.#context;
     const draining = new AbortController();
+    setMaxListeners(Infinity, signal);
     try {
+      await checkAdminPort(this.#adminAddress);
       const readinessPort = await serveReadiness(readiness, () => this.#readiness(), this.#context);
       for (const start of MODULES) await start(this.#context);
       const ensureDns = await startDns(this.#context, { dataplane: proxy.dataplane, resolvers });
-      writeSecrets(workdir, credentials);
-      credentials.on("change", () => writeSecrets(workdir, credentials));
-      const bootstrap = writeBootstrap(proxy, credentials, { workdir, admin: this.#adminAddress, readinessPort });
+      credentials.on("change", () => this.#updateSecrets());
+      const writeFiles = () =>
+        writeBootstrap(proxy, credentials, { workdir, admin: this.#adminAddress, readinessPort });
       if (leave.aborted) return;
       // None of these ends before the agent does, unless it fails.
       const work = Promise.all([
-        this.#envoy.supervise(bootstrap, draining.signal),
+        this.#envoy.supervise(writeFiles, draining.signal),
         this.#followEnvoy(ensureDns),
         this.#reporter.run(signal),
         credentials.follow(logger, signal),
@@ -106,13 +109,31 @@ class Agent {
     const { leave } = this.#options;
     const { admin, signal } = this.#context;
     for (let delay = FIRST_POLL_MS; !signal.aborted; await pause(delay, signal)) {
-      const isLive = (await envoyState(admin)) === "LIVE";
+      const state = await envoyState(admin);
+      const isLive = state === "LIVE";
       if (isLive) await ensureDns();
       if (leave.aborted) return;
-      this.#wasLive ||= isLive;
-      this.#reporter.report(isLive ? "ready" : "starting");
+      this.#report(state);
       // Often at first, for a quick start.
       delay = isLive ? LONGEST_POLL_MS : Math.min(delay * 1.1, LONGEST_POLL_MS);
+    }
+  }
+
+  #report(state: string): void {
+    this.#wasLive ||= state === "LIVE";
+    // Envoy gets this far only with clusters from the control plane.
+    this.#wasAccepted ||= this.#wasLive || state === "INITIALIZING";
+    // Until our Dataplane is accepted, its name may be another instance's, which `starting` would take out of service.
+    if (this.#wasAccepted || !this.#options.proxy.dataplane)
+      this.#reporter.report(state === "LIVE" ? "ready" : "starting");
+  }
+
+  #updateSecrets(): void {
+    const { credentials, logger } = this.#options;
+    try {
+      writeSecrets(this.#context.workdir, credentials);
+    } catch (error) {
+      logger.error({ reason: errorText(error) }, "cannot hand Envoy its new token or CA, so it keeps the old");
     }
   }
 
@@ -131,7 +152,7 @@ class Agent {
     const exited = once(this.#envoy, "exit");
     try {
       // Listeners stay open, so the app's own calls still work, but each HTTP connection is told to close.
-      await text(await this.#context.admin("/healthcheck/fail", { method: "POST", signal: hurry }));
+      await text(await this.#context.admin("/healthcheck/fail", { method: "POST" }));
     } catch (error) {
       return logger.warn({ reason: errorText(error) }, "cannot drain Envoy");
     }

@@ -76,12 +76,14 @@ export interface ProxyOptions extends Pick<BootstrapOptions, "id" | "xds" | "adm
   metricsTls?: { metricsCertPath: string; metricsKeyPath: string } | undefined;
 }
 
-/** Returns the bootstrap's path. */
+/** Writes all that Envoy needs to start, and returns the bootstrap's path. */
 export function writeBootstrap(
   { serverName, metricsTls, ...proxy }: ProxyOptions,
-  { token, caCert }: Credentials,
+  credentials: Credentials,
   { workdir, admin, readinessPort }: { workdir: string; admin: AdminAddress; readinessPort: number },
 ): string {
+  const { token, caCert } = credentials;
+  writeSecrets(workdir, credentials);
   const bootstrap = envoyBootstrap({
     ...proxy,
     health: true,

@@ -30,11 +30,14 @@ export class Envoy extends EventEmitter<{ exit: [] }> {
     this.#logger = logger;
   }
 
-  /** Starts Envoy again whenever it exits, until the signal aborts. Rejects if the program cannot be run the first time. */
-  async supervise(bootstrap: string, signal: AbortSignal): Promise<void> {
+  /**
+   * Starts Envoy again whenever it exits, until the signal aborts. Rejects if the program cannot be run the first time.
+   * The bootstrap is written for each start, since a cleaner of old temporary files may have removed it.
+   */
+  async supervise(writeBootstrap: () => string, signal: AbortSignal): Promise<void> {
     for (let attempt = 0, delay = 0; !signal.aborted; attempt++) {
       const started = performance.now();
-      const ending = await this.#run(bootstrap).catch((error: unknown) => {
+      const ending = await this.#run(writeBootstrap()).catch((error: unknown) => {
         if (attempt > 0) return { reason: errorText(error) };
         const fix = "install Envoy where this user can run it, and name it with --envoy, ENVOY_BIN or PATH";
         throw new Error(`cannot run Envoy: ${errorText(error)}; ${fix}`, { cause: error });

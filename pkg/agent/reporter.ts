@@ -18,7 +18,7 @@ export class Reporter extends EventEmitter<Record<AgentState, []>> {
   readonly #proxy: ProxyOptions;
   readonly #credentials: Credentials;
   readonly #logger: Logger;
-  #state: AgentState = "starting";
+  #state: AgentState | undefined;
   #stream: Stream | undefined;
   // These are kept so that each is logged once.
   #lastProblem: string | undefined;
@@ -61,7 +61,7 @@ export class Reporter extends EventEmitter<Record<AgentState, []>> {
       this.#receive(response);
     });
     this.#stream = stream;
-    stream.send({ proxy, state: this.#state });
+    if (this.#state) stream.send({ proxy, state: this.#state });
 
     let askedAt = -Infinity;
     const renewal = setInterval(() => {
@@ -89,7 +89,7 @@ export class Reporter extends EventEmitter<Record<AgentState, []>> {
     if (this.#lastProblem !== undefined) this.#logger.info({}, "reporting to the control plane again");
     this.#lastProblem = undefined;
     if ("confirmed" in response) {
-      if (response.confirmed === this.#state) this.emit(this.#state);
+      if (response.confirmed === this.#state) this.emit(response.confirmed);
     } else if ("token" in response) {
       this.#credentials.useToken(response.token);
       this.#logger.info({}, "renewed the token");

@@ -1,5 +1,6 @@
 // A killed agent can clean nothing up, and Node cannot ask the kernel to end a child with its parent. So a shell waits
 // on a pipe from the agent, which closes however the agent ends. The last line that it read is Envoy's pid, or empty.
+// An Envoy so new that its pid was not yet sent finds its bootstrap gone, and exits by itself.
 import { spawn } from "node:child_process";
 import { errorText } from "../model/diagnostic.ts";
 import type { Logger } from "./module.ts";

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { createControlPlane } from "../../pkg/control-plane/index.ts";
@@ -24,6 +24,14 @@ test("an Envoy that cannot be run is an error with its fix, and leaves nothing b
   expect(await agent.exited).toEqual([1, null]);
   await until(() => expect(agent.log()).toMatch(/meshloom: cannot run Envoy: .*ENOENT; install Envoy/));
   expect(readdirSync(dir)).toEqual([]);
+});
+
+test.for(["--admin", "--readiness"])("a port for %s that is taken is an error, and gets no request", async (flag) => {
+  const other = await httpBackend("LIVE");
+  const agent = startAgent(nowhere(), caller("web", {}), ["--envoy", "false", flag, `${HOST}:${other.port}`]);
+  expect(await agent.exited).toEqual([1, null]);
+  await until(() => expect(agent.log()).toMatch(new RegExp(`meshloom: ${flag}.*EADDRINUSE.*; give`)));
+  expect(other.requests).toEqual([]);
 });
 
 test("an Envoy that keeps exiting is started again, ever more slowly", async () => {
@@ -75,12 +83,13 @@ describeWithEnvoy("the agent", () => {
     await until(async () => (await get(toOrders)).body === "orders");
     expect(statSync(orders.workdir()).mode & 0o777).toBe(0o700);
 
+    rmSync(join(orders.workdir(), "bootstrap.json"));
     process.kill(orders.envoyPids()[0], "SIGKILL");
     await until(() => orders.envoyPids().length === 2);
     await orders.ready();
     await until(async () => (await get(toOrders)).body === "orders");
     const states = () => orders.entries("state has changed").map(({ state }) => state);
-    await until(() => expect(states()).toEqual(["ready", "starting", "ready"]));
+    await until(() => expect(states().slice(-3)).toEqual(["ready", "starting", "ready"]));
 
     process.kill(-orders.child.pid!, "SIGINT");
     await orders.logged("draining");
