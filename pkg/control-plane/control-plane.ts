@@ -186,6 +186,7 @@ export async function servedPlane(
       await attachCluster(engine, kubernetes).finally(() => signal?.removeEventListener("abort", giveUp));
     }
     signal?.throwIfAborted();
+    engine.writeLog.start();
     serving = new Serving(engine, limitsWith(xds.limits), { tls, authenticate, insecure });
     if (xds.server) serving.ads.attach(xds.server);
     if (xds.listen !== undefined) xdsAddress = await serving.ads.listen(xds.listen);
@@ -244,8 +245,8 @@ export async function servedPlane(
         while ([...generator.putOff].some(({ uncertified }) => uncertified)) await generator.nextRound();
         await serving.ads.acknowledged(revision, signal);
       }),
-    issueToken: (holder, options) => whileOpen(() => tokens.issue(holder, options)),
-    revokeToken: (target) => whileOpen(() => tokens.revoke(target)),
+    issueToken: (holder, options) => whileOpen(() => engine.writeLog.issueToken(holder, options)),
+    revokeToken: (target) => whileOpen(() => engine.writeLog.revokeToken(target)),
     close: () => (closing ??= close()),
   };
   const isGuarded = xds.authenticate !== undefined || needsTokens(access);

@@ -18,6 +18,7 @@ import { MeshStore, type ApplyResult, type Commit, type MeshOptions } from "../s
 import { memoryStore, UNSHARED_STORES, type Store } from "../sources/stores/store.ts";
 import { runInSlices } from "../util/steps.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
+import { WriteLog } from "./write-log.ts";
 
 export interface EngineOptions extends MeshOptions {
   /** By default, memory. */
@@ -38,6 +39,7 @@ export class Engine {
   readonly records: Records;
   readonly security: Security;
   readonly workloads: Workloads;
+  readonly writeLog: WriteLog;
   /** Called as each commit is made, even one that changes no resource. */
   onCommit: ((step: Commit["step"]) => void) | undefined;
   readonly #virtualIps: VirtualIps;
@@ -58,6 +60,7 @@ export class Engine {
     this.logger = logger;
     this.store = new MeshStore(options);
     this.records = new Records(records, this.store, (commit) => this.publish(commit), logger);
+    this.writeLog = new WriteLog(this.store, this.records, logger);
     this.addAllocator(this.records);
     this.security = new Security(this.store, this.records, (error) =>
       logger.error({ err: error }, "cannot record a CA or TLS readiness; trying again"),
@@ -102,6 +105,7 @@ export class Engine {
   /** Resolves when the connected proxies' configuration reflects the commit. */
   async publish({ step, diagnostics }: Commit): Promise<ApplyResult> {
     let { revision } = this.store;
+    if (step) this.writeLog.logRevision(step.changes);
     this.onCommit?.(step);
     if (step) this.workloads.follow(step);
     const found: Diagnostic[] = [];

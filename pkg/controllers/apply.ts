@@ -115,6 +115,7 @@ export function planApply(
   const records = new Map<string, Written | undefined>(doomed.filter(isOwned).map((key) => [key, undefined]));
   if (owner === undefined)
     return {
+      by: CODE,
       records: records.size > 0 ? records : undefined,
       outcomes: () => [
         { changes: [], diagnostics, keys: [] },

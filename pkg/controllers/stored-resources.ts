@@ -40,6 +40,8 @@ export type Written = z.output<typeof writtenRecord>;
 export interface WritePlan {
   /** By resource key. One with no value is deleted. Without this, the store is not asked at all. */
   readonly records?: ReadonlyMap<string, Written | undefined> | undefined;
+  /** Who asks for it, for the log. By default, each resource's owner. */
+  readonly by?: string | undefined;
   /** Writes whatever else belongs in the same revision to the catalog. */
   outcomes?(): Outcome[];
 }
@@ -92,6 +94,11 @@ export class StoredResources {
     });
     const diagnostics = (await Promise.all(results)).flatMap((result) => result.diagnostics);
     return { plan, revision: this.#meshes.revision, diagnostics: sortedDiagnostics(diagnostics) };
+  }
+
+  /** The plan that this process is storing now, if that changes the resource. */
+  planFor(key: string): WritePlan | undefined {
+    return this.#writing?.plan.records?.has(key) ? this.#writing.plan : undefined;
   }
 
   idle(): Promise<void> {

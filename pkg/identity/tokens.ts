@@ -85,6 +85,12 @@ export function claimedSubject(token: string): string | undefined {
   }
 }
 
+/** What the record with this key revokes, if it is a revocation: one token, or all of a holder's so far. */
+export function revokedBy(key: string): { id: string } | { holder: string } | undefined {
+  const holder = REVOKED_HOLDER.exec(key)?.[2];
+  return key.startsWith(REVOKED_TOKEN) ? { id: key.slice(REVOKED_TOKEN.length) } : holder ? { holder } : undefined;
+}
+
 /** Issues, checks and revokes tokens. Whoever opens the store passes its changes to `take`. */
 export class Tokens {
   readonly #store: TokenStore;

@@ -42,6 +42,16 @@ async function attached(api: MockApi, timing?: object) {
   return attachment;
 }
 
+test("a change in the cluster is logged as the cluster's, with its fields", async () => {
+  const api = await mockApi([service("a")]);
+  const { engine, logs } = await attached(api);
+  engine.writeLog.start();
+  api.put(balancedService("a", ["54/TCP"]));
+  const write = await until(() => logs.find(({ message }) => message === "resource updated") ?? false);
+  expect(write).toMatchObject({ by: "the Kubernetes cluster", resource: "Service/default/a.apps" });
+  expect(write.fields).toContain("spec.ports[0].port");
+});
+
 describe("starting", () => {
   test("takes nothing in until every kind is listed, and then all of it as one revision", async () => {
     const api = await mockApi([...["a", "b", "c", "d", "e"].map((name) => service(name)), definition("meshes")]);
