@@ -1,4 +1,4 @@
-import type { Hono } from "hono";
+import type { Hono, MiddlewareHandler } from "hono";
 import type { ControlPlane } from "../control-plane/index.ts";
 import { internalsOf } from "../control-plane/internals.ts";
 import { quoted } from "../model/diagnostic.ts";
@@ -9,10 +9,12 @@ import { authorized, isRead, localCallersOr, operatorsOnly, sameOrigin } from ".
 import { guiRoutes } from "./routes/gui.ts";
 import { healthRoutes } from "./routes/health.ts";
 import { hostnameRoutes } from "./routes/hostnames.ts";
+import { insightRoutes } from "./routes/insights.ts";
 import { inspectRoutes } from "./routes/inspect.ts";
-import { operationRoutes } from "./routes/operations.ts";
+import { indexForStrangers, operationRoutes } from "./routes/operations.ts";
 import { resourceRoutes } from "./routes/resources.ts";
 import { scrapeTargetRoutes } from "./routes/scrape-targets.ts";
+import { tokenRoutes } from "./routes/tokens.ts";
 
 export interface ApiOptions {
   /** Where it is mounted, such as `/mesh`. Requests must still have it in their URLs. */
@@ -36,6 +38,8 @@ const routes: ((context: ApiContext) => Hono)[] = [
   guiRoutes,
   operationRoutes,
   scrapeTargetRoutes,
+  tokenRoutes,
+  insightRoutes,
   inspectRoutes,
   hostnameRoutes,
   resourceRoutes,
@@ -58,21 +62,29 @@ function checkedBasePath(basePath: string): string {
  */
 export function createApi(plane: ControlPlane, { basePath = "", authorize, requireTokens }: ApiOptions = {}): Api {
   const internals = internalsOf(plane);
-  const context = { plane, internals, basePath: checkedBasePath(basePath) };
   if (authorize !== undefined && typeof authorize !== "function")
     throw new TypeError(`authorize is ${quoted(authorize)}; give a function, such as () => "read"`);
   if (authorize && requireTokens)
     throw new TypeError("authorize decides in place of tokens; remove it or requireTokens");
   const operators = operatorsOnly(internals.tokens);
   const byDefault = requireTokens || internals.isGuarded ? operators : localCallersOr(operators);
+  return guardedApi(
+    plane,
+    basePath,
+    authorize ? authorized(authorize, internals.logger) : indexForStrangers(byDefault),
+  );
+}
 
+export function guardedApi(plane: ControlPlane, basePath: string, guard: MiddlewareHandler): Api {
+  const internals = internalsOf(plane);
+  const context = { plane, internals, basePath: checkedBasePath(basePath) };
   const app = createApp(internals, context.basePath);
   app.use(sameOrigin);
   app.route(
     "/",
     healthRoutes(() => (internals.isClosed() ? "draining" : "ready")),
   );
-  app.use(authorize ? authorized(authorize, internals.logger) : byDefault);
+  app.use(guard);
   app.use(({ req }, next) => {
     if (internals.isClosed() && !isRead(req)) throw new ApiError(503, "the control plane is shutting down");
     return next();

@@ -14,12 +14,12 @@ export function createApp({ logger, isClosed }: Pick<Internals, "logger" | "isCl
   // The URL is left whole, since links to the next page are made from it.
   const app = new Hono({ getPath: (request) => (isInside(request) && getPath(request).slice(basePath.length)) || "/" });
   app.onError((error, { req }) => {
-    if (error instanceof ApiError) return error.response();
-    if (isClosed()) return new ApiError(503, "the control plane is shutting down").response();
+    if (error instanceof ApiError) return error.response(req.path);
+    if (isClosed()) return new ApiError(503, "the control plane is shutting down").response(req.path);
     logger.error({ err: error, method: req.method, path: req.path }, "cannot answer an API request");
-    return new ApiError(500, errorText(error)).response();
+    return new ApiError(500, errorText(error)).response(req.path);
   });
-  app.notFound(({ req }) => noRoute(req.raw).response());
+  app.notFound(({ req }) => noRoute(req.raw).response(req.path));
   app.use(({ req }, next) => {
     if (!isInside(req.raw)) throw noRoute(req.raw);
     return next();

@@ -1,7 +1,7 @@
 // Who may use the API.
 import { subscribe } from "node:diagnostics_channel";
 import type { Socket } from "node:net";
-import type { HonoRequest, MiddlewareHandler } from "hono";
+import type { Context, HonoRequest, MiddlewareHandler } from "hono";
 import type { Logger } from "../control-plane/index.ts";
 import type { Internals } from "../control-plane/internals.ts";
 import { TokenError } from "../identity/tokens.ts";
@@ -10,6 +10,19 @@ import { isLoopback } from "../xds/access/loopback.ts";
 import { ApiError } from "./errors.ts";
 
 export const isRead = ({ method }: HonoRequest): boolean => method === "GET" || method === "HEAD";
+
+const CALLERS = new WeakMap<Context, string>();
+
+/** Who was let in, in words for the log. */
+export const callerOf = (c: Context): string => CALLERS.get(c) ?? "a local caller of the HTTP API";
+
+/** For a server that has no tokens, and has checked where it listens. */
+export const everyone =
+  (isLocal: boolean): MiddlewareHandler =>
+  (c, next) => {
+    if (!isLocal) CALLERS.set(c, "an anonymous caller of the HTTP API");
+    return next();
+  };
 
 /** A request that was made in this process, or came over HTTP/2, has no Host header. */
 const hostOf = (request: HonoRequest) => request.header("host") ?? new URL(request.url).host;
@@ -62,7 +75,8 @@ export const localCallersOr =
 
 export const authorized =
   (authorize: (request: Request) => unknown, logger: Logger): MiddlewareHandler =>
-  async ({ req }, next) => {
+  async (c, next) => {
+    const { req } = c;
     let granted: unknown;
     try {
       granted = await authorize(req.raw);
@@ -75,6 +89,7 @@ export const authorized =
     }
     if (!granted) throw new ApiError(403, "you may not use this API; sign in to the server that it is part of");
     if (granted === "read" && !isRead(req)) throw new ApiError(403, "you may only read; ask for the right to write");
+    CALLERS.set(c, "a caller whom the host's authorize let in");
     return next();
   };
 
@@ -88,13 +103,14 @@ function presentedToken(authorization = ""): string | undefined {
 
 export const operatorsOnly =
   (tokens: Internals["tokens"]): MiddlewareHandler =>
-  async ({ req }, next) => {
-    const token = presentedToken(req.header("authorization"));
+  async (c, next) => {
+    const token = presentedToken(c.req.header("authorization"));
     if (!token) throw new ApiError(401, "an operator's token is needed; send it as `Authorization: Bearer TOKEN`");
     const { operator } = await tokens.verify(token).catch((error: unknown) => {
       throw error instanceof TokenError ? new ApiError(401, error.message) : error;
     });
     if (operator === undefined)
       throw new ApiError(403, "that is a proxy's token; get an operator's with `meshloom token`");
+    CALLERS.set(c, `the operator ${operator}`);
     return next();
   };

@@ -51,9 +51,33 @@ export function apiKinds(internals: Internals): ApiKind[] {
   return [...names].toSorted().map((name) => apiKind(internals, name));
 }
 
+/** These describe one zone's workloads, so Kuma leaves them out when it exports a zone for federation. */
+const ZONAL_KINDS = new Set(["Dataplane", "MeshService", "Workload", ...NATIVE_KINDS]);
+
+/** An entry of `/_resources`. kumactl chooses what to export by it. */
+export function describedKind({ store }: Internals, kind: ApiKind): object {
+  const plugin = store.registry.plugins.find((each) => each.kind.name === kind.name);
+  const { outbound, inbound } = plugin?.definition ?? {};
+  const hasRules = inbound !== undefined && !inbound.defaultsOnly;
+  return {
+    ...kind,
+    readOnly: false,
+    includeInFederation: !ZONAL_KINDS.has(kind.name),
+    ...(plugin && {
+      policy: {
+        isTargetRef: true,
+        hasToTargetRef: outbound !== undefined,
+        hasFromTargetRef: hasRules,
+        hasRulesTargetRef: hasRules,
+        isFromAsRules: hasRules && !inbound.matchesCallers,
+      },
+    }),
+  };
+}
+
 export function kindAt(internals: Internals, path: string, scope?: ApiKind["scope"]): ApiKind {
   const kinds = apiKinds(internals).filter((kind) => kind.scope === (scope ?? kind.scope));
-  const found = kinds.find((kind) => kind.path === path);
+  const found = kinds.find((kind) => kind.path === path || kind.path.replaceAll("-", "") === path);
   if (found) return found;
   const foreign = [...KUMA_KINDS, ...KUMA_GUARD_KINDS].find(
     (name) => !internals.store.registry.kinds.has(name) && apiKind(internals, name).path === path.replaceAll("-", ""),

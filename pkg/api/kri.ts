@@ -1,10 +1,12 @@
+import type { Internals } from "../control-plane/internals.ts";
 import { quoted } from "../model/diagnostic.ts";
 import { displayName, LABELS, type Meta } from "../model/resource.ts";
 import { ApiError } from "./errors.ts";
+import { apiKinds } from "./kinds.ts";
 import { ZONE } from "./views.ts";
 
 export interface Kri {
-  shortName: string;
+  kind: string;
   mesh: string;
   zone: string;
   namespace: string;
@@ -12,7 +14,7 @@ export interface Kri {
   rest: string;
 }
 
-export function parsedKri(text: string): Kri {
+export function parsedKri(internals: Internals, text: string): Kri {
   const [, shortName, mesh = "", zone = "", namespace = "", rest = ""] =
     /^kri_([^_]+)_([^_]*)_([^_]*)_([^_]*)_(.+_.*)$/.exec(text) ?? [];
   if (shortName === undefined)
@@ -20,7 +22,10 @@ export function parsedKri(text: string): Kri {
       400,
       `${quoted(text)} is not a KRI; write kri_<kind>_<mesh>_<zone>_<namespace>_<name>_<section>`,
     );
-  return { shortName, mesh, zone, namespace, rest };
+  const kind = apiKinds(internals).find((each) => each.shortName === shortName)?.name;
+  if (kind === undefined)
+    throw new ApiError(400, `${quoted(shortName)}, in a KRI, is not the short name of a kind here; see /_resources`);
+  return { kind, mesh, zone, namespace, rest };
 }
 
 /** Its kind is not looked at. Naming no zone is the same as naming ours. */

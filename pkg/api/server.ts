@@ -11,11 +11,11 @@ import { errorText } from "../model/diagnostic.ts";
 import { checkExposure, isLoopback } from "../xds/access/loopback.ts";
 import { watchedTls } from "../xds/access/tls-files.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
-import { createApi, type Api } from "./api.ts";
+import { createApi, guardedApi, type Api } from "./api.ts";
 import { createApp } from "./app.ts";
 import type { Phase } from "./context.ts";
 import { ApiError } from "./errors.ts";
-import { loopbackHostOnly, sameOrigin } from "./guards.ts";
+import { everyone, loopbackHostOnly, sameOrigin } from "./guards.ts";
 import { healthRoutes } from "./routes/health.ts";
 
 export interface ApiServerOptions extends AccessOptions {
@@ -84,7 +84,9 @@ export async function startedApi(options: ApiServerOptions): Promise<ApiServer> 
     address,
     serve(plane) {
       // Unlike a host's server, this one knows where it listens, and has checked that above.
-      api = createApi(plane, authenticated ? { requireTokens: true } : { authorize: () => "write" });
+      api = authenticated
+        ? createApi(plane, { requireTokens: true })
+        : guardedApi(plane, "", everyone(isLoopback(host)));
       if (phase === "loading") phase = "ready";
     },
     drain() {

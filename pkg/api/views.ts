@@ -1,23 +1,17 @@
-// A resource as the API shows it: in Universal form, with the fields that Kuma's server adds.
+// A resource's name and labels, as Kuma's server would have them.
 import type { Internals } from "../control-plane/internals.ts";
-import { withoutKeys } from "../inspect/redact.ts";
-import { NATIVE_KINDS, universalContent } from "../inspect/resources.ts";
+import { NATIVE_KINDS } from "../inspect/resources.ts";
 import { labels as labelsSchema, type Labels } from "../model/fields.ts";
 import { isKind } from "../model/kinds/index.ts";
-import { MESH_SERVICE } from "../model/kinds/services.ts";
-import { displayName, kri, LABELS, resourceKey, type Meta } from "../model/resource.ts";
+import { MESH_EXTERNAL_SERVICE, MESH_SERVICE } from "../model/kinds/services.ts";
+import { displayName, LABELS, resourceKey, type Meta } from "../model/resource.ts";
 import type { Definition } from "../sources/catalog.ts";
 import { isObject } from "../util/plain.ts";
-import { ApiError } from "./errors.ts";
-import { apiKind } from "./kinds.ts";
 
-type Json = Record<string, unknown>;
+export type Json = Record<string, unknown>;
 
 /** To Kuma's clients we are a Universal zone of this name. */
 export const ZONE = "default";
-
-/** Go's zero time, which Kuma's clients take for none. */
-const NO_TIME = "0001-01-01T00:00:00Z";
 
 export const asObject = (value: unknown): Json => (isObject(value) ? value : {});
 
@@ -56,49 +50,19 @@ export const withLabels = (meta: Meta, added: Labels | undefined): Meta => ({
 export const shownMeta = (internals: Internals, meta: Meta): Meta =>
   withLabels(meta, internals.stored.get(resourceKey(meta))?.addedLabels);
 
-export function definitionOf(internals: Internals, key: string): Definition {
-  const definition = internals.store.catalog.definition(key);
-  if (!definition) throw new ApiError(404, `${key} does not exist; check its kind, mesh and name`);
-  return definition;
-}
-
-/** The fields that every resource starts with. */
-function shownEnvelope(internals: Internals, own: Meta): Json {
-  const meta = shownMeta(internals, own);
-  const { shortName, scope } = apiKind(internals, meta.kind);
-  const written = internals.stored.get(resourceKey(meta));
-  return {
-    type: meta.kind,
-    ...(scope === "Mesh" && { mesh: meta.mesh }),
-    name: meta.name,
-    creationTime: written?.creationTime || NO_TIME,
-    modificationTime: written?.modificationTime || NO_TIME,
-    ...(Object.keys(meta.labels).length > 0 && { labels: meta.labels }),
-    ...(shortName !== undefined && { kri: kri(shortName, scope === "Mesh" ? meta : { ...meta, mesh: "" }) }),
-  };
-}
-
-export function kumaSnis(definition: Definition, meta: Meta): { port: number; sni: string }[] | undefined {
-  const { resource } = definition.parsed;
-  if (!isKind(MESH_SERVICE, resource)) return undefined;
-  const place = [meta.mesh, meta.labels[LABELS.kumaZone], meta.labels[LABELS.namespace]].filter(Boolean);
-  return resource.spec.ports.map(({ port, name }) => ({
-    port,
-    sni: ["sni", "msvc", ...place, displayName(meta), name ?? port].join("."),
-  }));
-}
-
-export function shownResource(internals: Internals, definition: Definition): unknown {
-  const document = asObject(definition.document.value);
-  const meta = ownMeta(definition);
-  const { kind } = meta;
-  if (NATIVE_KINDS.includes(kind)) return withoutKeys(document);
-  const envelope = shownEnvelope(internals, meta);
-  // Twice, so that its fields come first and are not overridden by those of an exported resource.
-  return withoutKeys({
-    ...envelope,
-    ...universalContent(internals.store.registry.kinds, kind, definition),
-    ...envelope,
-    snis: kumaSnis(definition, shownMeta(internals, meta)),
-  });
+/** In order of port. */
+export function kumaSnis(
+  { parsed: { resource } }: Definition,
+  meta: Meta,
+): { port: number; sni: string }[] | undefined {
+  const [shortName, ports]: [string?, { port: number; name?: string | undefined }[]?] = isKind(MESH_SERVICE, resource)
+    ? ["msvc", resource.spec.ports]
+    : isKind(MESH_EXTERNAL_SERVICE, resource)
+      ? ["extsvc", [resource.spec.match]]
+      : [];
+  const zone = meta.labels[LABELS.kumaZone];
+  const place = [meta.mesh, zone, zone && meta.labels[LABELS.namespace]].filter(Boolean);
+  return ports
+    ?.toSorted((a, b) => a.port - b.port)
+    .map(({ port, name }) => ({ port, sni: ["sni", shortName, ...place, displayName(meta), name ?? port].join(".") }));
 }

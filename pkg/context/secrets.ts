@@ -22,10 +22,16 @@ export function secretNamed(reader: Reader, name: string, namespace: string | nu
   return secret?.labels[LABELS.namespace] === namespace ? secret : undefined;
 }
 
+/** The Secret in which Kuma keeps a part of a built-in CA. */
+export const builtInCaSecret = (mesh: string, backend: string, part: "cert" | "key"): string =>
+  `${mesh}.ca-builtin-${part}-${backend}`;
+
 /** A CA that is not enabled counts too, since it may be next. */
 function holdsCaKey(reader: Reader, { name }: Secret): boolean {
   const keys = [
-    ...(resourceOf(reader, MESH, reader.mesh)?.spec.mtls?.backends ?? []).map(({ conf }) => conf.key),
+    ...(resourceOf(reader, MESH, reader.mesh)?.spec.mtls?.backends ?? []).map(
+      (backend) => backend.conf.key ?? { secret: builtInCaSecret(reader.mesh, backend.name, "key") },
+    ),
     ...resourcesOf(reader, MESH_IDENTITY).map(({ spec }) => spec.provider?.bundled?.ca?.privateKey),
   ];
   return keys.some((key) => key && "secret" in key && meanings(key.secret).includes(name));

@@ -67,6 +67,11 @@ export class SnapshotBuilder {
     this.#options = options;
   }
 
+  /** An empty one with the same options. */
+  another(): SnapshotBuilder {
+    return new SnapshotBuilder(this.#options);
+  }
+
   /** One call must end before the next begins. Until then `snapshot` stays as it was. */
   *apply(changes: readonly ResourceChange[]): Steps<Step> {
     const { graph, snapshot: before } = this;

@@ -2,15 +2,18 @@
 // nothing here is promised to anyone. Before adding to it, ask whether a program would want the same.
 import type { StoredResources } from "../controllers/stored-resources.ts";
 import type { Presence } from "../controllers/workloads/leases.ts";
+import { parsedProxyId } from "../generate/plan/plan.ts";
 import type { Environment } from "../generate/scope.ts";
 import { Tokens } from "../identity/tokens.ts";
-import type { RenderedConfig } from "../inspect/render.ts";
+import { render as renderSnapshot, type RenderedConfig } from "../inspect/render.ts";
+import { withShadowsInForce } from "../inspect/shadows.ts";
 import type { Diagnostic } from "../model/diagnostic.ts";
 import { MeshStore, type MeshOptions } from "../sources/mesh-store.ts";
 import type { Store } from "../sources/stores/store.ts";
 import type { Logger } from "../xds/logger.ts";
 import { partsOf, type ControlPlane } from "./control-plane.ts";
 import { connectedStreams, presenceOf, proxySummary, type ProxySummary } from "./proxies.ts";
+import type { WriteLog } from "./write-log.ts";
 
 export { API_OWNER, type WritePlan, type Written } from "../controllers/stored-resources.ts";
 export { needsTokens, type AccessOptions } from "./access.ts";
@@ -38,6 +41,10 @@ export interface Internals {
   render(
     ...request: Parameters<ControlPlane["render"]>
   ): Promise<{ config: RenderedConfig; diagnostics: Diagnostic[] }>;
+  /** The same for Envoy, as it would be if the mesh's shadow policies were in force. */
+  renderWithShadows(id: string): ReturnType<Internals["render"]>;
+  /** `issueToken()`, with who asks for it, for the log. */
+  issueToken: WriteLog["issueToken"];
   /** `diagnostics()`, as if every proxy were connected. */
   fullDiagnostics(): Promise<Diagnostic[]>;
 }
@@ -59,6 +66,9 @@ export function internalsOf(plane: ControlPlane): Internals {
     behind: (revision) =>
       connectedStreams(serving).flatMap((each) => (each.progress(revision) === true ? [] : each.id)),
     render,
+    renderWithShadows: async (id) =>
+      renderSnapshot(engine, id, { kind: "envoy" }, await withShadowsInForce(engine.store, parsedProxyId(id).mesh)),
+    issueToken: (...request) => engine.writeLog.issueToken(...request),
     fullDiagnostics: () => engine.fullDiagnostics(),
   };
 }

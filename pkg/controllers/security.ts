@@ -6,6 +6,7 @@ import { newAuthority } from "../identity/certificates.ts";
 import { DATAPLANE } from "../model/kinds/dataplane.ts";
 import { AUTHORITY, MESH_IDENTITY, TLS_READY } from "../model/kinds/identity.ts";
 import { MESH } from "../model/kinds/mesh.ts";
+import { SECRET } from "../model/kinds/tls.ts";
 import { resourceKey } from "../model/resource.ts";
 import type { MeshStore } from "../sources/mesh-store.ts";
 import type { StoreChange } from "../sources/stores/store.ts";
@@ -31,7 +32,9 @@ export class Security {
     for (const { before, after } of changes) {
       const { kind, mesh = "" } = after ?? before ?? {};
       // A CA whose record is deleted is replaced, or its mesh would have no certificates until the next start.
-      const mayLackOne = after ? kind === MESH.name || kind === MESH_IDENTITY.name : kind === AUTHORITY.name;
+      const mayLackOne = after
+        ? kind === MESH.name || kind === MESH_IDENTITY.name
+        : kind === AUTHORITY.name || kind === SECRET.name;
       if (mayLackOne && this.#missingAuthorities(mesh).length > 0) this.#meshes.add(mesh);
     }
     for (const { mesh, table, key } of changed) if (table === "identities") this.#dropReadinessIfPlain(mesh, key);

@@ -3,6 +3,8 @@ const HIDDEN = "[key material]";
 
 /** What is shown in place of a whole field that holds a key. */
 export const REDACTED = "[redacted]";
+/** The same, for a field that is base64. */
+export const REDACTED_BYTES = btoa(REDACTED);
 
 /** What parts the lines of a key: white space, or its escapes in JSON, in `printable` text or in a URI. */
 const BREAK = String.raw`(?:\s|\\+(?:[nrt]|x0[9ad])|%0[ad]|%20)+`;

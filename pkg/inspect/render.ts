@@ -60,8 +60,9 @@ export async function previewProxy(
   { store, generator }: Inspected,
   id: string,
   client: Client,
+  snapshot = store.snapshot,
 ): Promise<{ proxy: Proxy; preview: Generator }> {
-  const preview = generator.preview(store.snapshot);
+  const preview = generator.preview(snapshot);
   const proxy = preview.open(id, client);
   await preview.idle();
   if (proxy.plan.withheld !== undefined) throw new NoProxyError(withheldAdvice(store, id, proxy.plan.withheld));
@@ -73,8 +74,9 @@ export async function render(
   inspected: Inspected,
   id: string,
   client: Client,
+  snapshot = inspected.store.snapshot,
 ): Promise<{ config: RenderedConfig; diagnostics: Diagnostic[] }> {
-  const { proxy, preview } = await previewProxy(inspected, id, client);
+  const { proxy, preview } = await previewProxy(inspected, id, client, snapshot);
   const { codec } = preview.environment;
   const decode = <Type extends ResourceType>(type: Type) => {
     const resources = proxy.set.resources[type].values().toSorted((a, b) => compareText(a.name, b.name));

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { deepFrozen, isObject } from "../util/plain.ts";
+import { withDefaults } from "./defaults.ts";
 import { errorText, hasErrors, quoted, type Finding, type Path } from "./diagnostic.ts";
 import { labels, text } from "./fields.ts";
 import { foreignFindings } from "./foreign.ts";
@@ -175,7 +176,13 @@ function parsedSpec(
   isKubernetes: boolean,
 ): { resource?: Resource; findings: Finding[] } {
   try {
-    const validate = () => validated(kind.schema, spec);
+    const validate = () => {
+      const asWritten = validated(kind.schema, spec);
+      // An export may have Go's zero value where a default is meant.
+      return asWritten.value === undefined && !kind.flat
+        ? validated(kind.schema, withDefaults(kind.schema, spec))
+        : asWritten;
+    };
     const { value, findings: found, uses } = kind.validating?.(validate) ?? validate();
     const findings = kind.reviewed?.(spec, found, uses) ?? found;
     if (!meta || value === undefined) return { findings };

@@ -258,8 +258,7 @@ describe("access", () => {
     const call = apiAt(api.address, { ca: caCert });
     const status = async (path: string, authorization = "") =>
       (await call(`GET ${path}`, { headers: { authorization } })).status;
-    for (const path of ["/", "/meshes", "/metrics", "/gui", "/_proxies", "/nothing"])
-      expect(await status(path)).toBe(401);
+    for (const path of ["/meshes", "/metrics", "/gui", "/_proxies", "/nothing"]) expect(await status(path)).toBe(401);
     for (const path of ["/healthz", "/readyz"]) expect(await status(path)).toBe(200);
     const token = await plane.issueToken({ operator: "ann" });
     expect(await status("/meshes", `Bearer ${token}`)).toBe(200);

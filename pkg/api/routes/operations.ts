@@ -2,14 +2,14 @@
 import { randomUUID } from "node:crypto";
 import { createRequire } from "node:module";
 import { hostname } from "node:os";
-import { Hono } from "hono";
+import { Hono, type MiddlewareHandler } from "hono";
 import { NackError } from "../../control-plane/index.ts";
 import { withoutKeys } from "../../inspect/redact.ts";
 import { serviceRows } from "../../inspect/service-rows.ts";
 import { quoted } from "../../model/diagnostic.ts";
 import type { ApiContext } from "../context.ts";
 import { ApiError, invalidParameter } from "../errors.ts";
-import { apiKinds } from "../kinds.ts";
+import { apiKinds, describedKind } from "../kinds.ts";
 import { DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS } from "../limits.ts";
 import { page } from "../pages.ts";
 import { RecentWrites } from "../recent-writes.ts";
@@ -17,13 +17,26 @@ import { RecentWrites } from "../recent-writes.ts";
 /** Kuma's clients refuse any other product, and go by the version whose API this is. */
 const SPOKEN = { product: "Kuma", version: "2.14.0" };
 
+/** kumactl asks for the index without its token, when a control plane is added to it. */
+export const indexForStrangers =
+  (guard: MiddlewareHandler): MiddlewareHandler =>
+  async (c, next) => {
+    try {
+      return await guard(c, next);
+    } catch (error) {
+      const asksForIndex = c.req.method === "GET" && c.req.path === "/" && !c.req.header("authorization");
+      if (asksForIndex && error instanceof ApiError && error.status === 401) return c.json(SPOKEN);
+      throw error;
+    }
+  };
+
 const { version }: { version: string } = createRequire(import.meta.url)("../../../package.json");
 
 const NAMED_AT_MOST = 10;
 const NOT_FOUND = new Set<unknown>(["no-proxy", "no-outbound", "not-dataplane"]);
 const PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8";
 
-async function aboutProxy(answer: Promise<unknown>): Promise<Response> {
+export async function aboutProxy(answer: Promise<unknown>): Promise<Response> {
   try {
     return Response.json(withoutKeys(await answer));
   } catch (error) {
@@ -79,7 +92,7 @@ export function operationRoutes(context: ApiContext): Hono {
   );
   app.get("/metrics", async (c) => c.body(await plane.metrics(), 200, { "content-type": PROMETHEUS_TEXT }));
   app.get("/_resources", (c) =>
-    c.json({ resources: apiKinds(internals).map((kind) => ({ ...kind, readOnly: false })) }),
+    c.json({ resources: apiKinds(internals).map((kind) => describedKind(internals, kind)) }),
   );
   app.get("/_services", () => Response.json(withoutKeys({ services: internals.store.meshes().flatMap(serviceRows) })));
   app.get("/_diagnostics", () => Response.json(withoutKeys({ diagnostics: plane.diagnostics() })));

@@ -55,7 +55,9 @@ export function scrapeTargetRoutes({ internals }: ApiContext): Hono {
       })),
     ),
   );
-  const onError = () => new ApiError(413, "the body is larger than 64 KiB; send a DiscoveryRequest").response();
+  const onError = () => {
+    throw new ApiError(413, "the body is larger than 64 KiB; send a DiscoveryRequest");
+  };
   app.post("/v3/:method{discovery:monitoringassignments}", bodyLimit({ maxSize: 65_536, onError }), async (c) => {
     const request = await c.req.json<{ node?: { id?: unknown } } | null>().catch(() => null);
     if (!request) throw new ApiError(400, "the body is not JSON; send a DiscoveryRequest");

@@ -23,12 +23,13 @@ const row = ({
 
 export default async function status(options: ClientOptions & { json?: boolean }): Promise<number> {
   const client = new Client(options);
-  const { revision } = (await client.get<{ meshloom: { revision: number } }>("/")).meshloom;
   const [proxies, offline, diagnostics] = await Promise.all([
     client.all<ProxyStatus>("/_proxies"),
     client.all<OfflineProxy>("/_proxies/offline"),
     client.diagnostics(),
   ]);
+  // After those, since the index answers a caller with no token, but without the revision.
+  const { revision } = (await client.get<{ meshloom: { revision: number } }>("/")).meshloom;
   if (options.json) {
     printJson({ revision, proxies, offline, diagnostics });
     return Number(hasErrors(diagnostics));

@@ -4,11 +4,12 @@ import { contentHash } from "../../envoy/resource.ts";
 import { compareText, quoted } from "../../model/diagnostic.ts";
 import type { Labels } from "../../model/fields.ts";
 import { DATAPLANE, inboundTags, type Dataplane, type DataplaneInbound } from "../../model/kinds/dataplane.ts";
-import { isTrustDomain, MESH_IDENTITY, type MeshIdentitySpec } from "../../model/kinds/identity.ts";
+import { AUTHORITY, isTrustDomain, MESH_IDENTITY, type MeshIdentitySpec } from "../../model/kinds/identity.ts";
 import { MESH } from "../../model/kinds/mesh.ts";
 import type { DataSource } from "../../model/kinds/tls.ts";
 import { displayName, hasLabels, LABELS, resourceKey, selectableLabels, type Resource } from "../../model/resource.ts";
 import { filledTemplate } from "../../model/template.ts";
+import { builtInCaSecret, secretNamed } from "../secrets.ts";
 import { resourceOf, resourcesOf, type Reader } from "../state.ts";
 import type { Identity } from "../types.ts";
 import type { BuiltInFact, ModeOf } from "./fact.ts";
@@ -78,6 +79,14 @@ function identityIssuer(identity: Resource<MeshIdentitySpec>): Issuer | undefine
   };
 }
 
+/** A built-in CA that came in an export from Kuma, unless we have made one already and proxies may trust that. */
+function exportedCa(reader: Reader, backend: string): Issuer["ca"] | undefined {
+  if (resourceOf(reader, AUTHORITY, `backend.${backend}`)) return undefined;
+  const source = (part: "cert" | "key") => ({ secret: builtInCaSecret(reader.mesh, backend, part) });
+  const [certificate, key] = [source("cert"), source("key")];
+  return secretNamed(reader, certificate.secret) && secretNamed(reader, key.secret) ? { certificate, key } : undefined;
+}
+
 /** Every CA of the mesh, by name. A backend that is listed but not enabled is trusted too, which is how a CA is replaced. */
 export function issuers(reader: Reader): Issuer[] {
   const mesh = resourceOf(reader, MESH, reader.mesh);
@@ -92,7 +101,9 @@ export function issuers(reader: Reader): Issuer[] {
     ca:
       cert && key
         ? { certificate: cert, key }
-        : { generate: { lifetime: caCert?.expiration ?? CA_LIFETIME, rsaBits: caCert?.RSAbits ?? caCert?.rsaBits } },
+        : (exportedCa(reader, name) ?? {
+            generate: { lifetime: caCert?.expiration ?? CA_LIFETIME, rsaBits: caCert?.RSAbits ?? caCert?.rsaBits },
+          }),
   }));
   return [...own, ...resourcesOf(reader, MESH_IDENTITY).flatMap((identity) => identityIssuer(identity) ?? [])].toSorted(
     (a, b) => compareText(a.name, b.name),

@@ -1,4 +1,5 @@
 // Which Dataplanes a MeshService selects, answered from either side without a scan.
+import type { Labels } from "../../model/fields.ts";
 import { DATAPLANE, inboundTags, type Dataplane, type DataplaneInbound } from "../../model/kinds/dataplane.ts";
 import { MESH_SERVICE, type MeshServiceSpec } from "../../model/kinds/services.ts";
 import { transportOf } from "../../model/protocol.ts";
@@ -38,12 +39,16 @@ export function servesPort(
   dataplane: Dataplane,
   inbound: DataplaneInbound,
 ): boolean {
-  const { dataplaneRef, dataplaneTags, dataplaneLabels } = service.spec.selector;
   const target = port.targetPort ?? port.port;
   if (inbound.state === "Ignored" || inbound.transport !== transportOf(port.appProtocol)) return false;
   if (target !== inbound.name && String(target) !== String(inbound.port)) return false;
+  return isSelected(service, dataplane, inboundTags(dataplane, inbound));
+}
+
+function isSelected(service: MeshService, dataplane: Dataplane, tags: Labels): boolean {
+  const { dataplaneRef, dataplaneTags, dataplaneLabels } = service.spec.selector;
   if (dataplaneRef) return refersTo({ kind: "Dataplane", name: dataplaneRef.name }, service, dataplane);
-  if (dataplaneTags) return hasLabels(inboundTags(dataplane, inbound), dataplaneTags);
+  if (dataplaneTags) return hasLabels(tags, dataplaneTags);
   return dataplaneLabels !== undefined && hasLabels(selectableLabels(dataplane), dataplaneLabels.matchLabels);
 }
 
@@ -54,6 +59,12 @@ export function candidateDataplanes(reader: Reader, service: MeshService): Datap
     ? []
     : [...indexed(reader, rarest(reader, wanted))].flatMap((name) => resourceOf(reader, DATAPLANE, name) ?? []);
 }
+
+/** The Dataplanes that the service selects, whether or not they have its ports. */
+export const selectedDataplanesOf = (reader: Reader, service: MeshService): Dataplane[] =>
+  candidateDataplanes(reader, service).filter((dataplane) =>
+    dataplane.spec.inbounds.some((inbound) => isSelected(service, dataplane, inboundTags(dataplane, inbound))),
+  );
 
 /** One Dataplane that the selector may well pick. */
 export function likelyDataplane(reader: Reader, selector: MeshServiceSpec["selector"]): Dataplane | undefined {

@@ -1,6 +1,6 @@
 // Keys, certificates and TLS settings as users write them. No message here quotes a value, since it may be a key.
 import { z } from "zod";
-import { holdsKey, REDACTED } from "../../envoy/redact.ts";
+import { holdsKey, REDACTED, REDACTED_BYTES } from "../../envoy/redact.ts";
 import { isObject } from "../../util/plain.ts";
 import type { Finding } from "../diagnostic.ts";
 import { flag, host, nonEmptyText, text } from "../fields.ts";
@@ -150,5 +150,10 @@ export function publicRootsFindings(externalService: unknown): Finding[] {
   return [{ severity: "warning", code: "public-ca", path: ["networking", "tls"], message }];
 }
 
+const secretData = base64.refine(
+  (data) => data !== REDACTED_BYTES,
+  `is ${REDACTED} in base64, which is shown in place of a Secret's data; write the data itself`,
+);
+
 /** The data stays in base64, since it need not be text. */
-export const SECRET: Kind<{ data: string }> = { name: "Secret", schema: z.object({ data: base64 }), flat: true };
+export const SECRET: Kind<{ data: string }> = { name: "Secret", schema: z.object({ data: secretData }), flat: true };

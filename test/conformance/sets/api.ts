@@ -10,19 +10,10 @@ import { keysOf } from "../../../pkg/sources/mesh-store.ts";
 import { judged, type Suite } from "../case.ts";
 import { assertAlike } from "../kuma/compare.ts";
 import { caseNames, described, parsed, registry, yamlIn } from "../kuma/files.ts";
+import { withDefaults } from "../kuma/openapi.ts";
 
 const SETS = ["api-policies", "api-routes", "api-layout", "api-selection", "api-crud", "hostnames"];
 const TIMES = new Set(["creationTime", "modificationTime"]);
-
-function withDefaults(value, schema) {
-  if (Array.isArray(value)) return value.map((item) => withDefaults(item, schema?.items));
-  if (typeof value !== "object" || value === null || !schema?.properties) return value;
-  const fields = Object.entries<any>(schema.properties).flatMap(([key, field]) => {
-    const given = value[key] ?? field.default;
-    return given === undefined ? [] : [[key, withDefaults(given, field)]];
-  });
-  return { ...value, ...Object.fromEntries(fields) };
-}
 
 /** As Kuma loads it: without the fields that it does not know, and with its schema's defaults. */
 function loaded(written, root: string) {

@@ -5,19 +5,12 @@ import { basename, dirname, join } from "node:path";
 import { fieldName } from "../../../pkg/model/diagnostic.ts";
 import { judged, type Suite } from "../case.ts";
 import { described, filesUnder, parsed, registry, yamlIn } from "../kuma/files.ts";
+import { resolved } from "../kuma/openapi.ts";
 
 const TABLE = readFileSync(new URL("../../../docs/compatibility.md", import.meta.url), "utf8");
 const STRAY = "notAField";
 const SERVER_SET = new Set(["status", "snis"]);
 const SAMPLES = { string: "1", integer: 1, number: 1, boolean: true, array: [] };
-
-function resolved(node, file: string) {
-  if (!node.$ref) return { node, file };
-  const [other, pointer] = node.$ref.split("#/");
-  const target = other ? join(file, "../..", basename(dirname(other)), basename(other)) : file;
-  const found = pointer.split("/").reduce((value, key) => value[key], yamlIn(target));
-  return resolved(found, target);
-}
 
 /** A path and a value for each field, and for each value of an enumeration. */
 function* samples(written, from: string, path = []) {
