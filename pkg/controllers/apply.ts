@@ -129,6 +129,7 @@ export function planApply(
     if (record) records.set(key, record);
   }
   return {
+    by: `the owner ${JSON.stringify(owner)}`,
     records,
     outcomes: () => [{ changes: [], diagnostics: [...diagnostics, ...definitions.flatMap(ownDiagnostics)], keys }],
   };

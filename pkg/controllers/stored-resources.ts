@@ -40,7 +40,7 @@ export type Written = z.output<typeof writtenRecord>;
 export interface WritePlan {
   /** By resource key. One with no value is deleted. Without this, the store is not asked at all. */
   readonly records?: ReadonlyMap<string, Written | undefined> | undefined;
-  /** Who asks for it, for the log. By default, each resource's owner. */
+  /** Who asks for it, for the log. */
   readonly by?: string | undefined;
   /** Writes whatever else belongs in the same revision to the catalog. */
   outcomes?(): Outcome[];

@@ -4,6 +4,7 @@ import { isObject } from "../util/plain.ts";
 
 const isScalar = (value: unknown) => ["string", "number", "boolean"].includes(typeof value);
 const defOf = (schema: z.core.$ZodType) => (schema as z.core.$ZodTypes)._zod.def;
+const parsedBy = (schema: z.core.$ZodType, value: unknown) => (schema as z.ZodType).safeParse(value).data;
 
 function respelled(schema: z.core.$ZodType, value: unknown, fillsDefaults: boolean): unknown {
   const def = defOf(schema);
@@ -11,7 +12,9 @@ function respelled(schema: z.core.$ZodType, value: unknown, fillsDefaults: boole
   if (def.type === "default" && fillsDefaults && isScalar(def.defaultValue)) {
     // Go prints a choice that is not set as its zero value.
     const isZero = (value === "" || value === 0) && ["enum", "literal"].includes(defOf(def.innerType).type);
-    if (value === undefined || isZero) return def.defaultValue;
+    // A default is in the form that the schema gives, which may not be one that it takes.
+    if ((value === undefined || isZero) && parsedBy(def.innerType, def.defaultValue) === def.defaultValue)
+      return def.defaultValue;
   }
   if (value === undefined) return value;
   if ("innerType" in def) return descend(def.innerType);
@@ -20,7 +23,7 @@ function respelled(schema: z.core.$ZodType, value: unknown, fillsDefaults: boole
     const isPreprocessed = defOf(def.in).type === "transform";
     if (!isScalar(value)) return descend(isPreprocessed ? def.out : def.in);
     if (!isPreprocessed && typeof value === "string") return value;
-    const { data } = (schema as z.ZodType).safeParse(value);
+    const data = parsedBy(schema, value);
     return typeof data !== typeof value && (isPreprocessed ? isScalar(data) : typeof data === "string") ? data : value;
   }
   if (def.type === "array" && Array.isArray(value)) return value.map((item) => descend(def.element, item));

@@ -1,6 +1,7 @@
 // The requests that kumactl sends, and what it needs of the answers.
 import { describe, expect, test } from "vitest";
 import { TRUST_SECRET } from "../../pkg/generate/resources/secrets.ts";
+import { definePolicy, field, z } from "../../pkg/policy/index.ts";
 import { startApi } from "../support/api.ts";
 import { applyLikeKumactl, exportLikeKumactl } from "../support/kumactl.ts";
 import { HOST } from "../support/network.ts";
@@ -60,6 +61,18 @@ describe("get and apply", () => {
     const again = await call("POST /_apply", { body: exported.filter(({ type }) => type !== "Mesh") });
     expect(again.body.resources.map(({ result }) => result)).toEqual(Array(8).fill("unchanged"));
     expect(plane.revision).toBe(revision);
+  });
+
+  test("see only those of a plugin's defaults that can be written", async () => {
+    const conf = z.object({
+      bytes: z.int().default(8),
+      wait: field.duration.transform((text) => Number.parseFloat(text)).default(2),
+    });
+    const { call } = await startApi({
+      plugins: [definePolicy({ kind: "MeshBuffer", conf, outbound: { cluster() {} } })],
+    });
+    await call("POST /_apply", { body: toPolicy("MeshBuffer", "b", {}) });
+    expect((await call(`GET ${MESH}/meshbuffers/b`)).body.spec.to[0].default).toEqual({ bytes: 8 });
   });
 
   test("take Go's zero value for a default", async () => {

@@ -53,7 +53,7 @@ test("each other writer is named, and what the control plane writes for itself i
   expect(summary()).toEqual([
     "resource created, Mesh/default/default, a local caller of the HTTP API",
     "resource created, MeshTrafficPermission/default/all, a caller whom the host's authorize let in",
-    'resource created, MeshTimeout/default/slow, the resources of the owner "sync"',
+    'resource created, MeshTimeout/default/slow, the owner "sync"',
     `resource deleted, MeshTimeout/default/slow, ${PROGRAM}`,
     `resource created, MeshTrafficPermission/default/broken, ${PROGRAM}`,
   ]);
