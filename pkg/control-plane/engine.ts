@@ -105,7 +105,7 @@ export class Engine {
   /** Resolves when the connected proxies' configuration reflects the commit. */
   async publish({ step, diagnostics }: Commit): Promise<ApplyResult> {
     let { revision } = this.store;
-    if (step) this.writeLog.logRevision(step.changes);
+    this.writeLog.logCommit(step?.changes ?? []);
     this.onCommit?.(step);
     if (step) this.workloads.follow(step);
     const found: Diagnostic[] = [];

@@ -1,5 +1,6 @@
 // Logs each change to a user's resource, with who made it and which fields differ, and each token issued or revoked.
 // It names fields and never gives their values, since any of those may be a secret.
+import { isDeepStrictEqual } from "node:util";
 import { decodeJwt } from "jose";
 import type { Records } from "../controllers/records.ts";
 import { API_OWNER } from "../controllers/stored-resources.ts";
@@ -71,11 +72,14 @@ export class WriteLog {
     this.#logger.info({ revision: this.#store.revision, resources: loaded.length, kinds }, "resources loaded");
   }
 
-  /** Call it as the revision is made, while the store still knows who asked for it. */
-  logRevision(changes: readonly ResourceChange[]): void {
+  /** Call it as the commit is made, while the store still knows who asked for it. */
+  logCommit(changes: readonly ResourceChange[]): void {
     if (!this.#isOn) return;
     const { revision } = this.#store;
-    const writes = changes.flatMap(({ before, after }) => this.#follow(keyOf((after ?? before)!)) ?? []);
+    // What is stored is logged even if it changes nothing that is served, as when it sets a field that we ignore.
+    const stored = this.#records.resources.planUnderWay?.records?.keys() ?? [];
+    const keys = [...changes.map(({ before, after }) => keyOf((after ?? before)!)), ...stored];
+    const writes = keys.flatMap((key) => this.#follow(key) ?? []);
     for (const write of writes.slice(0, LINES_A_REVISION)) {
       const fields = { by: this.#author(write), resource: write.resource, revision, ...changedFields(write) };
       this.#logger.info(withKeysHidden(fields), `resource ${changeOf(write)}`);
@@ -117,14 +121,13 @@ export class WriteLog {
     const [before, after] = [this.#known.get(resource), isUsers ? definition : undefined];
     if (after) this.#known.set(resource, after);
     else this.#known.delete(resource);
-    return before === after ? undefined : { resource, before, after };
+    return isDeepStrictEqual(before?.document.value, after?.document.value) ? undefined : { resource, before, after };
   }
 
   /** A file's resources are owned by its path. */
   #author({ resource, before, after }: Write): string {
-    const { owner } = (after ?? before)!;
-    return (
-      this.#records.resources.planFor(resource)?.by ?? (owner === API_OWNER ? "the HTTP API of another replica" : owner)
-    );
+    const [{ owner }, plan] = [(after ?? before)!, this.#records.resources.planUnderWay];
+    if (plan?.by !== undefined && plan.records?.has(resource)) return plan.by;
+    return owner === API_OWNER ? "the HTTP API of another replica" : owner;
   }
 }

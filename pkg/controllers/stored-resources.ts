@@ -96,9 +96,9 @@ export class StoredResources {
     return { plan, revision: this.#meshes.revision, diagnostics: sortedDiagnostics(diagnostics) };
   }
 
-  /** The plan that this process is storing now, if that changes the resource. */
-  planFor(key: string): WritePlan | undefined {
-    return this.#writing?.plan.records?.has(key) ? this.#writing.plan : undefined;
+  /** What this process is storing now. */
+  get planUnderWay(): WritePlan | undefined {
+    return this.#writing?.plan;
   }
 
   idle(): Promise<void> {

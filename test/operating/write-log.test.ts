@@ -41,6 +41,13 @@ test("a write through the API names the operator, the revision and the fields", 
   ]);
 });
 
+test("a stored change is logged even if it has no effect", async () => {
+  const { call, lines } = await startLogged();
+  const dataplane = endpoint("api-1", "api", "http", 80);
+  for (const body of [dataplane, { ...dataplane, probes: { port: 9000 } }]) await call("POST /_apply", { body });
+  expect(lines().at(-1)).toMatchObject({ message: "resource updated", revision: 1, fields: ["probes"] });
+});
+
 test("each other writer is named, and what the control plane writes for itself is left out", async () => {
   const { call, plane, summary } = await startLogged();
   await call("POST /_apply", { body: mtlsMesh() });
