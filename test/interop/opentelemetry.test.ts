@@ -1,18 +1,20 @@
-// The agent's pushes, as gRPC's and OpenTelemetry's own Python libraries read them.
+// The agent's pushes, as gRPC's and OpenTelemetry's own Python libraries read them, and the memory that it takes.
 import { execFile, spawn } from "node:child_process";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { promisify } from "node:util";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { describeWithEnvoy } from "../support/envoy.ts";
-import { agentFor, backendRef, meshMetric, openTelemetry, otelBackend } from "../support/metrics.ts";
-import { grpcBackend, HOST, httpBackend, nextPort } from "../support/network.ts";
+import { agentFor, backendRef, meshMetric, openTelemetry, otelBackend, prometheus } from "../support/metrics.ts";
+import { get, grpcBackend, HOST, httpBackend, nextPort } from "../support/network.ts";
 import { startPlane } from "../support/plane.ts";
-import { caller } from "../support/resources.ts";
+import { caller, endpoint } from "../support/resources.ts";
 import { until } from "../support/wait.ts";
 
 const venv = join(import.meta.dirname, "../../.cache/interop/collector");
 const python = join(venv, "bin/python");
+const range = (count: number) => Array.from({ length: count }, (_, index) => index);
 
 const APP = String.raw`# HELP orders_total Orders, né "sales".
 # TYPE orders_total counter
@@ -108,4 +110,32 @@ describeWithEnvoy("OpenTelemetry", () => {
     expect(attributesOf(requests[0].resourceMetrics[0].resource)).toMatchObject({ "service.name": "web" });
     expect(requests.filter(({ unknownBytes }) => unknownBytes !== 0)).toEqual([]);
   });
+
+  test("the agent stays under 70 MB with 300 services, every statistic, and an app that sends 2 MB", async () => {
+    const app = await httpBackend(
+      range(30_000)
+        .map((id) => `requests_total{route="/orders/${id}",method="GET",code="200",a="b"} 17\n`)
+        .join(""),
+    );
+    const [port, grpcPort] = [nextPort(), nextPort()];
+    const sidecar = {
+      includeUnused: true,
+      profiles: { appendProfiles: [{ name: "All" }], exclude: [{ type: "Regex", match: "^none" }] },
+    };
+    const backends = [prometheus(port), openTelemetry({ endpoint: `${HOST}:${grpcPort}` })];
+    const { xds } = await startPlane([
+      ...range(300).map((id) => endpoint(`svc-${id}-1`, `svc-${id}`, "http", app.port)),
+      caller("web", Object.fromEntries(range(300).map((id) => [nextPort(), `svc-${id}`]))),
+      meshMetric({ backends, sidecar, applications: [{ port: app.port }] }),
+    ]);
+    let pushes = 0;
+    startCollector(grpcPort, nextPort(), (line) => void (pushes += Number(line.includes("/orders/29999"))));
+    const agent = await agentFor("web", xds);
+    const scrape = async () => expect((await get(port, "/metrics")).body.includes("/orders/29999")).toBe(true);
+    for (let round = 0; round < 3; round++) await Promise.all([scrape(), scrape()]);
+    await until(() => pushes > 0, 120_000);
+    const peak = Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${agent.child.pid}/status`, "utf8"))![1]) * 1024;
+    console.log(`the agent's peak was ${(peak / 1e6).toFixed(1)} MB`);
+    expect(peak).toBeLessThan(70e6);
+  }, 300_000);
 });

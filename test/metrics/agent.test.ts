@@ -15,10 +15,15 @@ describeWithEnvoy("with the agent", () => {
     const app = await httpBackend("app", ({ url }, response) => {
       if (url === "/failing") response.statusCode = 500;
       response.write("# TYPE orders_total counter\norders_total 3\n");
-      if (url === "/huge") response.write("filler 1\n".repeat(200_000));
+      if (url === "/huge") response.write(`# ${"filler".repeat(1000)}\n`.repeat(1500));
+      if (url === "/many") for (let id = 0; id < 4000; id++) response.write(`filler_${id} 1\n`);
       if (url !== "/slow") response.end(url === "/html" ? "<html>" : "");
     });
-    const broken = ["failing", "huge", "slow", "html"].map((name) => ({ name, port: app.port, path: `/${name}` }));
+    const broken = ["failing", "huge", "many", "slow", "html"].map((name) => ({
+      name,
+      port: app.port,
+      path: `/${name}`,
+    }));
     const applications = [{ name: "good", port: app.port }, { name: "absent", port: nextPort() }, ...broken];
     const port = nextPort();
     const backends = [prometheus(port)];
@@ -39,12 +44,13 @@ describeWithEnvoy("with the agent", () => {
       "absent0",
       "failing0",
       "huge0",
+      "many0",
       "slow0",
       "html0",
     ]);
     expect(text).not.toMatch(/filler|ads_cluster|system_|envoy_runtime_/);
     await scrape();
-    expect(agent.log().match(/cannot scrape the application/g)).toHaveLength(5);
+    expect(agent.log().match(/cannot scrape the application/g)).toHaveLength(6);
     for (const path of ["/config", "/stats", "/config_dump"]) expect((await get(port, path)).status).toBe(404);
 
     await remove({ type: "MeshMetric", name: "metrics" });

@@ -1,8 +1,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { joinFamilies } from "../../pkg/agent/metrics/collect.ts";
-import { parseSample, readFamilies, writeFamilies, type Family } from "../../pkg/agent/metrics/exposition.ts";
+import { joinFamilies } from "../../pkg/agent/metrics/join.ts";
+import { normalizedSample, parseSample, readFamilies, writeFamilies } from "../../pkg/agent/metrics/exposition.ts";
 import { filterFamilies } from "../../pkg/agent/metrics/profiles.ts";
+import { Spool, type StoredFamily } from "../../pkg/agent/metrics/spool.ts";
+import { folderWith } from "../support/folder.ts";
 
 async function all<T>(items: AsyncIterable<T>): Promise<T[]> {
   const list: T[] = [];
@@ -11,13 +13,17 @@ async function all<T>(items: AsyncIterable<T>): Promise<T[]> {
 }
 
 const lines = (...list: string[]) => `${list.join("\n")}\n`;
-const written = async (families: AsyncIterable<Family>) => (await all(writeFamilies(families, { mesh: "m" }))).join("");
+const LABELS = { mesh: "m" };
 
-async function joined(envoy: string, applications: Record<string, string>) {
-  const families: Family[] = [];
-  for (const [application, text] of Object.entries(applications))
-    for await (const family of readFamilies([text])) families.push({ ...family, application });
-  return written(joinFamilies(readFamilies([envoy]), families));
+async function joined(envoy: string, applications: Record<string, string | string[]>) {
+  const spool = new Spool(folderWith().dir);
+  const stored: StoredFamily[] = [];
+  for (const [name, chunks] of Object.entries(applications))
+    for await (const family of readFamilies([chunks].flat()))
+      stored.push(spool.keep({ ...family, lines: family.lines.map((line) => normalizedSample(line, name, LABELS)) }));
+  const text = await all(writeFamilies(joinFamilies(readFamilies([envoy]), stored), LABELS));
+  spool.close();
+  return text.join("");
 }
 
 test("a metric that several sources have is described once, with its samples together", async () => {
@@ -45,7 +51,7 @@ test("a name that is taken by another type, by a histogram's part or by an added
   const app = lines("# TYPE time gauge", 'time{mesh="own",exported_mesh="too"} 4', "time_count 5");
   expect((await joined(envoy, { a: app })).split("\n").slice(4, -1)).toEqual([
     "# TYPE exported_time gauge",
-    'exported_time{exported_exported_mesh="own",exported_mesh="too",mesh="m",meshloom_application="a"} 4',
+    'exported_time{mesh="m",exported_mesh="too",exported_exported_mesh="own",meshloom_application="a"} 4',
     "# TYPE exported_time_count untyped",
     'exported_time_count{mesh="m",meshloom_application="a"} 5',
   ]);
@@ -64,14 +70,14 @@ const ODD = [
 test("text as clients really write it is read alike, wherever it is cut into chunks", async () => {
   const expected = lines(
     "# TYPE a untyped",
-    String.raw`a{b="q\"}\\ é\n",c="",mesh="m"} 1000 1700000000000`,
+    String.raw`a{mesh="m",b="q\"}\\ é\n",c="",meshloom_application="a"} 1000 1700000000000`,
     ...Object.entries({ b: "-Inf", c: "NaN", d: "+Inf" }).map(
-      ([name, value]) => `# TYPE ${name} untyped\n${name}{mesh="m"} ${value}`,
+      ([name, value]) => `# TYPE ${name} untyped\n${name}{mesh="m",meshloom_application="a"} ${value}`,
     ),
   );
   await fc.assert(
     fc.asyncProperty(fc.nat(ODD.length), async (at) => {
-      expect(await written(readFamilies([ODD.slice(0, at), ODD.slice(at)]))).toBe(expected);
+      expect(await joined("", { a: [ODD.slice(0, at), ODD.slice(at)] })).toBe(expected);
     }),
     { seed: 1 },
   );

@@ -6,21 +6,21 @@ export interface Family {
   type: string;
   help?: string | undefined;
   lines: string[];
-  /** The application that it came from, if not from Envoy. */
-  application?: string | undefined;
 }
 
-/** A name, and a value that is still escaped. */
-export type Label = readonly [string, string];
+export type Label = readonly [name: string, value: string];
+export type Labels = Readonly<Record<string, string>>;
 
 export interface Sample {
   readonly name: string;
-  readonly labels: readonly Label[];
+  /** The values are still escaped. */
+  readonly labels: Map<string, string>;
   readonly value: number;
   readonly timestamp: string | undefined;
 }
 
-const LINES_AT_ONCE = 64;
+const APPLICATION_LABEL = "meshloom_application";
+const [LINES_AT_ONCE, MOST_LINES_AT_ONCE] = [64, 1024];
 const LONGEST_LINE = 65_536;
 
 const SUFFIXES = new Map([
@@ -36,11 +36,12 @@ const SAMPLE = /^([a-z_:][\w:]*)(?:[ \t]*\{(.*)\}[ \t]*|[ \t]+)([\w.+-]+)(?:[ \t
 const LABEL = /[ \t]*([a-z_]\w*)[ \t]*=[ \t]*"([^"\\]*(?:\\.[^"\\]*)*)"[ \t]*(?:,[ \t]*|$)/isy;
 
 /** The names that a family's samples may have. */
-export const sampleNames = ({ name, type }: Family): string[] => SUFFIXES.get(type)!.map((suffix) => name + suffix);
+export const sampleNames = ({ name, type }: Pick<Family, "name" | "type">): string[] =>
+  SUFFIXES.get(type)!.map((suffix) => name + suffix);
 
 export const parseNumber = (text: string): number => Number(text.replace(/inf(inity)?$/i, "Infinity"));
 
-export const escapeLabel = (value: string): string => value.replaceAll(/["\\]/g, "\\$&").replaceAll("\n", "\\n");
+const escapeLabel = (value: string): string => value.replaceAll(/["\\]/g, "\\$&").replaceAll("\n", "\\n");
 
 export const unescapeLabel = (value: string): string =>
   value.replaceAll(/\\(["\\n])/g, (_, letter: string) => (letter === "n" ? "\n" : letter));
@@ -48,16 +49,16 @@ export const unescapeLabel = (value: string): string =>
 /** Throws for what would make Prometheus refuse the whole scrape. */
 export function parseSample(line: string): Sample {
   const invalid = () => new Error(`${JSON.stringify(line.slice(0, 80))} is not in Prometheus's text format`);
-  const [, name, labelText = "", written = "", timestamp] = SAMPLE.exec(line) ?? [];
+  const [, name, inBraces = "", written = "", timestamp] = SAMPLE.exec(line) ?? [];
   const value = parseNumber(written);
   if (name === undefined || (Number.isNaN(value) && !/^nan$/i.test(written))) throw invalid();
   const labels = new Map<string, string>();
-  for (LABEL.lastIndex = 0; LABEL.lastIndex < labelText.length;) {
-    const [, key, text = ""] = LABEL.exec(labelText) ?? [];
+  for (LABEL.lastIndex = 0; LABEL.lastIndex < inBraces.length;) {
+    const [, key, text = ""] = LABEL.exec(inBraces) ?? [];
     if (key === undefined || key === "__name__" || labels.has(key)) throw invalid();
     labels.set(key, text);
   }
-  return { name, labels: [...labels], value, timestamp };
+  return { name, labels, value, timestamp };
 }
 
 async function* readLines(chunks: AsyncIterable<string> | Iterable<string>): AsyncGenerator<string[]> {
@@ -71,68 +72,74 @@ async function* readLines(chunks: AsyncIterable<string> | Iterable<string>): Asy
   yield [rest];
 }
 
-const nameOf = (line: string) => /^[\w:]*/.exec(line)![0];
-const isTotal = (line: string) => /_(sum|count)$/.test(nameOf(line));
+/** A part of a string keeps the whole in memory, and a family's name outlives the chunk that it came in. */
+const copyOf = (text: string) => Buffer.from(text).toString();
 
-/** A histogram's or a summary's series takes several lines, and ends with its sum and count. */
-const startsSeries = ({ type, lines }: Family, line: string) =>
-  SUFFIXES.get(type)!.length === 1 || (isTotal(lines.at(-1)!) && !isTotal(line));
+const nameOf = (line: string) => /^[\w:]*/.exec(line)![0];
+const labelsOf = (line: string) => line.slice(line.indexOf("{") + 1, line.lastIndexOf("}") + 1);
+
+/** A histogram's or a summary's series takes several lines, which end with its sum and count and must stay together. */
+function isFull({ type, lines }: Family, next: string): boolean {
+  if (lines.length < LINES_AT_ONCE) return false;
+  if (SUFFIXES.get(type)!.length === 1 || lines.length >= MOST_LINES_AT_ONCE) return true;
+  const last = lines.at(-1)!;
+  return /_(sum|count)$/.test(nameOf(last)) && labelsOf(last) !== labelsOf(next);
+}
 
 /** The lines are not yet checked, since a profile leaves most of them unread. */
 export async function* readFamilies(chunks: AsyncIterable<string> | Iterable<string>): AsyncGenerator<Family> {
   let family: Family = { name: "", type: "untyped", lines: [] };
   for await (const lines of readLines(chunks)) {
     for (const line of lines.map((each) => each.trim())) {
-      const [, keyword, subject, text = ""] = COMMENT.exec(line) ?? [];
-      if (line === "" || (line.startsWith("#") && !subject)) continue;
-      const name = subject ?? nameOf(line);
-      const isSame = subject ? subject === family.name : sampleNames(family).includes(name);
-      const isFull = subject
-        ? family.lines.length > 0
-        : family.lines.length >= LINES_AT_ONCE && startsSeries(family, line);
-      if (!isSame || isFull) {
+      const comment = line.startsWith("#") ? COMMENT.exec(line) : undefined;
+      if (line === "" || comment === null) continue;
+      const name = comment?.[2] ?? nameOf(line);
+      const isSame = name === family.name || (!comment && sampleNames(family).includes(name));
+      if (!isSame || (comment ? family.lines.length > 0 : isFull(family, line))) {
         if (family.lines.length > 0) yield family;
-        family = isSame ? { ...family, lines: [] } : { name, type: "untyped", lines: [] };
+        family = isSame ? { ...family, lines: [] } : { name: copyOf(name), type: "untyped", lines: [] };
       }
-      if (keyword === "TYPE") family.type = SUFFIXES.has(text) ? text : "untyped";
-      else if (keyword === "HELP") family.help = text;
-      else if (!subject) family.lines.push(line);
+      const text = comment?.[3] ?? "";
+      if (!comment) family.lines.push(line);
+      else if (comment[1] === "HELP") family.help = text;
+      else family.type = SUFFIXES.has(text) ? text : "untyped";
     }
   }
   if (family.lines.length > 0) yield family;
 }
 
-/** The labels that are added to each of a family's samples. */
-export function addedLabels({ application }: Family, common: Readonly<Record<string, string>>): Map<string, string> {
-  const labels = new Map(Object.entries(common));
-  return application === undefined ? labels : labels.set("meshloom_application", application);
+const labelText = ([key, value]: Label) => `${key}="${value}"`;
+
+/**
+ * An application's sample as Envoy would write it, with braces and no stray spaces, and with the application's name.
+ * As in Prometheus, a label whose name is among those that the agent adds is kept under another.
+ */
+export function normalizedSample(line: string, application: string, common: Labels): string {
+  const { name, labels, value, timestamp } = parseSample(line);
+  const isAdded = (key: string) => key === APPLICATION_LABEL || Object.hasOwn(common, key);
+  for (const [key, text] of labels) {
+    if (!isAdded(key)) continue;
+    let free = key;
+    while (isAdded(free) || labels.has(free)) free = `exported_${free}`;
+    labels.set(free, text).delete(key);
+  }
+  labels.set(APPLICATION_LABEL, escapeLabel(application));
+  const number = value === Infinity ? "+Inf" : value === -Infinity ? "-Inf" : value;
+  return `${name}{${Array.from(labels, labelText).join()}} ${number}${timestamp ? ` ${timestamp}` : ""}`;
 }
 
-/** As Prometheus does, it keeps a sample's own label under another name if one that is added would replace it. */
-export const ownLabels = ({ labels }: Sample, added: ReadonlyMap<string, string>): Label[] =>
-  labels.map(([key, value]) => {
-    let name = key;
-    while (added.has(name) || (name !== key && labels.some(([other]) => other === name))) name = `exported_${name}`;
-    return [name, value];
-  });
-
-export async function* writeFamilies(
-  families: AsyncIterable<Family>,
-  common: Readonly<Record<string, string>>,
-): AsyncGenerator<string> {
+/** The lines must be Envoy's, or normalized. */
+export async function* writeFamilies(families: AsyncIterable<Family>, common: Labels): AsyncGenerator<string> {
+  const added = Object.entries(common)
+    .map(([key, value]) => labelText([key, escapeLabel(value)]))
+    .join();
   const described = new Set<string>();
-  for await (const family of families) {
-    const { name, type, help, lines } = family;
-    const added = addedLabels(family, common);
-    const addedText = Array.from(added, ([key, value]) => `${key}="${escapeLabel(value)}"`).join();
+  for await (const { name, type, help, lines } of families) {
     let text = described.has(name) ? "" : `${help ? `# HELP ${name} ${help}\n` : ""}# TYPE ${name} ${type}\n`;
     described.add(name);
-    for (const sample of lines.map(parseSample)) {
-      const own = ownLabels(sample, added).map(([key, value]) => `${key}="${value}",`);
-      const value = String(sample.value)
-        .replace(/^Infinity/, "+Inf")
-        .replace("Infinity", "Inf");
-      text += `${sample.name}{${own.join("")}${addedText}} ${value}${sample.timestamp ? ` ${sample.timestamp}` : ""}\n`;
+    for (const line of lines) {
+      const at = line.indexOf("{") + 1;
+      text += `${line.slice(0, at)}${added}${line[at] === "}" ? "" : ","}${line.slice(at)}\n`;
     }
     yield text;
   }

@@ -10,6 +10,7 @@ import type { AgentContext, AgentModule } from "../module.ts";
 import { pause } from "../pause.ts";
 import { APPLICATION_MS, collect, send } from "./collect.ts";
 import { writeFamilies } from "./exposition.ts";
+import { preferSmallHeap } from "./memory.ts";
 import { exportRequests } from "./otlp.ts";
 
 type Collector = AgentConfig["collectors"][number];
@@ -35,7 +36,7 @@ class Metrics {
       const config = await this.#readConfig();
       const families = collect(
         config,
-        this.#context.admin,
+        this.#context,
         this.#report,
         half > 0 && half < APPLICATION_MS ? half : undefined,
       );
@@ -76,7 +77,7 @@ class Metrics {
   async #push(config: AgentConfig, collector: Collector): Promise<void> {
     const subject = `push metrics to ${collector.name}`;
     try {
-      const families = collect(config, this.#context.admin, this.#report);
+      const families = collect(config, this.#context, this.#report);
       for await (const message of exportRequests(families, config.labels)) await this.#post(collector, message);
       this.#report(subject);
     } catch (error) {
@@ -111,6 +112,7 @@ class Metrics {
 }
 
 export const serveMetrics: AgentModule = async (context) => {
+  preferSmallHeap();
   const metrics = new Metrics(context);
   const server = createServer((request, response) => void metrics.answerScrape(request, response));
   context.signal.addEventListener("abort", () => server.close().closeAllConnections());

@@ -1,21 +1,14 @@
 // Encodes metrics as OTLP's ExportMetricsServiceRequest. A protobuf library would add 7 MB to every agent.
 // The numbers are those of the fields in opentelemetry/proto/metrics/v1/metrics.proto.
-import {
-  addedLabels,
-  ownLabels,
-  parseNumber,
-  parseSample,
-  unescapeLabel,
-  type Family,
-  type Label,
-  type Sample,
-} from "./exposition.ts";
+import { parseNumber, parseSample, unescapeLabel, type Family, type Label, type Labels } from "./exposition.ts";
 
 /** Bytes, as a string with one in each character. Joining these copies nothing, and they stay on the heap. */
 type Bytes = string;
 
+/** The times and the labels that every data point has, by the number of the point's `attributes` field. */
+type Common = Readonly<Record<7 | 9, Bytes>>;
+
 const REQUEST_BYTES = 64 * 1024;
-const CUMULATIVE = 2;
 
 const scratch = Buffer.alloc(8);
 const double = (value: number): Bytes => scratch.toString("latin1", 0, scratch.writeDoubleLE(value));
@@ -30,26 +23,32 @@ const nested = (field: number, bytes: Bytes) => varint((field << 3) | 2) + varin
 const text = (field: number, value: string) =>
   nested(field, Buffer.byteLength(value) === value.length ? value : Buffer.from(value).toString("latin1"));
 
+const [CUMULATIVE, MONOTONIC] = [integer(2, 2), integer(3, 1)];
+
 const attributes = (field: number, pairs: readonly Label[]) =>
   pairs.map(([key, value]) => nested(field, text(1, key) + nested(2, text(1, value)))).join("");
 
 const nanoseconds = (milliseconds: number) => uint64(BigInt(Math.floor(milliseconds)) * 1_000_000n);
 
-/** The samples that make one data point, by their labels apart from `le` or `quantile`. */
-function seriesOf(family: Family, added: ReadonlyMap<string, string>, part: string | undefined) {
-  const series = new Map<string, { labels: Label[]; parts: [number, number][]; others: Sample[] }>();
-  for (const sample of family.lines.map(parseSample)) {
-    const labels = ownLabels(sample, added).flatMap(([key, value]): Label[] =>
-      key === part ? [] : [[key, unescapeLabel(value)]],
-    );
-    const id = JSON.stringify(labels);
-    const one = series.get(id) ?? { labels, parts: [], others: [] };
-    series.set(id, one);
-    const position = sample.labels.find(([key]) => key === part)?.[1];
-    if (position === undefined) one.others.push(sample);
-    else one.parts.push([parseNumber(position), sample.value]);
+/** One data point: its labels, its samples by their names' endings, and those that have an `le` or a `quantile`. */
+interface Series {
+  readonly labels: Label[];
+  readonly values: Record<string, number>;
+  readonly parts: [position: number, value: number][];
+}
+
+function seriesOf({ name: family, lines }: Family, partLabel: string): Iterable<Series> {
+  const all = new Map<string, Series>();
+  for (const { name, labels, value } of lines.map(parseSample)) {
+    const position = labels.get(partLabel);
+    labels.delete(partLabel);
+    const id = [...labels].join('"');
+    if (!all.has(id))
+      all.set(id, { labels: Array.from(labels, ([key, each]) => [key, unescapeLabel(each)]), values: {}, parts: [] });
+    if (position === undefined) all.get(id)!.values[name.slice(family.length)] = value;
+    else all.get(id)!.parts.push([parseNumber(position), value]);
   }
-  return [...series.values()];
+  return all.values();
 }
 
 /** Prometheus counts all that is below a bound, and OTLP only what is above the one before. */
@@ -60,44 +59,47 @@ function buckets(parts: readonly [number, number][], total: number): Bytes {
   return nested(6, counts.join("")) + nested(7, bounded.map(([bound]) => double(bound)).join(""));
 }
 
-function metric(family: Family, common: Readonly<Record<string, string>>, times: Bytes): Bytes {
-  const { name, type, help = "" } = family;
-  const part = type === "histogram" ? "le" : type === "summary" ? "quantile" : undefined;
-  const added = addedLabels(family, common);
-  const attributesField = type === "histogram" ? 9 : 7;
-  // Kuma gives these two as OpenTelemetry writes names.
-  const dotted = Array.from(added, ([key, value]): Label => [
-    key.replace(/^kuma_(?=workload$|proxy_role$)/, "kuma."),
-    value,
-  ]);
-  const shared = times + attributes(attributesField, dotted);
-  const points = seriesOf(family, added, part).map(({ labels, parts, others }) => {
-    const valueOf = (suffix: string) => others.find((sample) => sample.name === name + suffix)?.value ?? 0;
-    let point = shared + attributes(attributesField, labels);
-    point += part
-      ? fixed(4, count(valueOf("_count"))) + fixed(5, double(valueOf("_sum")))
-      : fixed(4, double(valueOf("")));
-    if (type === "histogram") point += buckets(parts, valueOf("_count"));
-    else
-      for (const [quantile, value] of parts) point += nested(6, fixed(1, double(quantile)) + fixed(2, double(value)));
-    return nested(1, point);
-  });
-  const [field, settings] =
-    type === "counter"
-      ? [7, integer(2, CUMULATIVE) + integer(3, 1)]
-      : type === "histogram"
-        ? [9, integer(2, CUMULATIVE)]
-        : [type === "summary" ? 11 : 5, ""];
-  return nested(2, text(1, name) + text(2, unescapeLabel(help)) + nested(field, points.join("") + settings));
+function numberPoint({ labels, values }: Series, common: Common): Bytes {
+  return common[7] + attributes(7, labels) + fixed(4, double(values[""] ?? 0));
+}
+
+const totals = ({ _count = 0, _sum = 0 }: Series["values"]) => fixed(4, count(_count)) + fixed(5, double(_sum));
+
+function histogramPoint({ labels, values, parts }: Series, common: Common): Bytes {
+  return common[9] + attributes(9, labels) + totals(values) + buckets(parts, values._count ?? 0);
+}
+
+function summaryPoint({ labels, values, parts }: Series, common: Common): Bytes {
+  const quantiles = parts.map(([quantile, value]) => nested(6, fixed(1, double(quantile)) + fixed(2, double(value))));
+  return common[7] + attributes(7, labels) + totals(values) + quantiles.join("");
+}
+
+const GAUGE = { field: 5, settings: "", partLabel: "", point: numberPoint };
+const FORMS = new Map([
+  ["counter", { ...GAUGE, field: 7, settings: CUMULATIVE + MONOTONIC }],
+  ["histogram", { field: 9, settings: CUMULATIVE, partLabel: "le", point: histogramPoint }],
+  ["summary", { field: 11, settings: "", partLabel: "quantile", point: summaryPoint }],
+]);
+
+function metric(family: Family, common: Common): Bytes {
+  const { field, settings, partLabel, point } = FORMS.get(family.type) ?? GAUGE;
+  const points = Array.from(seriesOf(family, partLabel), (series) => nested(1, point(series, common)));
+  return nested(
+    2,
+    text(1, family.name) + text(2, unescapeLabel(family.help ?? "")) + nested(field, points.join("") + settings),
+  );
 }
 
 /** Several requests, if there is much to send. */
-export async function* exportRequests(
-  families: AsyncIterable<Family>,
-  common: Readonly<Record<string, string>>,
-): AsyncGenerator<Buffer> {
+export async function* exportRequests(families: AsyncIterable<Family>, labels: Labels): AsyncGenerator<Buffer> {
   const times = fixed(2, nanoseconds(performance.timeOrigin)) + fixed(3, nanoseconds(Date.now()));
-  const { service = "", mesh = "", dataplane = "" } = common;
+  // Kuma gives these two with a dot, as OpenTelemetry writes names.
+  const dotted = Object.entries(labels).map(([key, value]): Label => [
+    key.replace(/^kuma_(?=workload$|proxy_role$)/, "kuma."),
+    value,
+  ]);
+  const encoded = { 7: times + attributes(7, dotted), 9: times + attributes(9, dotted) };
+  const { service = "", mesh = "", dataplane = "" } = labels;
   const resource = attributes(1, [
     ["service.name", service],
     ["service.instance.id", `${mesh}.${dataplane}`],
@@ -106,7 +108,7 @@ export async function* exportRequests(
     Buffer.from(nested(1, nested(1, resource) + nested(2, nested(1, text(1, "meshloom")) + metrics)), "latin1");
   let metrics = "";
   for await (const family of families) {
-    metrics += metric(family, common, times);
+    metrics += metric(family, encoded);
     if (metrics.length < REQUEST_BYTES) continue;
     yield request(metrics);
     metrics = "";

@@ -1,4 +1,5 @@
 // Chooses which of Envoy's metrics to keep.
+import { RE2JS } from "re2js";
 import type { Profiles } from "../../plugins/mesh-metric/conf.ts";
 import type { Family } from "./exposition.ts";
 
@@ -17,17 +18,14 @@ const INTERNAL = new RegExp(
     '(_|system_|tracing[:_]|meshloom_(otlp|zipkin|datadog|tcp_log)_|(ads_cluster|access_log_sink|kuma[:_]envoy[:_]admin|kuma[:_]metrics[:_]hijacker)")',
 );
 
-async function matcher(selectors: Profiles["include"] = []): Promise<(name: string) => boolean> {
-  const tests = await Promise.all(
-    selectors.map(async ({ type, match }): Promise<(name: string) => boolean> => {
-      if (type === "Exact") return (name) => name === match;
-      if (type === "Prefix") return (name) => name.startsWith(match);
-      if (type === "Contains") return (name) => name.includes(match);
-      // It takes memory that most agents can do without.
-      const pattern = (await import("re2js")).RE2JS.compile(match);
-      return (name) => pattern.matcher(name).find();
-    }),
-  );
+function matcher(selectors: Profiles["include"] = []): (name: string) => boolean {
+  const tests = selectors.map(({ type, match }): ((name: string) => boolean) => {
+    if (type === "Exact") return (name) => name === match;
+    if (type === "Prefix") return (name) => name.startsWith(match);
+    if (type === "Contains") return (name) => name.includes(match);
+    const pattern = RE2JS.compile(match);
+    return (name) => pattern.matcher(name).find();
+  });
   return (name) => tests.some((test) => test(name));
 }
 
@@ -36,7 +34,7 @@ export async function* filterFamilies(families: AsyncIterable<Family>, profiles:
   const listed = profiles.appendProfiles?.map(({ name }) => name) ?? [];
   const isAll = listed.includes("All");
   const isBasic = !isAll && (listed.length === 0 || listed.includes("Basic"));
-  const [isExcluded, isIncluded] = [await matcher(profiles.exclude), await matcher(profiles.include)];
+  const [isExcluded, isIncluded] = [matcher(profiles.exclude), matcher(profiles.include)];
   for await (const family of families) {
     const { name } = family;
     const inProfile = isAll || (isBasic && BASIC.some((pattern) => pattern.test(name)));

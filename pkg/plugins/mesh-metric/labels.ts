@@ -4,7 +4,7 @@ import { workloadName, type Sidecar } from "../../policy/index.ts";
 const labelName = (key: string) => key.replaceAll(/\W/g, "_").replace(/^(?=\d|__)/, "label_");
 
 /** These say what a sample is, so a tag of the same name would corrupt it. */
-const RESERVED = /^(le|quantile|job|instance|envoy_.*|meshloom_application)$/;
+const RESERVED = /^(le|quantile|job|instance|listener|envoy_.*|meshloom_application)$/;
 
 /** The labels that Kuma's dashboards select a proxy by. Of two with one name, the later wins. */
 export function metricLabels(sidecar: Sidecar): Record<string, string> {

@@ -10,7 +10,7 @@ import { filesUnder, yamlIn } from "../kuma/files.ts";
 
 function comparable(line: string): string {
   const { name, labels, value } = parseSample(line.trim());
-  return `${name} ${JSON.stringify(labels.toSorted())} ${value}`;
+  return `${name} ${JSON.stringify([...labels].toSorted())} ${value}`;
 }
 
 async function judge(stem: string) {
