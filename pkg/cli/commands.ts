@@ -176,6 +176,7 @@ export const COMMANDS: readonly Usage[] = [
       flag("--revoke [file]", "revoke the token in this file, or every token so far of whom the other flags name"),
       flag("--state <dir>", "the folder that `run` stores its state in").default(".meshloom"),
       STORE,
+      flag("--kubeconfig <file>", "how to reach a store in a cluster"),
     ],
     load: () => import("./actions/token.ts"),
   },

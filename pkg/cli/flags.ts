@@ -89,7 +89,10 @@ export const SHUTDOWN_DELAY = secondsFlag(
 ).default(0);
 
 // It has no parser, whose error would print the password.
-export const STORE = flag("--store <url>", "a PostgreSQL database to use in place of --state, for replicas to share");
+export const STORE = flag(
+  "--store <url>",
+  "in place of --state, for replicas to share: a PostgreSQL URL, or kubernetes[://NAMESPACE]",
+);
 
 export const INPUT = [FILES, ...SETTINGS, STATE];
 

@@ -42,7 +42,7 @@ export interface XdsOptions {
 export interface ControlPlaneOptions extends MeshOptions, AccessOptions {
   /** A folder for what must outlive the process, made when first needed. Without this, it is kept in memory. */
   state?: string;
-  /** A `postgres://` URL, or a store of your own, in place of `state`. Control planes that share a store are replicas. */
+  /** A `postgres://` URL, `kubernetes`, or a store of your own, in place of `state`. Control planes that share a store are replicas. */
   store?: string | Store;
   /** The files and environment variables that resources may take keys and certificates from. By default, none. */
   hostAccess?: HostAccess;
@@ -273,7 +273,8 @@ export async function startControlPlane(
   { files = [], xds, state, store, kubernetes, tls, requireTokens, insecure, signal, ...options }: ControlPlaneOptions,
   { stdin, isOffline }: Launch = {},
 ): Promise<ControlPlane> {
-  const engine = new Engine({ ...options, records: storeAt({ state, store }, options.logger, { owner: true }) });
+  const records = storeAt({ state, store, kubeconfig: kubernetes?.kubeconfig }, options.logger, { owner: true });
+  const engine = new Engine({ ...options, records });
   const { catalog } = engine.store;
   try {
     await engine.records.open();

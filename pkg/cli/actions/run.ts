@@ -3,6 +3,7 @@ import { DEFAULT_API } from "../../api/limits.ts";
 import { apiIfFree, startedApi } from "../../api/server.ts";
 import { InvalidResourcesError } from "../../control-plane/index.ts";
 import type { AccessOptions } from "../../control-plane/internals.ts";
+import { isInCluster } from "../../sources/stores/location.ts";
 import { runningPlane, type InputOptions } from "../input.ts";
 import { createLogger } from "../log.ts";
 import { note, reported, UsageError } from "../output.ts";
@@ -29,7 +30,7 @@ function accessOf({ tlsCert: certFile, tlsKey: keyFile, requireTokens, insecure 
 
 export default async function run(options: Options): Promise<number> {
   const { kubernetes, kubeconfig } = options;
-  if (kubeconfig !== undefined && !kubernetes)
+  if (kubeconfig !== undefined && !kubernetes && !isInCluster(options.store))
     throw new UsageError("--kubeconfig has no effect by itself; add --kubernetes");
   const access = accessOf(options);
   const logger = createLogger(options.logLevel);

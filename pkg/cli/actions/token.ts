@@ -18,6 +18,7 @@ interface Options {
   revoke?: true | string;
   state?: string;
   store?: string;
+  kubeconfig?: string;
 }
 
 function secondsIn(text: string): number {

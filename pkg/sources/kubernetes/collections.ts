@@ -12,7 +12,10 @@ export interface Collection {
   readonly group: string;
   readonly version: string;
   readonly plural: string;
+  /** Without this, every namespace. */
+  readonly namespace?: string;
   readonly labelSelector?: string;
+  readonly fieldSelector?: string;
   readonly metadataOnly?: boolean;
 }
 
@@ -37,6 +40,15 @@ export const DEFINITIONS: Collection = {
   plural: "customresourcedefinitions",
   metadataOnly: true,
 };
+
+export const secretsOfType = (type: string, namespace: string): Collection => ({
+  kind: SECRET.name,
+  group: "",
+  version: "v1",
+  plural: "secrets",
+  namespace,
+  fieldSelector: `type=${type}`,
+});
 
 export function customCollection(kind: string): Collection {
   const group = kind === LOAD_BALANCER.name ? "meshloom.io" : "kuma.io";

@@ -5,6 +5,7 @@ import { MESH } from "../../model/kinds/mesh.ts";
 import { EXTERNAL_SERVICE } from "../../model/kinds/services.ts";
 import type { Kind } from "../../model/resource.ts";
 import { isObject } from "../../util/plain.ts";
+import { STORE_SECRETS } from "../stores/kubernetes.ts";
 import {
   customCollection,
   customCollections,
@@ -95,6 +96,8 @@ export function clusterManifests(kinds: ReadonlyMap<string, Kind>, namespace: st
       // RBAC cannot limit `create` to a name.
       rule("coordination.k8s.io", ["leases"], ["create"]),
       { ...rule("coordination.k8s.io", ["leases"], ["get", "update"]), resourceNames: [LEASE_NAME] },
+      rule("", ["secrets"], ["list", "watch", "create"]),
+      { ...rule("", ["secrets"], ["get", "update"]), resourceNames: STORE_SECRETS },
     ]),
   ];
 }

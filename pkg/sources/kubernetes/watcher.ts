@@ -86,9 +86,14 @@ export class Watcher {
   }
 
   #path(query: Record<string, string>): string {
-    const { group, plural, labelSelector } = this.#collection;
-    const search = new URLSearchParams({ ...query, ...(labelSelector && { labelSelector }) });
-    return `/${group ? "apis" : "api"}/${apiVersionOf(this.#collection)}/${plural}?${search.toString()}`;
+    const { group, plural, namespace, labelSelector, fieldSelector } = this.#collection;
+    const search = new URLSearchParams({
+      ...query,
+      ...(labelSelector && { labelSelector }),
+      ...(fieldSelector && { fieldSelector }),
+    });
+    const scope = namespace === undefined ? "" : `/namespaces/${encodeURIComponent(namespace)}`;
+    return `/${group ? "apis" : "api"}/${apiVersionOf(this.#collection)}${scope}/${plural}?${search.toString()}`;
   }
 
   #accept(form: string): string | undefined {
