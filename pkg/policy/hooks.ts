@@ -73,7 +73,7 @@ export interface ProxyMetadata {
 /** One proxy, as `ownResources` sees it. */
 export interface Sidecar extends Pick<Workload, "mesh" | "name" | "labels" | "tags" | "zone"> {
   readonly address: string;
-  /** The ports that its inbounds and its workload listen on. */
+  /** The TCP ports that the proxy or its workload may already listen on there. */
   readonly ports: readonly number[];
   readonly isGateway: boolean;
   /** Nothing in a preview, such as `render`, where no proxy is connected. */

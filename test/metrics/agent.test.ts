@@ -9,6 +9,7 @@ import { mtlsMesh, opensslCertificate, tlsGet } from "../support/tls.ts";
 import { until } from "../support/wait.ts";
 
 const web = () => endpoint("web", "shop", "http", nextPort(), { servicePort: nextPort(), tags: { version: 'v"1' } });
+const hurried = { "x-prometheus-scrape-timeout-seconds": "2" };
 
 describeWithEnvoy("with the agent", () => {
   test("a scrape joins Envoy and the applications that work, follows edits, and outlives the control plane", async () => {
@@ -29,8 +30,7 @@ describeWithEnvoy("with the agent", () => {
     const backends = [prometheus(port)];
     const { plane, xds, apply, remove } = await startPlane([mtlsMesh(), web(), meshMetric({ backends, applications })]);
     const agent = await agentFor("web", xds);
-    const scrape = async () =>
-      (await get(port, "/metrics", { headers: { "x-prometheus-scrape-timeout-seconds": "1" } })).body;
+    const scrape = async () => (await get(port, "/metrics", { headers: hurried })).body;
 
     const text = await scrape();
     const live = /^envoy_server_live\{(.*)\} 1$/m.exec(text)![1];
@@ -49,8 +49,9 @@ describeWithEnvoy("with the agent", () => {
       "html0",
     ]);
     expect(text).not.toMatch(/filler|ads_cluster|system_|envoy_runtime_/);
-    await scrape();
-    expect(agent.log().match(/cannot scrape the application/g)).toHaveLength(6);
+    const { headers } = await get(port, "/metrics", { headers: { "accept-encoding": "gzip", ...hurried } });
+    expect(headers).toMatchObject({ "content-encoding": "gzip", "content-type": expect.stringContaining("0.0.4") });
+    expect(agent.entries("cannot scrape the application")).toHaveLength(6);
     for (const path of ["/config", "/stats", "/config_dump"]) expect((await get(port, path)).status).toBe(404);
 
     await remove({ type: "MeshMetric", name: "metrics" });

@@ -4,6 +4,7 @@ import { Engine } from "../../pkg/control-plane/engine.ts";
 import { proxyMetadata } from "../../pkg/generate/plan/metadata.ts";
 import { AGENT_FEATURE } from "../../pkg/model/agent-protocol.ts";
 import meshMetricPlugin from "../../pkg/plugins/mesh-metric/index.ts";
+import { definePolicy, z } from "../../pkg/policy/index.ts";
 import { testMesh } from "../../pkg/testing/index.ts";
 import { httpCollector, otlpCollector } from "../support/collectors.ts";
 import { describeWithEnvoy } from "../support/envoy.ts";
@@ -93,6 +94,26 @@ test.for([
   expect(diagnostics).toMatchObject([{ severity: "warning", message: expect.stringContaining(reason) }]);
   const { listeners } = await render("default.web");
   expect(listeners.map(({ name }) => name).toSorted()).toEqual(["meshloom:metrics:agent", "self_inbound_dp_80"]);
+});
+
+test("a fault in ownResources is reported, and costs only that proxy what the hook adds", async () => {
+  const own = definePolicy({
+    kind: "Own",
+    conf: z.object({}),
+    proxy: {
+      resources: () => ({ clusters: [{ name: "common" }] }),
+      ownResources: ({ sidecar: { name, ports } }) => ({
+        clusters: [{ name: `${name}-${ports.join()}` }],
+        ...(name === "odd" && { runtime: { key: 1 } }),
+      }),
+    },
+  });
+  const resources = [caller("job", { 5670: "web" }), caller("odd", {}), web, policy("Own", "all", { default: {} })];
+  const { render, diagnostics } = await testMesh([own], resources);
+  const clusters = async (name: string) =>
+    (await render(`default.${name}`)).clusters.map((each) => each.name).toSorted();
+  expect([await clusters("job"), await clusters("odd")]).toEqual([["common", "job-5670", "web"], ["common"]]);
+  expect(diagnostics).toMatchObject([{ code: "plugin-failed", message: expect.stringContaining("runtime values") }]);
 });
 
 test("discovery lists each proxy that a policy selects, for the client that it names", async () => {
