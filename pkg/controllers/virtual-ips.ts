@@ -64,7 +64,7 @@ export class VirtualIps {
   readonly #publish: (commit: Commit) => void;
   readonly #shards = new Map<string, Shard>();
   readonly #unwritten = new Set<Shard>();
-  /** The meshes that have had a transparent proxy. In the others no client has seen an address, so nothing is stored. */
+  /** The meshes that have had a transparent proxy. In the others no client has seen an address, so the hash will do. */
   readonly #inUse = new Set<string>();
   #timer: NodeJS.Timeout | undefined;
 
@@ -77,16 +77,11 @@ export class VirtualIps {
 
   /** Call it before any proxy can be sent the step. If an address would move, it commits a correction at once. */
   follow({ changes, changed }: Step): void {
-    for (const { after } of changes) if (isKind(DATAPLANE, after) && after.spec.transparent) this.#use(after.mesh);
     const outcomes: Outcome[] = [];
-    for (const { mesh, table, key } of changed) {
-      if (table !== "services" || key === KEY_LIST) continue;
-      const block = blockOf(key);
-      const shard = this.#shard(`${PREFIX}${mesh}/${shardOf(block)}`);
-      outcomes.push(...this.#assign(shard, block));
-      if (!isDeepStrictEqual(shard.blocks.get(block), shard.stored[block])) this.#writeSoon(shard);
-    }
+    for (const { mesh, table, key } of changed)
+      if (table === "services" && key !== KEY_LIST && this.#inUse.has(mesh)) outcomes.push(...this.#review(mesh, key));
     this.#commit(outcomes);
+    for (const { after } of changes) if (isKind(DATAPLANE, after) && after.spec.transparent) this.#use(after.mesh);
   }
 
   /** Takes the store's changes. What it holds wins over what this replica had assumed. */
@@ -122,7 +117,17 @@ export class VirtualIps {
   #use(mesh: string): void {
     if (this.#inUse.has(mesh)) return;
     this.#inUse.add(mesh);
-    for (const shard of this.#shards.values()) if (shard.mesh === mesh) this.#writeSoon(shard);
+    const ids = [...meshState(this.#store.snapshot, mesh).keys("services")];
+    this.#commit(ids.flatMap((id) => this.#review(mesh, id)));
+  }
+
+  /** For a service that has come or gone. */
+  #review(mesh: string, id: string): Outcome[] {
+    const block = blockOf(id);
+    const shard = this.#shard(`${PREFIX}${mesh}/${shardOf(block)}`);
+    const outcomes = this.#assign(shard, block);
+    if (!isDeepStrictEqual(shard.blocks.get(block), shard.stored[block])) this.#writeSoon(shard);
+    return outcomes;
   }
 
   #writeSoon(shard: Shard): void {
@@ -168,7 +173,7 @@ export class VirtualIps {
     const changes = shards.flatMap((shard) => {
       this.#assignAll(shard);
       const value = Object.fromEntries(shard.blocks);
-      return this.#inUse.has(shard.mesh) && !isDeepStrictEqual(value, shard.stored) ? { key: shard.key, value } : [];
+      return isDeepStrictEqual(value, shard.stored) ? [] : { key: shard.key, value };
     });
     try {
       if (changes.length > 0) await this.#records.store.write(changes, { basedOn: PREFIX });

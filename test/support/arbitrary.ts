@@ -1,6 +1,7 @@
 // Random resources over a few names, so that they often refer to and replace each other.
 import fc from "fast-check";
 import { balancedService, endpointSlice, spillover } from "./kubernetes.ts";
+import { hostnameGenerator } from "./resources.ts";
 import { mtlsMesh, providedBy, testAuthority } from "./tls.ts";
 
 const one = fc.constantFrom;
@@ -84,7 +85,11 @@ const CA = providedBy(await testAuthority());
 const mtls = (mode: string) => mtlsMesh({ mode, ...CA }).mtls;
 
 const dataplane = universal("Dataplane", one("p0", "p1", "p2", "p3"), {
-  labels: fc.record({ version: one("v1", "v2"), "topology.kubernetes.io/zone": maybe(zone) }),
+  labels: fc.record({
+    version: one("v1", "v2"),
+    "topology.kubernetes.io/zone": maybe(zone),
+    "kuma.io/workload": maybe(name),
+  }),
   networking: fc.record({
     address: one("10.0.0.1", "10.0.0.2", "10.0.0.3"),
     inbound: few(inbound),
@@ -126,6 +131,12 @@ export const anyResource = fc.oneof(
       endpoints: few(fc.record({ address: one("10.1.0.1", "a.test"), port: one(1, 2), priority: fc.nat(2) }), 1),
     }),
   }),
+  fc
+    .record({ name: one("g0", "g1"), template: one("{{ .Name }}.apps", "s0.mesh", '{{ label "version" }}.apps') })
+    .map(({ name: own, template }) => ({
+      ref: { type: "HostnameGenerator", name: own },
+      document: hostnameGenerator(own, template),
+    })),
   universal("ExternalService", one("e0", "e1"), {
     tags: fc.record({ "kuma.io/service": name, "kuma.io/protocol": protocol }),
     networking: fc.record({ address: one("10.1.0.2:80", "b.test:80") }),

@@ -104,19 +104,22 @@ test("a name has one owner across kinds, whoever is added is told, and the next 
   expect([names("bank").at(-1), warnings("hostname-conflict")]).toEqual(["db.corp", []]);
 });
 
-test("a workload's label takes no name from a written service, and a generator no service's own", () => {
+test("a workload's label takes no name from a written service, and neither a generator nor another spelling a service's own", () => {
   const { names, warnings } = storeWith(
     hostnameGenerator("aliases", '{{ label "alias" }}.mesh', { named: "yes" }),
     written("pay", { named: "yes", alias: "api" }),
     written("thief", { named: "yes", alias: "pay" }),
     workload("w", "api", { port: 80 }),
+    workload("x", "stock", { port: 80 }),
+    endpoint("y", "Stock", "http", 80),
   );
-  expect(["pay", "thief", "api"].map(names)).toEqual([
+  expect(["pay", "thief", "api", "Stock"].map(names)).toEqual([
     ["pay.mesh", "pay.svc.mesh.local", "api.mesh"],
     ["thief.mesh", "thief.svc.mesh.local"],
     ["api.svc.mesh.local"],
+    [],
   ]);
-  expect(warnings("hostname-conflict")).toHaveLength(2);
+  expect(warnings("hostname-conflict")).toHaveLength(3);
 });
 
 test("adding a service costs only its own names, even if all claim one", () => {

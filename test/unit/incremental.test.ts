@@ -236,7 +236,12 @@ function expectNoOverlayFault({ generator, store }: Engine, { id, plan, set, lay
   const walk = new NodeWalk(scope, plan.proxyClass);
   for (const shard of ALL_SHARDS)
     for (const each of virtualOutbounds(scope, shard).outbounds) walk.visit(outboundListenerBuilder(scope, each));
-  const versions = (resources) => [...new Set(resources.map((each) => `${each.type} ${each.version}`))].toSorted();
+  const versions = (resources) =>
+    [
+      ...new Set(
+        resources.flatMap((each) => (each.name.startsWith("meshloom:names:") ? [] : `${each.type} ${each.version}`)),
+      ),
+    ].toSorted();
   const overlay = plan.outbounds.length > 0 ? layer.below.below : layer.below;
   const expected = versions(walk.nodes.flatMap(({ built }) => built.resource ?? []));
   expect(set.state).toBe("ready");
@@ -255,7 +260,7 @@ test("after any adds, edits and deletes, the output equals a fresh build of the 
   let [compared, overlaid] = [0, 0];
   const property = fc.asyncProperty(steps, fc.infiniteStream(fc.nat()), async (batches, rolls) => {
     const engine = new Engine();
-    const proxies = PROXIES.map(([id, zone]) => engine.generator.open(id, { kind: "envoy", zone }));
+    const proxies = PROXIES.map(([id, zone]) => engine.generator.open(id, { kind: "envoy", zone, wantsNames: true }));
     const live = new Map();
     for (const batch of batches) {
       const commits = batch.map(({ resource: { ref, document }, remove }) => {
@@ -275,7 +280,7 @@ test("after any adds, edits and deletes, the output equals a fresh build of the 
       for (const [index, [id, zone]] of PROXIES.entries()) {
         await fresh.generator.idle();
         expect(fresh.generator.environment.graph.size, "nothing is cached from the proxy before").toBe(0);
-        const expected = await whileOpen(fresh.generator, id, { kind: "envoy", zone }, bytesOf);
+        const expected = await whileOpen(fresh.generator, id, { kind: "envoy", zone, wantsNames: true }, bytesOf);
         expect(bytesOf(proxies[index])).toEqual(expected);
         if (proxies[index].plan.everyService) overlaid += expectNoOverlayFault(engine, proxies[index]);
         expect(engine.store.mesh("default").services()).toEqual(fresh.store.mesh("default").services());

@@ -11,26 +11,30 @@ const REST_FACTOR = 10;
 const PATIENCE_MS = 500;
 /** A name waits for all its service's listeners, but only this long after the first, since a patch may have removed one. */
 const STRAGGLERS_MS = 5000;
+const REMEMBERED_AT_MOST = 10_000;
 
 interface ListenerDump {
   configs?: { name: string; active_state?: { listener: { metadata: { filter_metadata: Metadata } } } }[];
 }
 type Metadata = Record<typeof NAME_TABLE_METADATA, { entries: string }>;
 
-interface Target {
-  readonly address: string;
-  readonly hasAllListeners: boolean;
-  /** When it was first seen to have a listener. */
-  readonly since: number | undefined;
+interface Shard {
+  /** The address of the listener that carries it. */
+  readonly version: string;
+  readonly byHostname: ReadonlyMap<string, NameEntry>;
 }
+
+/** A line of Envoy's list is `<name>::<address>`. */
+const SHARD_LINE = new RegExp(`^(${NAME_TABLE_LISTENER}\\d+)::(.*)`, "gm");
 
 export class NameTable {
   readonly #admin: CallAdmin;
   /** By the name of the listener that carries it. */
-  #shards = new Map<string, { version: string; entries: NameEntry[] }>();
-  #targets = new Map<string, Target>();
-  /** Envoy's list of its active listeners. Nothing, while it serves no traffic. */
-  #listing: string | undefined;
+  readonly #shards = new Map<string, Shard>();
+  /** Envoy's list of its active listeners, after a newline. Empty while it serves no traffic. */
+  #listing = "";
+  /** By address, when a query first found that the service had a listener. */
+  readonly #firstSeen = new Map<string, number>();
   #refreshing: Promise<void> | undefined;
   #refreshedAt = -Infinity;
   #costMs = 0;
@@ -41,18 +45,16 @@ export class NameTable {
 
   /** Envoy serves traffic, and has been sent a table. */
   get isLoaded(): boolean {
-    return this.#listing !== undefined && this.#shards.size > 0;
+    return this.#listing !== "" && this.#shards.size > 0;
   }
 
   /** The address of the first of the names that is the mesh's, or "pending" if its listeners are not there. */
   async lookUp(names: readonly string[]): Promise<string | undefined> {
-    const isReady = (target?: Target) =>
-      target?.since !== undefined && (target.hasAllListeners || performance.now() - target.since > STRAGGLERS_MS);
-    const find = () => names.map((name) => this.#targets.get(name)).find(Boolean);
-    const age = performance.now() - this.#refreshedAt;
-    if (age > Math.min(FRESH_MS, isReady(find()) ? Infinity : REST_FACTOR * this.#costMs)) await this.refresh();
-    const target = find();
-    return target && (isReady(target) ? target.address : "pending");
+    const known = this.#addressOf(names);
+    const freshMs = known && known !== "pending" ? FRESH_MS : Math.min(FRESH_MS, REST_FACTOR * this.#costMs);
+    if (performance.now() - this.#refreshedAt <= freshMs) return known;
+    await this.refresh();
+    return this.#addressOf(names);
   }
 
   refresh(): Promise<void> {
@@ -60,26 +62,50 @@ export class NameTable {
       const [start, timer] = [performance.now(), setTimeout(resolve, PATIENCE_MS)];
       void this.#read()
         // Envoy is down. Its names are kept, so that they are not taken for the outside world's.
-        .catch(() => this.#index(undefined))
-        .finally(() => {
+        .catch(() => "")
+        .then((listing) => {
           clearTimeout(timer);
+          this.#listing = listing;
           [this.#refreshing, this.#refreshedAt, this.#costMs] = [undefined, start, performance.now() - start];
           resolve();
         });
     }));
   }
 
-  async #read(): Promise<void> {
+  #addressOf(names: readonly string[]): string | undefined {
+    for (const name of names) {
+      for (const { byHostname } of this.#shards.values()) {
+        const entry = byHostname.get(name);
+        if (entry) return this.#hasListeners(entry) ? entry[0] : "pending";
+      }
+    }
+    return undefined;
+  }
+
+  #hasListeners([address, , listeners]: NameEntry): boolean {
+    const active = listeners.filter((name) => this.#listing.includes(`\n${name}::`)).length;
+    const since = this.#firstSeen.get(address) ?? performance.now();
+    if (this.#firstSeen.size >= REMEMBERED_AT_MOST) this.#firstSeen.clear();
+    if (active > 0) this.#firstSeen.set(address, since);
+    else this.#firstSeen.delete(address);
+    return active === listeners.length || (active > 0 && performance.now() - since > STRAGGLERS_MS);
+  }
+
+  /** Brings the shards up to date, and returns the list of listeners. */
+  async #read(): Promise<string> {
     // An Envoy that is starting lists listeners that take no connections yet.
-    if (!["LIVE", "DRAINING"].includes(await envoyState(this.#admin))) return this.#index(undefined);
-    const listing = await text(await this.#admin("/listeners"));
-    if (listing === this.#listing) return;
-    const versions = new Map([...listenersIn(listing)].filter(([name]) => name.startsWith(NAME_TABLE_LISTENER)));
+    if (!["LIVE", "DRAINING"].includes(await envoyState(this.#admin))) return "";
+    const listing = `\n${await text(await this.#admin("/listeners"))}`;
+    if (listing === this.#listing) return this.#listing;
+    const versions = new Map(Array.from(listing.matchAll(SHARD_LINE), ([, name, version]) => [name!, version!]));
     const changed = [...versions.keys()].filter((name) => this.#shards.get(name)?.version !== versions.get(name));
-    for (const [name, entries] of changed.length > 0 ? await this.#fetch(changed) : [])
-      this.#shards.set(name, { version: versions.get(name)!, entries });
-    this.#shards = new Map([...this.#shards].filter(([name]) => versions.has(name)));
-    this.#index(listing);
+    for (const [name, entries] of changed.length > 0 ? await this.#fetch(changed) : []) {
+      const byHostname = new Map(entries.flatMap((entry) => entry[1].map((hostname) => [hostname, entry] as const)));
+      // A copy, since a part of a string keeps the whole of it alive.
+      this.#shards.set(name, { version: structuredClone(versions.get(name)!), byHostname });
+    }
+    for (const name of this.#shards.keys()) if (!versions.has(name)) this.#shards.delete(name);
+    return listing;
   }
 
   async #fetch(names: readonly string[]): Promise<[name: string, entries: NameEntry[]][]> {
@@ -95,22 +121,4 @@ export class NameTable {
       active ? [[name, JSON.parse(active.listener.metadata.filter_metadata[NAME_TABLE_METADATA].entries)]] : [],
     );
   }
-
-  #index(listing: string | undefined): void {
-    const [active, earlier] = [listenersIn(listing ?? ""), this.#targets];
-    [this.#listing, this.#targets] = [listing, new Map()];
-    for (const [address, hostnames, listeners] of [...this.#shards.values()].flatMap(({ entries }) => entries)) {
-      const count = listeners.filter((name) => active.has(name)).length;
-      for (const hostname of hostnames) {
-        const known = earlier.get(hostname);
-        const since = (known?.address === address ? known.since : undefined) ?? performance.now();
-        const target = { address, hasAllListeners: count === listeners.length, since: count > 0 ? since : undefined };
-        this.#targets.set(hostname, target);
-      }
-    }
-  }
 }
-
-/** From each listener's name to its address. A line is `<name>::<address>`, and an IPv6 address is in brackets. */
-const listenersIn = (listing: string) =>
-  new Map(Array.from(listing.matchAll(/^(.*)::(\[[^\]\n]*\]:\d+|[\d.]+:\d+)$/gm), ([, name, at]) => [name!, at!]));

@@ -1,6 +1,5 @@
 // Passes queries to the host's own resolvers, byte for byte and over the transport that they came by.
 import { createSocket } from "node:dgram";
-import { on, once } from "node:events";
 import { readFileSync } from "node:fs";
 import { connect, isIP, isIPv6 } from "node:net";
 import type { Transport } from "../../model/protocol.ts";
@@ -48,25 +47,39 @@ export function readResolvConf(path: string): ResolverSettings {
 const answers = (reply: Buffer, query: Buffer) =>
   reply.length >= HEADER_BYTES && reply.readUInt16BE() === query.readUInt16BE();
 
-/** Each query has a socket of its own, so that its source port is hard to guess. */
-async function overUdp(query: Buffer, { host, port }: Resolver, signal: AbortSignal): Promise<Buffer | undefined> {
-  const socket = createSocket(isIPv6(host) ? "udp6" : "udp4").unref();
-  try {
-    socket.connect(port, host);
-    await once(socket, "connect", { signal });
-    socket.send(query);
-    for await (const [reply] of on(socket, "message", { signal })) if (answers(reply, query)) return reply;
-    return undefined;
-  } finally {
-    socket.close();
-  }
-}
+/** Sends a query, calls `done` with the reply or on failure, and returns what closes its socket. */
+type Send = (query: Buffer, resolver: Resolver, done: (reply?: Buffer) => void) => () => void;
 
-async function overTcp(query: Buffer, { host, port }: Resolver, signal: AbortSignal): Promise<Buffer | undefined> {
-  const socket = connect({ host, port, signal }).unref();
-  socket.write(framed(query));
-  for await (const reply of messagesIn(socket)) if (answers(reply, query)) return reply;
-  return undefined;
+// Each query has a socket of its own, so that its source port is hard to guess. These use plain callbacks, since
+// `events.on` and `AbortSignal.timeout` cost tens of megabytes under a stream of queries.
+const SENDERS: Record<Transport, Send> = {
+  UDP(query, { host, port }, done) {
+    const socket = createSocket(isIPv6(host) ? "udp6" : "udp4").unref();
+    socket.on("error", () => done()).on("connect", () => socket.send(query));
+    socket.on("message", (reply) => answers(reply, query) && done(reply)).connect(port, host);
+    return () => socket.close();
+  },
+  TCP(query, resolver, done) {
+    const socket = connect(resolver).unref();
+    socket.write(framed(query));
+    messagesIn(socket)
+      .next()
+      .then(
+        ({ value }) => done(value && answers(value, query) ? value : undefined),
+        () => done(),
+      );
+    return () => socket.destroy();
+  },
+};
+
+async function ask(query: Buffer, resolver: Resolver, transport: Transport, timeoutMs: number) {
+  let done!: (reply?: Buffer) => void;
+  const reply = new Promise<Buffer | undefined>((resolve) => (done = resolve));
+  const [close, timer] = [SENDERS[transport](query, resolver, done), setTimeout(done, timeoutMs).unref()];
+  return reply.finally(() => {
+    clearTimeout(timer);
+    close();
+  });
 }
 
 export class Upstream {
@@ -100,8 +113,8 @@ export class Upstream {
     const resolvers = this.#resolvers().toSorted((a, b) => isPreferred(b) - isPreferred(a));
     let failure: Buffer | undefined;
     for (const resolver of resolvers) {
-      const signal = AbortSignal.timeout(resolver === resolvers.at(-1) ? LAST_TIMEOUT_MS : TIMEOUT_MS);
-      const reply = await (transport === "UDP" ? overUdp : overTcp)(query, resolver, signal).catch(() => undefined);
+      const timeoutMs = resolver === resolvers.at(-1) ? LAST_TIMEOUT_MS : TIMEOUT_MS;
+      const reply = await ask(query, resolver, transport, timeoutMs);
       failure = reply ?? failure;
       if (!reply || FAILURE_CODES.includes(reply[3]! & 15)) continue;
       this.#preferred = resolver;

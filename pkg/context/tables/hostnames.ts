@@ -60,18 +60,20 @@ export const generatedNames = (cluster: Reader, mesh: string, service: Service):
     .flatMap((generator) => generatedName(mesh, service, generator))
     .toSorted((a, b) => compareText(a.generator, b.generator));
 
-/** A service's own name goes before its other default names, and those before generators'. What a label yields goes last. */
+/** Written services go before tags' MeshServices, and those before workloads. Then default names go before generators'. */
 function claimsOf(service: Service, generated: readonly GeneratedName[] = NONE): Claim[] {
   const { kind, name, labels, isGenerated } = service;
   const claims: Claim[] = [];
   const claim = (hostname: string, strength: string, standing = 0) => {
+    if (claims.some((each) => each.hostname === hostname) || !isDnsName(hostname)) return;
     const rank = `${isGenerated ? 2 : standing} ${strength} ${KINDS.indexOf(kind)}\n${serviceId(kind, name)}`;
-    if (isDnsName(hostname) && !claims.some((each) => each.hostname === hostname)) claims.push({ hostname, rank });
+    claims.push({ hostname, rank });
   };
   if (service.ports.length === 0) return claims;
   claim(name + SUFFIX, "0");
-  claim(name.toLowerCase() + SUFFIX, "1");
-  if (kind === "Tag") claim(name.toLowerCase().replaceAll("_", ".") + SUFFIX, "1");
+  // Other spellings come last of all, so that a tag like "Orders" takes nothing from the workload "orders".
+  claim(name.toLowerCase() + SUFFIX, "0", 3);
+  if (kind === "Tag") claim(name.toLowerCase().replaceAll("_", ".") + SUFFIX, "1", 3);
   // The rest are a MeshService's names, which a tag has only if no written service wants them.
   const standing = Number(kind === "Tag");
   const isLocal = labels[LABELS.origin] !== "global";
@@ -82,20 +84,15 @@ function claimsOf(service: Service, generated: readonly GeneratedName[] = NONE):
   return claims;
 }
 
-/** The ids of the services whose own name the host name is made of. Most claims are found this way, and need no index. */
-const namesakes = (hostname: string) =>
-  KINDS.flatMap((kind) =>
-    [SUFFIX, KUMA_SUFFIXES[kind]].flatMap((suffix) =>
-      hostname.endsWith(suffix) ? serviceId(kind, hostname.slice(0, -suffix.length)) : [],
-    ),
-  );
+/** What may follow a service's own name. Most claims are of that form, and are found without an index. */
+const OWN_FORMS = KINDS.flatMap((kind) => [SUFFIX, KUMA_SUFFIXES[kind]].map((suffix) => ({ kind, suffix })));
 
 const claimTerm = (hostname: string) => `claims to ${hostname}`;
 
 /** The index entries for the service's other claims. */
 export const claimEntries = (service: Service, generated: readonly GeneratedName[]): [term: string, item: string][] =>
   claimsOf(service, generated)
-    .filter(({ hostname }) => !namesakes(hostname).includes(serviceId(service.kind, service.name)))
+    .filter(({ hostname }) => ![SUFFIX, KUMA_SUFFIXES[service.kind]].some((end) => hostname === service.name + end))
     .map(({ hostname, rank }) => [claimTerm(hostname), rank]);
 
 function claimsById(reader: Reader, id: string): Claim[] {
@@ -106,11 +103,15 @@ function claimsById(reader: Reader, id: string): Claim[] {
 // One careless template can have every service claim one name, and each of them then asks who has it.
 const strongestRanks = new WeakMap<object, string[]>();
 
-/** The ids of the service that has the name, and of the next in line if there is one. */
+/** For a name that some service claims: the ids of the one that has it, and of the next in line if there is one. */
 export function claimantsOf(reader: Reader, hostname: string): string[] {
   const filed = reader.get("index", claimTerm(hostname));
+  const namesakes = OWN_FORMS.filter(({ suffix }) => hostname.endsWith(suffix))
+    .map(({ kind, suffix }) => serviceId(kind, hostname.slice(0, -suffix.length)))
+    .filter((id) => reader.get("services", id));
+  if (!filed && namesakes.length < 2) return namesakes;
   if (filed && !strongestRanks.has(filed)) strongestRanks.set(filed, [...filed].toSorted().slice(0, 2));
-  const own = namesakes(hostname).flatMap((id) => claimsById(reader, id).filter((each) => each.hostname === hostname));
+  const own = namesakes.flatMap((id) => claimsById(reader, id).filter((each) => each.hostname === hostname));
   return [...own.map(({ rank }) => rank), ...((filed && strongestRanks.get(filed)) ?? [])]
     .toSorted()
     .slice(0, 2)

@@ -1,14 +1,14 @@
 // The kinds behind services' host names and virtual IPs.
 import { z } from "zod";
-import { hostname, labels, unsupported } from "../fields.ts";
+import { labels, unsupported } from "../fields.ts";
 import { LABELS, SYSTEM_NAMESPACE, type Kind } from "../resource.ts";
 import { isSimpleTemplate, sampleOf, templateAdvice } from "../template.ts";
 
 const VARIABLES = ["Name", "DisplayName", "Namespace", "Mesh", "Zone"];
+const DNS_NAME = /^(?![\d.]+$)([a-z\d_][a-z\d_-]{0,62}\.)*[a-z\d_][a-z\d_-]{0,62}(?<!-)$/;
 
 /** In lower case, and with no dot at the end. */
-export const isDnsName = (name: string): boolean =>
-  /^[a-z\d_.-]*[a-z\d]$/.test(name) && hostname.safeParse(name).success;
+export const isDnsName = (name: string): boolean => name.length <= 253 && DNS_NAME.test(name);
 
 function checkTemplate(text: string, context: z.RefinementCtx): void {
   const sample = sampleOf(text, VARIABLES);

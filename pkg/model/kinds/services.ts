@@ -106,7 +106,7 @@ const externalService = z.object({
       context.addIssue(`${quoted(address)} is not a host and port; write it like example.com:443 or [::1]:443`);
       return z.NEVER;
     }),
-    // We run no DNS server, so there is never an entry to disable.
+    // The host itself never resolves to a virtual IP, so there is no entry to disable.
     disableHostDNSEntry: flag.optional(),
     tls: legacyExternalTls.optional(),
   }),
