@@ -5,6 +5,7 @@ import { envoyBootstrap, NODE_KEYS, type BootstrapOptions } from "../envoy/boots
 import { httpOptions, typed, unpacked } from "../envoy/builders.ts";
 import type { Bootstrap, HttpFilter, Secret } from "../envoy/types.ts";
 import { AGENT_FEATURE } from "../model/agent-protocol.ts";
+import { CAPTURE_PORTS } from "../model/capture.ts";
 import { NAME_TABLE_FEATURE } from "../model/name-table.ts";
 import type { AdminAddress } from "./admin.ts";
 import type { Credentials } from "./credentials.ts";
@@ -74,11 +75,21 @@ export interface ProxyOptions extends Pick<BootstrapOptions, "id" | "xds" | "adm
   serverName?: string | undefined;
   /** The files with which Envoy serves a MeshMetric's `ProvidedTLS`. */
   metricsTls?: { metricsCertPath: string; metricsKeyPath: string } | undefined;
+  /** It runs as the user that the capture rules let out. */
+  isCaptured?: boolean | undefined;
 }
+
+/** Kuma's metadata. The control plane reads it only for a `transparentProxying` that names no port. */
+const DEFAULT_CAPTURE = {
+  redirect: {
+    inbound: { enabled: true, port: CAPTURE_PORTS.inbound },
+    outbound: { enabled: true, port: CAPTURE_PORTS.outbound },
+  },
+};
 
 /** Writes all that Envoy needs to start, and returns the bootstrap's path. */
 export function writeBootstrap(
-  { serverName, metricsTls, ...proxy }: ProxyOptions,
+  { serverName, metricsTls, isCaptured, ...proxy }: ProxyOptions,
   credentials: Credentials,
   { workdir, admin, readinessPort }: { workdir: string; admin: AdminAddress; readinessPort: number },
 ): string {
@@ -94,6 +105,7 @@ export function writeBootstrap(
       features: [NAME_TABLE_FEATURE, AGENT_FEATURE],
       "dataplane.proxyType": "dataplane",
       "dataplane.readinessReporter.port": String(readinessPort),
+      ...(isCaptured && { transparentProxy: DEFAULT_CAPTURE }),
       ...("socketPath" in admin && { [NODE_KEYS.adminSocket]: admin.socketPath }),
     },
   });

@@ -69,7 +69,7 @@ function goesByDisplayName(reader: Reader, service: Service): boolean {
 }
 
 /** How the names of other clusters begin: inbounds', other services', and those that Meshloom adds. */
-const RESERVED_PREFIX = /^(self_inbound_dp_|kri_(msvc|extsvc)_|meshloom:)/;
+const RESERVED_PREFIX = /^(self_inbound_dp_|kri_(msvc|extsvc)_|meshloom:|(in|out)bound:passthrough:)/;
 
 /** A tag's cluster has the tag's name, unless another cluster may have that. */
 function tagClusterName(reader: Reader, tag: string): string {

@@ -157,6 +157,8 @@ export interface Identity {
   readonly fingerprint: string;
   /** It comes from a MeshIdentity, but some inbound is permissive only because `Mesh.mtls` is. */
   readonly inheritsPermissive?: boolean;
+  /** It takes no plaintext on the ports that it does not list. */
+  readonly isStrictElsewhere: boolean;
   /** Why it cannot have a certificate. */
   readonly fault?: string;
 }

@@ -1,5 +1,5 @@
 import { resourcesOf } from "../context/state.ts";
-import { workloadSocket } from "../context/tables/sidecars.ts";
+import { inboundSockets } from "../context/tables/sidecars.ts";
 import type { Presence } from "../controllers/workloads/leases.ts";
 import { withKeysHidden } from "../envoy/redact.ts";
 import { compareText } from "../model/diagnostic.ts";
@@ -75,8 +75,8 @@ export function presenceOf({ workloads }: Engine, id: string): Presence | undefi
 }
 
 /** Otherwise it only describes a server that callers reach directly. */
-const hasListeners = ({ spec }: Dataplane) =>
-  spec.transparent || spec.outbounds.length > 0 || spec.inbounds.some((inbound) => workloadSocket(inbound));
+const hasListeners = (dataplane: Dataplane, { transparent, outbounds, inbounds } = dataplane.spec) =>
+  transparent || outbounds.length > 0 || inbounds.some((inbound) => inboundSockets(dataplane, inbound));
 
 export function offlineProxies(engine: Engine): OfflineProxy[] {
   const offline = (isExpected: boolean, { mesh, name }: { mesh: string; name: string }) => {

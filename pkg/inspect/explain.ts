@@ -9,7 +9,7 @@ import { closuresOf } from "../generate/plan/guards.ts";
 import { parsedProxyId } from "../generate/plan/plan.ts";
 import { classOf, inboundClassOf } from "../generate/plan/proxy-class.ts";
 import type { InboundPlan, OutboundPlan, PlanItem } from "../generate/plan/types.ts";
-import { ALL_SHARDS, virtualOutbounds } from "../generate/plan/virtual-outbounds.ts";
+import { reachedOutbounds } from "../generate/plan/virtual-outbounds.ts";
 import { groupOf } from "../generate/proxies/groups.ts";
 import { issuerOf, standingOf } from "../generate/resources/secrets.ts";
 import type { Scope } from "../generate/scope.ts";
@@ -182,9 +182,11 @@ export async function explanation(
   const position = ({ listen }: OutboundPlan) =>
     dataplane.spec.outbounds.findIndex(({ address, port }) => address === listen.address && port === listen.port);
   // A service with both transports on one port is explained once.
-  const sockets = new Set(listed.filter(isTcp).map(socketOf));
-  const written = listed.filter((each) => isTcp(each) || !sockets.has(socketOf(each)));
-  const virtual = plan.everyService ? ALL_SHARDS.flatMap((shard) => virtualOutbounds(scope, shard).outbounds) : [];
+  const withoutTwins = (all: readonly OutboundPlan[]) => {
+    const sockets = new Set(all.filter(isTcp).map(socketOf));
+    return all.filter((each) => isTcp(each) || !sockets.has(socketOf(each)));
+  };
+  const [written, virtual] = [withoutTwins(listed), withoutTwins(reachedOutbounds(scope, plan))];
   const planned = [
     ...(closed.size > 0 ? written.toSorted((a, b) => position(a) - position(b)) : written),
     ...virtual.toSorted((a, b) => compareText(a.destination.key, b.destination.key)),

@@ -3,7 +3,7 @@ import { builtInContext } from "../context/mesh-context.ts";
 import { serverName } from "../context/server-name.ts";
 import { resourceOf, resourcesOf, type Reader } from "../context/state.ts";
 import { socketKey } from "../context/tables/identities.ts";
-import { workloadSocket } from "../context/tables/sidecars.ts";
+import { inboundSockets } from "../context/tables/sidecars.ts";
 import type { Endpoint, ResolvedDestination } from "../context/types.ts";
 import { fieldName, type Path } from "../model/diagnostic.ts";
 import { DATAPLANE, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
@@ -89,8 +89,8 @@ export function callVerdict(
   const isToStart =
     !tls?.ready &&
     endpoints.every((endpoint) => {
-      const { mode, isReady, inbound } = inboundAt(reader, endpoint, destination) ?? {};
-      return mode && !isReady && inbound && workloadSocket(inbound);
+      const found = inboundAt(reader, endpoint, destination);
+      return found?.mode && !found.isReady && inboundSockets(found.dataplane, found.inbound);
     });
   const isMutual = uris.length > 0 && tls !== undefined && (tls.ready || isToStart);
   const plugin = plugins.find(({ kind }) => kind.name === PERMISSION)!;
@@ -102,7 +102,8 @@ export function callVerdict(
         ? { outcome: "unreachable", reason: `the call is made with mutual TLS, but ${why}` }
         : { outcome: "allowed", reason: `${why}, so no permission applies` };
     const found = inboundAt(reader, endpoint, destination);
-    if (!found || !workloadSocket(found.inbound)) return unjudged("the destination has no sidecar in front of it");
+    if (!found || !inboundSockets(found.dataplane, found.inbound))
+      return unjudged("the destination has no sidecar in front of it");
     const { dataplane, inbound, mode } = found;
     const canSecure = inbound.transport === "TCP" && sidecars.uris(dataplane).length > 0;
     if (sidecars.isClosed(dataplane, inbound))

@@ -1,6 +1,7 @@
 import { isIP } from "node:net";
 import ipaddr from "ipaddr.js";
 import { z } from "zod";
+import { INBOUND_UDP_PREFIXES, OUTBOUND_UDP_SHIFT } from "./capture.ts";
 import { quoted } from "./diagnostic.ts";
 import { canonicalIp } from "./fields.ts";
 
@@ -15,6 +16,14 @@ export function addressText(number: bigint, family: Family): string {
   const bytes = Buffer.from(number.toString(16).padStart(family === "IPv4" ? 8 : 32, "0"), "hex");
   return canonicalIp(ipaddr.fromByteArray([...bytes]).toString());
 }
+
+/** Where the capture rules send an inbound datagram for a port. */
+export const inboundUdpAddress = (family: Family, port: number): string =>
+  addressText(addressNumber(INBOUND_UDP_PREFIXES[family]) | BigInt(port), family);
+
+/** Where they send an outbound datagram for a port of a virtual IP. */
+export const outboundUdpAddress = (virtualIp: string, port: number): string =>
+  addressText(addressNumber(virtualIp) ^ BigInt(port << OUTBOUND_UDP_SHIFT), "IPv4");
 
 export interface Cidr {
   readonly address: string;

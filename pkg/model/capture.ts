@@ -1,5 +1,12 @@
 // The ports and addresses on which the firewall rules of `meshloom transparent-proxy` and a proxy's listeners agree.
 
+/** Where a proxy's traffic is redirected to. A direction with no port is not captured. */
+export interface Capture {
+  readonly inboundPort?: number | undefined;
+  readonly outboundPort?: number | undefined;
+  readonly isIpv4Only?: boolean | undefined;
+}
+
 export const DEFAULT_PROXY_UID = 5678;
 
 export const CAPTURE_PORTS = { outbound: 15_001, inbound: 15_006, dns: 15_053 } as const;

@@ -6,6 +6,7 @@ import meshHealthCheck from "./mesh-health-check/index.ts";
 import meshHttpRoute from "./mesh-http-route/index.ts";
 import meshLoadBalancingStrategy from "./mesh-load-balancing-strategy/index.ts";
 import meshMetric from "./mesh-metric/index.ts";
+import meshPassthrough from "./mesh-passthrough/index.ts";
 import meshProxyPatch from "./mesh-proxy-patch/index.ts";
 import meshRateLimit from "./mesh-rate-limit/index.ts";
 import meshRetry from "./mesh-retry/index.ts";
@@ -30,5 +31,6 @@ export const BUILT_IN_PLUGINS: readonly PolicyPlugin[] = [
   meshMetric,
   meshTls,
   meshTrafficPermission,
+  meshPassthrough,
   meshProxyPatch,
 ];

@@ -131,7 +131,7 @@ const KEYS = {
     "virtualHost",
     "route",
   ],
-  proxy: [...SIDE_KEYS, "resources", "ownResources", "finishes", "finish"],
+  proxy: [...SIDE_KEYS, "resources", "ownResources", "passthrough", "finishes", "finish"],
 };
 
 const isStringList = (list: unknown) => Array.isArray(list) && list.every((item) => typeof item === "string");

@@ -180,6 +180,14 @@ export interface ProxyHooks<Conf, Caller> {
     clusters?: Cluster[];
     listeners?: Listener[];
   };
+  /**
+   * On a transparent proxy, for the listener of each IP family that takes the outbound connections that are for no
+   * service. `cluster` leads to the address that was dialled, and the listener has a default chain to it if the Mesh allows.
+   */
+  passthrough?: Hook<
+    Listener,
+    HookContext<Conf, Caller> & { readonly cluster: string; readonly addListener: (listener: Listener) => void }
+  >;
   /** The types of resource that `finish` is for, if not all. The others stay shared with proxies that lack the policy. */
   finishes?: readonly Finished["type"][];
   /** Runs last, over each of the proxy's resources. `remove` leaves the resource out. */

@@ -84,6 +84,11 @@ const ports = fc.subarray(["80/TCP", "80/UDP", "81/TCP"]);
 const CA = providedBy(await testAuthority());
 const mtls = (mode: string) => mtlsMesh({ mode, ...CA }).mtls;
 
+const reachable = fc.oneof(
+  fc.record({ kind: one("MeshService", "MeshExternalService"), name, port: maybe(one(80, 81)) }),
+  fc.record({ kind: one("MeshService"), labels: tags }),
+);
+
 const dataplane = universal("Dataplane", one("p0", "p1", "p2", "p3"), {
   labels: fc.record({
     version: one("v1", "v2"),
@@ -94,7 +99,15 @@ const dataplane = universal("Dataplane", one("p0", "p1", "p2", "p3"), {
     address: one("10.0.0.1", "10.0.0.2", "10.0.0.3"),
     inbound: few(inbound),
     outbound: few(outbound, 1),
-    transparentProxying: one(undefined, {}),
+    transparentProxying: fc.oneof(
+      one(undefined, {}),
+      fc.record({
+        redirectPortInbound: one(0, 15_006),
+        redirectPortOutbound: one(0, 15_001),
+        reachableServices: maybe(few(name)),
+        reachableBackends: maybe(fc.record({ refs: few(reachable) })),
+      }),
+    ),
   }),
 });
 

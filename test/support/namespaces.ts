@@ -15,6 +15,7 @@ import { folderWith } from "./folder.ts";
 import { ROOT } from "./project.ts";
 
 export const MESHLOOM = [process.execPath, join(ROOT, "dist/cli/main.js")];
+const NOISE = /^.*(work-in-progress|no configured limit).*\n/gm;
 const UNSHARE = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
 
 function whyNoNamespaces() {
@@ -96,7 +97,7 @@ async function startNamespace(name: string, resolvConf: string) {
     /** Like `start`, for a program whose output is shown if the test fails. */
     daemon(command: readonly string[], options?: SpawnOptions) {
       const started = start(command, options);
-      onTestFailed(() => console.error(`${name} said:\n${started.log().slice(-4000)}`));
+      onTestFailed(() => console.error(`${name} said:\n${started.log().replaceAll(NOISE, "").slice(-4000)}`));
       return started;
     },
     /** Has a server of the test's process take the connections to a port of this host, by default on every address. */

@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { startedPlane } from "../../pkg/control-plane/control-plane.ts";
 import { Engine } from "../../pkg/control-plane/engine.ts";
 import { RESOURCE_TYPES } from "../../pkg/envoy/types.ts";
-import { ALL_SHARDS, virtualOutbounds } from "../../pkg/generate/plan/virtual-outbounds.ts";
+import { reachedOutbounds } from "../../pkg/generate/plan/virtual-outbounds.ts";
 import { NodeWalk } from "../../pkg/generate/proxies/config-node.ts";
 import { outboundListenerBuilder } from "../../pkg/generate/resources/outbound.ts";
 import { definePolicy, isHttp, z } from "../../pkg/policy/index.ts";
@@ -234,8 +234,7 @@ test("generation yields to the event loop, and a proxy still gets one revision a
 function expectNoOverlayFault({ generator, store }: Engine, { id, plan, set, layer }) {
   const scope = generator.environment.preview(store.snapshot).scope(id.split(".")[0]);
   const walk = new NodeWalk(scope, plan.proxyClass);
-  for (const shard of ALL_SHARDS)
-    for (const each of virtualOutbounds(scope, shard).outbounds) walk.visit(outboundListenerBuilder(scope, each));
+  for (const each of reachedOutbounds(scope, plan)) walk.visit(outboundListenerBuilder(scope, each));
   const versions = (resources) =>
     [
       ...new Set(
@@ -282,7 +281,7 @@ test("after any adds, edits and deletes, the output equals a fresh build of the 
         expect(fresh.generator.environment.graph.size, "nothing is cached from the proxy before").toBe(0);
         const expected = await whileOpen(fresh.generator, id, { kind: "envoy", zone, wantsNames: true }, bytesOf);
         expect(bytesOf(proxies[index])).toEqual(expected);
-        if (proxies[index].plan.everyService) overlaid += expectNoOverlayFault(engine, proxies[index]);
+        if (proxies[index].plan.reach.length > 0) overlaid += expectNoOverlayFault(engine, proxies[index]);
         expect(engine.store.mesh("default").services()).toEqual(fresh.store.mesh("default").services());
         compared += Array.isArray(expected) ? expected.length : 0;
       }

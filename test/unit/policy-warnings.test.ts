@@ -82,13 +82,13 @@ test("faults for each of many callers cost their proxy a configuration that grow
   expect(await size(200)).toBeLessThan(10 * (await size(20)));
 });
 
-test("each field of transparentProxying is warned about by name, and a misspelt one does not cost the Dataplane", async () => {
-  const transparentProxying = { ipFamilyMode: "IPv4", redirectPortInbound: 15_006, reachableServics: ["api"] };
+test("a field of transparentProxying that is unsupported or misspelt is warned about, and does not cost the Dataplane", async () => {
+  const transparentProxying = { ipFamilyMode: "IPv6", directAccessServices: ["*"], reachableServics: ["api"] };
   const dataplane = { type: "Dataplane", name: "it", networking: { address: "10.0.0.9", transparentProxying } };
   const said = (await diagnosticsOf([dataplane])).map(({ severity, code, field }) => `${severity} ${code} ${field}`);
   expect(said.toSorted()).toEqual([
     "warning unknown-field networking.transparentProxying.reachableServics",
+    "warning unsupported networking.transparentProxying.directAccessServices",
     "warning unsupported networking.transparentProxying.ipFamilyMode",
-    "warning unsupported networking.transparentProxying.redirectPortInbound",
   ]);
 });

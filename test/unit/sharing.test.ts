@@ -13,10 +13,10 @@ import { until } from "../support/wait.ts";
 
 const range = (count: number) => Array.from({ length: count }, (_, index) => index);
 const backend = (index: number, port = 1000 + index) => endpoint(`svc-${index}-1`, `svc-${index}`, "http", port);
-const transparent = (index: number) => ({
+const transparent = (index: number, fields = {}) => ({
   type: "Dataplane",
   name: `app-${index}`,
-  networking: { address: HOST, transparentProxying: {} },
+  networking: { address: HOST, transparentProxying: fields },
 });
 const ownTimeout = (proxy: string, requestTimeout: string, targetRef: object = { kind: "Mesh" }) =>
   policy("MeshTimeout", `of-${proxy}`, {
@@ -46,7 +46,11 @@ async function connected(resources: unknown[], count: number, client = {}) {
 }
 
 const openMesh = (services: number, proxies: number, client = {}) =>
-  connected([...range(services).map((index) => backend(index)), ...range(proxies).map(transparent)], proxies, client);
+  connected(
+    [...range(services).map((index) => backend(index)), ...range(proxies).map((index) => transparent(index))],
+    proxies,
+    client,
+  );
 
 test("a further proxy adds as much to the graph whether it reaches 10 services or 300", async () => {
   const added = [];
@@ -103,6 +107,22 @@ test("an edit derives and builds as much for 100 proxies as for 10, and wakes on
   expect(works[1]).toEqual(works[0]);
 });
 
+test("proxies with one list of what they reach share it, and only a service on the list wakes them", async () => {
+  const works = [];
+  for (const count of [4, 40]) {
+    const reaching = (index: number) => transparent(index, { reachableServices: ["svc-1", `svc-${50 + (index % 2)}`] });
+    const mesh = [...range(50).map((index) => backend(index)), ...range(count).map(reaching)];
+    const { proxies, generator, workOf } = await connected(mesh, count);
+    expect(generator.layers.size).toBe(4);
+    expect(proxies[2].set.resources.routes).toBe(proxies[0].set.resources.routes);
+    const work = { unlisted: await workOf(backend(99)), endpoint: await workOf(backend(1, 999)) };
+    expect(work).toMatchObject({ unlisted: { built: 0, proxies: 0 }, endpoint: { built: 1, proxies: count } });
+    expect(await workOf(backend(50))).toMatchObject({ built: 4, proxies: count / 2 });
+    works.push([work.unlisted.derived, work.endpoint.derived]);
+  }
+  expect(works[1]).toEqual(works[0]);
+});
+
 test("editing one service's policy costs the same among 200 such policies as among 20", async () => {
   const timeout = (index: number, requestTimeout: string) =>
     toPolicy("MeshTimeout", `to-${index}`, { http: { requestTimeout } }, `svc-${index}`);
@@ -133,7 +153,7 @@ describe.for(MODES)("over xDS (%s)", (mode) => {
     const engine = new Engine();
     const { plane, serving } = await servedPlane(engine, { listen: `${HOST}:0` });
     onTestFinished(() => plane.close());
-    await plane.apply([...range(100).map((index) => backend(index)), ...range(3).map(transparent)]);
+    await plane.apply([...range(100).map((index) => backend(index)), ...range(3).map((index) => transparent(index))]);
     const clients = range(3).map((index) => adsClient({ xds: plane.xdsAddress, mode, node: `default.app-${index}` }));
     await Promise.all(clients.map((client) => client.follow()));
     const states = () =>

@@ -89,11 +89,12 @@ function outboundRules(settings: CaptureSettings): string[] {
   ];
 }
 
-/** A workload's call to its own service may pick its own endpoint, and must then pass the inbound listener as well. */
+/** A workload's call to its own service may pick its own endpoint, and must then pass the inbound listener as well.
+ * What the proxy or its agent sends from a loopback address is meant for the workload itself. */
 function fromProxyRules(settings: CaptureSettings): string[] {
   return [
-    `ip saddr ${INBOUND_SOURCES.IPv4} accept`,
-    `ip6 saddr ${INBOUND_SOURCES.IPv6} accept`,
+    "ip saddr 127.0.0.0/8 accept",
+    `ip6 saddr { ::1, ${INBOUND_SOURCES.IPv6} } accept`,
     `ip daddr { 127.0.0.0/8, ${VIPS} } accept`,
     "ip6 daddr ::1 accept",
     ...forPorts(settings.excludeInboundPorts, "accept"),

@@ -1,5 +1,6 @@
 // Reads Envoy's statistics and the applications' metrics, for one scrape or push.
 import { request, type IncomingMessage, type RequestOptions } from "node:http";
+import { networkInterfaces } from "node:os";
 import { errorText } from "../../model/diagnostic.ts";
 import type { AgentConfig } from "../../plugins/mesh-metric/conf.ts";
 import type { AgentContext } from "../module.ts";
@@ -38,8 +39,20 @@ async function* bodyOf(response: IncomingMessage, limit = Infinity): AsyncGenera
   }
 }
 
+/** The capture rules send a call to the machine's own address through Envoy, unless it comes from loopback. */
+function sourceFor(host: string): string | undefined {
+  const own = Object.values(networkInterfaces()).flat();
+  const family = own.find((each) => each?.address === host && !each.internal)?.family;
+  return family && (family === "IPv4" ? "127.0.0.1" : "::1");
+}
+
 async function readApplication({ name, ...target }: Application, labels: Labels, spool: Spool, signal: AbortSignal) {
-  const response = await send({ ...target, signal, headers: { accept: "text/plain;version=0.0.4" } });
+  const response = await send({
+    ...target,
+    localAddress: sourceFor(target.host),
+    signal,
+    headers: { accept: "text/plain;version=0.0.4" },
+  });
   const families: StoredFamily[] = [];
   for await (const family of readFamilies(bodyOf(response, APPLICATION_BYTES))) {
     if (families.length === APPLICATION_FAMILIES) throw new Error("it has too many metrics");

@@ -5,7 +5,7 @@ import { aimAt, outboundPolicies } from "../../generate/plan/effective-policies.
 import { planOf } from "../../generate/plan/plan.ts";
 import type { ProxyClass } from "../../generate/plan/proxy-class.ts";
 import type { OutboundPlan } from "../../generate/plan/types.ts";
-import { ALL_SHARDS, virtualOutbounds } from "../../generate/plan/virtual-outbounds.ts";
+import { ALL_SHARDS, reachedOutbounds, virtualOutbounds } from "../../generate/plan/virtual-outbounds.ts";
 import { groupOf } from "../../generate/proxies/groups.ts";
 import type { Scope } from "../../generate/scope.ts";
 import { sameItems } from "../../util/lists.ts";
@@ -36,12 +36,12 @@ function callsThrough(scope: Scope, proxyClass: ProxyClass, outbound: OutboundPl
 function callsToEveryService(scope: Scope, proxyClass: ProxyClass): readonly Callee[] {
   const inShard = (shard: number) =>
     scope.cached(`shard calls ${proxyClass.key} ${shard}`, () =>
-      virtualOutbounds(scope, shard).outbounds.flatMap((each) => callsThrough(scope, proxyClass, each)),
+      virtualOutbounds(scope, shard, proxyClass).outbounds.flatMap((each) => callsThrough(scope, proxyClass, each)),
     );
   return scope.cached(`every call ${proxyClass.key}`, () => ALL_SHARDS.flatMap(inShard));
 }
 
-/** The calls of a Dataplane's `outbound` list. With `toEveryService`, it also makes that class's calls at virtual IPs. */
+/** The calls of a Dataplane's `outbound` and reachable lists. With `toEveryService`, it also makes that class's calls at virtual IPs. */
 export interface Calls {
   readonly listed: readonly Callee[];
   readonly toEveryService: ProxyClass | undefined;
@@ -50,10 +50,12 @@ export interface Calls {
 export function callsOf(scope: Scope, name: string): Calls {
   const compute = () => {
     const plan = scope.environment.graph.read(planOf(scope, name, { kind: "envoy" }));
-    const outbounds = [...plan.outbounds.filter((each) => each.role === "outbound"), ...plan.closed];
+    const isOpen = plan.reach === ALL_SHARDS;
+    const reached = isOpen ? [] : reachedOutbounds(scope, plan);
+    const outbounds = [...plan.outbounds.filter((each) => each.role === "outbound"), ...plan.closed, ...reached];
     return {
       listed: outbounds.flatMap((each) => callsThrough(scope, plan.proxyClass, each)),
-      toEveryService: plan.everyService ? plan.proxyClass : undefined,
+      toEveryService: isOpen ? plan.proxyClass : undefined,
     };
   };
   const same = (a: Calls, b: Calls) => a.toEveryService === b.toEveryService && sameItems(a.listed, b.listed);

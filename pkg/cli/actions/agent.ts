@@ -57,7 +57,17 @@ export default async function agent(options: Options): Promise<number> {
   const [leave, hurry] = [new AbortController(), new AbortController()];
   for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => (leave.signal.aborted ? hurry : leave).abort());
   await runAgent({
-    proxy: { id, dataplane: document?.value, xds, admin, zone, serverName, metricsTls, mode: sotw ? "sotw" : "delta" },
+    proxy: {
+      id,
+      dataplane: document?.value,
+      xds,
+      admin,
+      zone,
+      serverName,
+      metricsTls,
+      mode: sotw ? "sotw" : "delta",
+      isCaptured: proxyUid !== undefined,
+    },
     envoy: {
       binary: options.envoy ?? (process.env.ENVOY_BIN || "envoy"),
       logLevel: options.envoyLogLevel,

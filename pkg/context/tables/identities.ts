@@ -160,6 +160,8 @@ function templatedId(identity: Resource<MeshIdentitySpec>, dataplane: Dataplane)
     : { fault: `${quoted(id)} is not a SPIFFE ID; correct spiffeID in the MeshIdentity ${identity.name}` };
 }
 
+const UNLISTED = { port: 0, transport: "TCP" } as DataplaneInbound;
+
 /** A MeshIdentity that selects the Dataplane goes before `Mesh.mtls`. */
 function identityOf(reader: Reader, dataplane: Dataplane, modeOf: ModeOf | undefined): Identity | undefined {
   const mtls = resourceOf(reader, MESH, reader.mesh)?.spec.mtls;
@@ -190,6 +192,9 @@ function identityOf(reader: Reader, dataplane: Dataplane, modeOf: ModeOf | undef
         { mode: modes[index] ?? byDefault, spiffeId: idOf(inboundTags(dataplane, inbound)) },
       ] as const,
   );
+  // A MeshTLS for one inbound must not open the other ports, so the mode is also asked for one that no policy can name.
+  const unlisted = dataplane.spec.transparent ? modeOf?.(reader, dataplane, UNLISTED) : undefined;
+  const tcpModes = [unlisted, ...modes.filter((_, index) => live[index]!.transport === "TCP")];
   return {
     issuer,
     uris: [
@@ -197,6 +202,7 @@ function identityOf(reader: Reader, dataplane: Dataplane, modeOf: ModeOf | undef
       ...sorted(tagSets.flatMap((tags) => Object.entries(tags).map(([key, value]) => tagUri(key, value)))),
     ],
     inbounds: Object.fromEntries(inbounds),
+    isStrictElsewhere: tcpModes.some((mode) => (mode ?? byDefault) === "strict"),
     fingerprint: contentHash(
       JSON.stringify([ids, live.map(({ address, port, transport }) => [address, port, transport])]),
     ),

@@ -6,14 +6,34 @@ import { inboundOf } from "../mesh-context.ts";
 import { resourceOf, type Reader } from "../state.ts";
 import type { Endpoint, ServicePort, SidecarCoverage } from "../types.ts";
 
-/** Where the workload listens. Nothing if that is the inbound's own socket, which a listener would forward to itself. */
-export function workloadSocket(inbound: DataplaneInbound): { address: string; port: number } | undefined {
-  const { address, port, serviceAddress, servicePort = port } = inbound;
-  const isOwn = (candidate: string) =>
-    servicePort === port && (candidate === address || address === "0.0.0.0" || address === "::");
-  const isLoopback = address.startsWith("127.") || address === "::1";
-  const chosen = serviceAddress ?? (isOwn(address) && !isLoopback ? "127.0.0.1" : address);
-  return isOwn(chosen) ? undefined : { address: chosen, port: servicePort };
+export const isLoopbackIp = (address: string): boolean => address.startsWith("127.") || address === "::1";
+const isWildcard = (address: string) => address === "0.0.0.0" || address === "::";
+
+export interface InboundSockets {
+  /** Where callers send to. */
+  readonly listen: { readonly address: string; readonly port: number };
+  /** Where the workload listens. */
+  readonly workload: { readonly address: string; readonly port: number };
+  /** Its traffic is redirected to the proxy, so the two sockets may be the same. */
+  readonly isCaptured: boolean;
+}
+
+/** Nothing if a listener would forward to itself. */
+export function inboundSockets(
+  { spec }: Dataplane,
+  { address, port, serviceAddress, servicePort = port }: DataplaneInbound,
+  capture = spec.capture,
+): InboundSockets | undefined {
+  // A listener on a wildcard would also be handed the workload's own calls to that port of other hosts.
+  const own = isWildcard(address) ? spec.address : address;
+  if (capture?.inboundPort && !isLoopbackIp(own) && !isWildcard(own)) {
+    const workload = { address: serviceAddress ?? own, port: servicePort };
+    return { listen: { address: own, port }, workload, isCaptured: true };
+  }
+  const isOwn = (candidate: string) => servicePort === port && (candidate === address || isWildcard(address));
+  const chosen = serviceAddress ?? (isOwn(address) && !isLoopbackIp(address) ? "127.0.0.1" : address);
+  if (isOwn(chosen)) return undefined;
+  return { listen: { address, port }, workload: { address: chosen, port: servicePort }, isCaptured: false };
 }
 
 function isProxiedHttp(reader: Reader, dataplane: Dataplane, inbound: DataplaneInbound): boolean {
@@ -24,7 +44,7 @@ function isProxiedHttp(reader: Reader, dataplane: Dataplane, inbound: DataplaneI
     dataplane.spec.outbounds.length > 0 ||
     dataplane.spec.transparent ||
     tls === "strict";
-  return runsProxy && isHttp(protocol) && workloadSocket(inbound) !== undefined;
+  return runsProxy && isHttp(protocol) && inboundSockets(dataplane, inbound) !== undefined;
 }
 
 function isSidecar(reader: Reader, { source, port }: Endpoint): boolean {

@@ -1,13 +1,16 @@
 // Health discovery (HDS): Envoy checks itself and its app, and reports the results.
 import { status } from "@grpc/grpc-js";
 import { socketKey } from "../../context/tables/identities.ts";
-import { workloadSocket } from "../../context/tables/sidecars.ts";
+import { inboundSockets } from "../../context/tables/sidecars.ts";
 import { hasFeature, NODE_KEYS } from "../../envoy/bootstrap.ts";
 import { socketAddress } from "../../envoy/builders.ts";
 import type { Codec } from "../../envoy/codec.ts";
 import { SentNode } from "../../envoy/node.ts";
 import { contentHash } from "../../envoy/resource.ts";
-import type { Address, Message, Node } from "../../envoy/types.ts";
+import type { Address, Cluster, Message, Node } from "../../envoy/types.ts";
+import { captureOf, reportedCapture } from "../../generate/plan/client.ts";
+import { inboundSource } from "../../generate/resources/capture.ts";
+import { familyOf } from "../../model/addresses.ts";
 import { AGENT_FEATURE } from "../../model/agent-protocol.ts";
 import { ipAddress, port } from "../../model/fields.ts";
 import type { Dataplane } from "../../model/kinds/dataplane.ts";
@@ -27,12 +30,22 @@ interface Check {
   readonly cluster: Message<"envoy.service.health.v3.ClusterHealthCheck">;
 }
 
-function check(inbound: string, address: Address, healthCheck: Message<"envoy.config.core.v3.HealthCheck">): Check {
+function check(
+  inbound: string,
+  address: Address,
+  healthCheck: Message<"envoy.config.core.v3.HealthCheck">,
+  upstreamBindConfig?: Cluster["upstreamBindConfig"],
+): Check {
   // Envoy then starts a check that has changed afresh, and a late report of the old one matches nothing.
-  const clusterName = `_health_${contentHash(JSON.stringify([inbound, address, healthCheck])).slice(0, 8)}`;
+  const clusterName = `_health_${contentHash(JSON.stringify([inbound, address, healthCheck, upstreamBindConfig])).slice(0, 8)}`;
   return {
     inbound,
-    cluster: { clusterName, healthChecks: [healthCheck], localityEndpoints: [{ endpoints: [{ address }] }] },
+    cluster: {
+      clusterName,
+      healthChecks: [healthCheck],
+      localityEndpoints: [{ endpoints: [{ address }] }],
+      upstreamBindConfig,
+    },
   };
 }
 
@@ -52,12 +65,15 @@ function adminAddress(node: Node): Address | undefined {
 }
 
 export function checksOf(node: Node, dataplane: Dataplane): Check[] {
+  const capture = captureOf(dataplane, reportedCapture(node));
   const checks = dataplane.spec.inbounds.flatMap((inbound) => {
     if (!inbound.probe || inbound.transport !== "TCP") return [];
-    const [{ tcp: _, ...probe }, workload] = [inbound.probe, workloadSocket(inbound) ?? inbound];
+    const { tcp: _, ...probe } = inbound.probe;
+    const { workload = inbound, isCaptured } = inboundSockets(dataplane, inbound, capture) ?? {};
+    const source = isCaptured ? inboundSource(familyOf(workload.address)) : undefined;
     // These clusters carry no traffic, and Envoy would check such a one only every minute.
     const healthCheck = { ...probe, noTrafficInterval: probe.interval, tcpHealthCheck: {} };
-    return check(socketKey(inbound), socketAddress(reachable(workload.address), workload.port), healthCheck);
+    return check(socketKey(inbound), socketAddress(reachable(workload.address), workload.port), healthCheck, source);
   });
   const admin = dataplane.spec.inbounds.length > 0 && adminAddress(node);
   if (!admin) return checks;

@@ -35,7 +35,12 @@ const secretFault = (error: unknown) =>
   error instanceof HookFailure && error.cause instanceof SecretUnavailable ? error.cause : undefined;
 
 /** What is served in place of a resource whose guard failed: something that carries no traffic. */
-function closedResource({ environment: { codec } }: Scope, { type }: ResourceBuilder, name: string): Built["resource"] {
+function closedResource(
+  { environment: { codec } }: Scope,
+  { type, ifGuardFails }: ResourceBuilder,
+  name: string,
+): Built["resource"] {
+  if (ifGuardFails) return encodedResource(codec, type, ifGuardFails());
   if (type === "endpoints") return encodedResource(codec, type, { clusterName: name });
   if (type === "clusters") return encodedResource(codec, type, { name, type: "STATIC" });
   if (type !== "routes") return undefined;

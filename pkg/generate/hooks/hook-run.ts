@@ -176,7 +176,11 @@ export class HookRun {
     this.#running = step.plugin.kind.name;
     try {
       if ("error" in merged) throw new Error(`its merge threw ${String(merged.error)}`);
-      synchronous(hook(this.#context(step, plainData(merged.conf, "its configuration"))), "a hook");
+      const context = this.#context(step, plainData(merged.conf, "its configuration"));
+      synchronous(
+        hook(context, (listener) => this.add(step, "listeners", listener)),
+        "a hook",
+      );
     } catch (error) {
       throw new HookFailure(step, error, this.routeRun(step, route));
     } finally {

@@ -1,6 +1,10 @@
+import { z } from "zod";
 import { hasFeature } from "../../envoy/bootstrap.ts";
 import type { SentNode } from "../../envoy/node.ts";
 import type { Node } from "../../envoy/types.ts";
+import type { Capture } from "../../model/capture.ts";
+import { port } from "../../model/fields.ts";
+import type { Dataplane } from "../../model/kinds/dataplane.ts";
 import { NAME_TABLE_FEATURE } from "../../model/name-table.ts";
 import type { ProxyRequirements } from "../../policy/define.ts";
 import type { ProxyMetadata } from "../../policy/hooks.ts";
@@ -15,6 +19,8 @@ export interface Client {
   readonly zone?: string | undefined;
   /** The features that it lacks. */
   readonly missing?: readonly string[] | undefined;
+  /** How it says that its traffic is captured. */
+  readonly capture?: Capture | undefined;
   /** The files that it has said it cannot open. */
   readonly unwritableFiles?: readonly string[] | undefined;
   /** It is no part of the class, since it differs from proxy to proxy. */
@@ -53,6 +59,30 @@ function isAtLeast(node: Node, wanted: string): boolean {
   return !isProxyless(node) && (differences.find((difference) => difference !== 0) ?? 0) >= 0;
 }
 
+const redirection = z
+  .object({ enabled: z.literal(true), port })
+  .optional()
+  .catch(undefined);
+
+/** Kuma's `transparentProxy` in a node's metadata. */
+const captureMetadata = z.object({
+  ipFamilyMode: z.unknown().optional(),
+  redirect: z.object({ inbound: redirection, outbound: redirection }),
+});
+
+export function reportedCapture({ metadata }: Node): Capture | undefined {
+  if (!metadata?.transparentProxy) return undefined;
+  const { redirect, ipFamilyMode } = captureMetadata.safeParse(metadata.transparentProxy).data ?? {};
+  const [inboundPort, outboundPort] = [redirect?.inbound?.port, redirect?.outbound?.port];
+  return { inboundPort, outboundPort, isIpv4Only: ipFamilyMode === "ipv4" };
+}
+
+/** The proxy's word fills in a `transparentProxying` that names no port. */
+export function captureOf({ spec: { capture } }: Dataplane, reported: Capture | undefined): Capture {
+  if (!capture || !reported || capture.inboundPort || capture.outboundPort) return capture ?? {};
+  return { ...reported, isIpv4Only: capture.isIpv4Only || reported.isIpv4Only };
+}
+
 /** Only what is missing is kept, so proxies that differ in nothing that matters still share their configuration. */
 export function clientOf(sent: SentNode, registry: Registry): Client {
   const node = sent.slim;
@@ -65,6 +95,7 @@ export function clientOf(sent: SentNode, registry: Registry): Client {
   return {
     kind: isProxyless(node) ? "grpc" : "envoy",
     zone: node.locality?.zone || undefined,
+    capture: reportedCapture(node),
     missing: missing.length > 0 ? missing : undefined,
     metadata: proxyMetadata(node),
     wantsNames: hasFeature(node, NAME_TABLE_FEATURE) || undefined,

@@ -2,9 +2,10 @@
 import { outboundDestinations } from "../../context/destinations.ts";
 import { inboundOf } from "../../context/mesh-context.ts";
 import { socketKey } from "../../context/tables/identities.ts";
-import { workloadSocket } from "../../context/tables/sidecars.ts";
+import { inboundSockets, isLoopbackIp } from "../../context/tables/sidecars.ts";
 import { joinedAddress } from "../../envoy/bootstrap.ts";
 import type { Derivation } from "../../incremental/graph.ts";
+import type { Capture } from "../../model/capture.ts";
 import type { Finding } from "../../model/diagnostic.ts";
 import {
   inboundSection,
@@ -16,10 +17,11 @@ import {
 import type { Transport } from "../../model/protocol.ts";
 import { LABELS, resourceKey } from "../../model/resource.ts";
 import type { Sidecar } from "../../policy/hooks.ts";
-import { kept } from "../../util/lists.ts";
+import { kept, NONE } from "../../util/lists.ts";
 import { additionsOf, findingsOf } from "../hooks/build.ts";
 import type { Scope } from "../scope.ts";
-import { lackOf, UDP_FEATURE, type Client } from "./client.ts";
+import { capturePlans } from "./capture.ts";
+import { captureOf, lackOf, UDP_FEATURE, type Client } from "./client.ts";
 import { credentialsOf } from "./credentials.ts";
 import { proxyPolicies } from "./effective-policies.ts";
 import { closuresOf } from "./guards.ts";
@@ -32,7 +34,7 @@ import {
   type ProxyPlan,
   type Socket,
 } from "./types.ts";
-import { listenerName } from "./virtual-outbounds.ts";
+import { listenerName, reachOf, withUdpSuffix } from "./virtual-outbounds.ts";
 
 type Place = [list: "inbound" | "outbound", index: number];
 
@@ -64,14 +66,17 @@ class SidecarPlanner {
   readonly #dataplane: Dataplane;
   readonly #proxyClass: ProxyClass;
   readonly #client: Client;
+  readonly #capture: Capture;
   /** Listeners' names and sockets. */
   readonly #taken = new Set<string>();
 
-  constructor(scope: Scope, dataplane: Dataplane, proxyClass: ProxyClass, client: Client) {
+  constructor(scope: Scope, dataplane: Dataplane, proxyClass: ProxyClass, client: Client, capture: Capture) {
     this.#scope = scope;
     this.#dataplane = dataplane;
     this.#proxyClass = proxyClass;
     this.#client = client;
+    this.#capture = capture;
+    for (const host of ["127.0.0.1", "[::1]"]) this.#taken.add(`TCP ${host}:${capture.outboundPort}`);
   }
 
   /** Returns whether a plugin that guards traffic failed to add its own. */
@@ -87,6 +92,11 @@ class SidecarPlanner {
       };
       if (definition.proxy?.resources) add();
       if (definition.proxy?.ownResources) add(sidecarOf(this.#dataplane, this.#client));
+      if (definition.proxy?.passthrough && !this.#capture.outboundPort) {
+        const message = `${kind.name} has no effect on a proxy whose outbound traffic is not captured; give its Dataplane a transparentProxying.redirectPortOutbound`;
+        const problem = { kind: kind.name, severity: "warning", code: "no-effect", message } as const;
+        this.findings.push(...findingsOf([problem], [policy], resourceKey(this.#dataplane)));
+      }
     }
     return guardFailed;
   }
@@ -95,14 +105,14 @@ class SidecarPlanner {
     const [scope, dataplane] = [this.#scope, this.#dataplane];
     const identity = scope.get("identities", dataplane.name);
     for (const [index, inbound] of dataplane.spec.inbounds.entries()) {
-      const workload = workloadSocket(inbound);
+      const sockets = inboundSockets(dataplane, inbound, this.#capture);
       // With no outbounds and no servicePort, it is most likely a plain endpoint that has no proxy at all.
-      if (!workload && (identity || inbound.servicePort !== undefined || dataplane.spec.outbounds.length > 0)) {
+      if (!sockets && (identity || inbound.servicePort !== undefined || dataplane.spec.outbounds.length > 0)) {
         const message =
           "would forward to itself, so it has no listener and callers reach the workload directly; set a servicePort";
         this.#warn(["inbound", index], "not-proxied", message);
       }
-      if (!workload || inbound.state === "Ignored" || isClosed(inbound)) continue;
+      if (!sockets || inbound.state === "Ignored" || isClosed(inbound)) continue;
       const mode = identity?.inbounds[socketKey(inbound)]?.mode;
       if (mode && inbound.transport === "UDP") {
         const outcome =
@@ -120,7 +130,7 @@ class SidecarPlanner {
       const name = this.#claim(
         ["inbound", index],
         `self_inbound_dp_${inboundSection(inbound)}`,
-        inbound,
+        sockets.listen,
         inbound.transport,
       );
       if (name === undefined) continue;
@@ -132,8 +142,7 @@ class SidecarPlanner {
           Object.assign({}, inboundOf(scope, dataplane, inbound), !canSecure && { tls: "off" as const }),
         ),
         tags: inboundTags(dataplane, inbound),
-        listen: { address: inbound.address, port: inbound.port },
-        workload,
+        ...sockets,
         proxyClass: inboundClassOf(scope, this.#proxyClass, dataplane, inbound),
       });
     }
@@ -146,14 +155,22 @@ class SidecarPlanner {
       for (const plan of plansOf(outbound)) {
         const { listen, destination } = plan;
         // The listener at the service's virtual IP has the service's name.
-        const isTaken = transparent && destination.transport === "TCP" && plan.name === destination.cluster;
+        const hasVirtual = destination.transport === "TCP" ? transparent : this.#capture.outboundPort !== undefined;
+        const isTaken = hasVirtual && plan.name === destination.cluster;
         const name = isClosed
           ? undefined
           : this.#claim(["outbound", index], plan.name, listen, destination.transport, isTaken);
         if (name === undefined) this.closed.push(plan);
-        else this.outbounds.push(name === plan.name ? plan : outboundPlan(name, listen, destination));
+        else this.outbounds.push(this.#confined(name === plan.name ? plan : outboundPlan(name, listen, destination)));
       }
     }
+  }
+
+  /** Envoy hands a captured connection to the listener for its address, so a stranger could reach an outbound one. */
+  #confined(plan: OutboundPlan): OutboundPlan {
+    if (!this.#capture.inboundPort || isLoopbackIp(plan.listen.address)) return plan;
+    const callers = [...new Set([this.#dataplane.spec.address, plan.listen.address])];
+    return { ...plan, key: `${plan.key} ${callers.join()}`, callers };
   }
 
   #warn(place: Place, code: string, message: string): undefined {
@@ -184,8 +201,7 @@ class SidecarPlanner {
         `${address} is already used by this proxy, so this entry has no listener; give it another port`,
       );
     }
-    // A UDP listener's name does not depend on whether it has a TCP twin, which may come and go.
-    const own = transport === "UDP" && !wanted.endsWith("_udp") ? `${wanted}_udp` : wanted;
+    const own = transport === "UDP" ? withUdpSuffix(wanted) : wanted;
     const name = this.#taken.has(own) || isTaken ? `${own}_${address}` : own;
     this.#taken.add(`${transport} ${address}`).add(name);
     return name;
@@ -194,22 +210,29 @@ class SidecarPlanner {
 
 export function planSidecar(scope: Scope, dataplane: Dataplane, client: Client): ProxyPlan {
   const { identity, certificate, findings } = credentialsOf(scope, dataplane);
-  const proxyClass = classOf(scope, dataplane, client, certificate !== undefined);
+  const capture = captureOf(dataplane, client.capture);
+  const { reach, findings: ofReach } = reachOf(scope, dataplane);
+  // Only the capture rules can bring datagrams to the listeners of virtual IPs.
+  const missing =
+    reach.length > 0 && !capture.outboundPort ? [...(client.missing ?? NONE), UDP_FEATURE] : client.missing;
+  const proxyClass = classOf(scope, dataplane, { ...client, missing }, certificate !== undefined);
   const guards = closuresOf(scope, dataplane, proxyClass);
-  const planner = new SidecarPlanner(scope, dataplane, proxyClass, client);
+  const planner = new SidecarPlanner(scope, dataplane, proxyClass, client, capture);
   const guardFailed = planner.addPluginResources();
   planner.addInbounds((inbound) => guardFailed || guards.inbound(inbound));
   planner.addOutbounds(guardFailed || guards.outbounds);
+  const closed = { inbound: guardFailed || guards.inbound(), outbound: guardFailed || guards.passthrough };
   return {
     proxyClass,
     certificate,
     tlsIdentity: certificate && identity?.fingerprint,
     additions: kept(planner.additions),
+    captures: kept(capturePlans(scope, dataplane, capture, closed)),
     inbounds: kept(planner.inbounds),
     outbounds: kept(planner.outbounds),
-    everyService: dataplane.spec.transparent && !guardFailed && !guards.outbounds,
+    reach: guardFailed || guards.outbounds ? NONE : reach,
     hasNameTable: client.wantsNames && dataplane.spec.transparent,
     closed: kept(planner.closed),
-    findings: kept([...planner.findings, ...guards.findings, ...findings]),
+    findings: kept([...planner.findings, ...guards.findings, ...findings, ...ofReach]),
   };
 }

@@ -1,9 +1,12 @@
 import type { Balanced } from "../../context/tables/balanced.ts";
 import type { Issuer } from "../../context/tables/identities.ts";
 import type { Inbound, ResolvedDestination } from "../../context/types.ts";
+import type { Family } from "../../model/addresses.ts";
 import type { Finding } from "../../model/diagnostic.ts";
 import type { Labels } from "../../model/fields.ts";
+import type { ReachableRef } from "../../model/kinds/dataplane.ts";
 import type { Transport } from "../../model/protocol.ts";
+import type { Referrer } from "../../model/references.ts";
 import type { Sidecar } from "../../policy/hooks.ts";
 import { kept, NONE } from "../../util/lists.ts";
 import { NO_CLASS, type ProxyClass } from "./proxy-class.ts";
@@ -23,6 +26,8 @@ export interface InboundPlan {
   readonly tags: Labels;
   readonly listen: Socket;
   readonly workload: Socket;
+  /** The capture rules bring its traffic, so it need not bind the port that callers use. */
+  readonly isCaptured: boolean;
   readonly proxyClass: ProxyClass;
 }
 
@@ -35,9 +40,33 @@ export interface OutboundPlan {
   readonly listen: Socket;
   /** Further addresses that it listens at, on the same port. */
   readonly alsoAt: readonly string[];
-  /** It binds no socket, and takes the connections that another listener hands over. */
+  /** It does not bind its address, and takes what the capture rules or another listener hand over. */
   readonly virtual: boolean;
+  /** Under capture, the addresses besides loopback that may call it. */
+  readonly callers?: readonly string[];
   readonly destination: ResolvedDestination;
+}
+
+/** An entry of `reachableBackends` or `reachableServices`, and where it was written. */
+export interface ReachRef {
+  readonly key: string;
+  readonly ref: Omit<ReachableRef, "path">;
+  readonly from: Referrer;
+}
+
+/** One shard of the mesh's services, or the services that one reference picks. */
+export type Reach = number | ReachRef;
+
+/** The listener that takes the captured connections of one direction and family. */
+export interface CapturePlan {
+  readonly role: "capture";
+  readonly direction: "inbound" | "outbound";
+  readonly family: Family;
+  readonly port: number;
+  /** A connection that no other listener is for passes through, unless a hook says otherwise. */
+  readonly isOpen: boolean;
+  readonly closedPorts?: readonly number[];
+  readonly runsHooks?: boolean;
 }
 
 /** A load balancer's listener for one port of a Service. */
@@ -72,6 +101,7 @@ export interface AdditionsPlan {
 export type PlanItem =
   | InboundPlan
   | OutboundPlan
+  | CapturePlan
   | FrontendPlan
   | RefusalPlan
   | CertificatePlan
@@ -87,10 +117,11 @@ export interface ProxyPlan {
   /** The fingerprint of the identity that its TLS listeners are for. */
   readonly tlsIdentity?: string | undefined;
   readonly additions: readonly AdditionsPlan[];
+  readonly captures: readonly CapturePlan[];
   readonly inbounds: readonly InboundPlan[];
   readonly outbounds: readonly (OutboundPlan | FrontendPlan | RefusalPlan)[];
-  /** It also has a listener for every service of its mesh, which `virtualOutbounds` lists. */
-  readonly everyService: boolean;
+  /** What it reaches at virtual IPs. `virtualOutbounds` gives each part's listeners, so no service changes the plan. */
+  readonly reach: readonly Reach[];
   /** It is sent the host names of the services that it reaches at their addresses. */
   readonly hasNameTable?: boolean | undefined;
   /** The outbounds that it asks for and has no listener for. */
@@ -101,9 +132,10 @@ export interface ProxyPlan {
 export const EMPTY_PLAN: ProxyPlan = {
   proxyClass: NO_CLASS,
   additions: NONE,
+  captures: NONE,
   inbounds: NONE,
   outbounds: NONE,
-  everyService: false,
+  reach: NONE,
   closed: NONE,
   findings: NONE,
 };

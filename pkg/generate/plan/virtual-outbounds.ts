@@ -1,13 +1,19 @@
-// The outbounds of a proxy that reaches every service. They are the same for all such proxies of a mesh.
+// A transparent proxy's outbounds, at the services' virtual IPs. They come in parts, each shared by all who reach it.
 import { isDeepStrictEqual } from "node:util";
-import { destinationOf, legacyName, onNamedPort } from "../../context/destinations.ts";
-import { addressesOf, servicesInShard, SHARDS } from "../../context/tables/virtual-ips.ts";
+import { destinationOf, legacyName, onNamedPort, referredServices } from "../../context/destinations.ts";
+import { addressesOf, servicesInShard, SHARDS, virtualIpOf } from "../../context/tables/virtual-ips.ts";
 import { hasTagMeshServices } from "../../context/tables/workloads.ts";
 import type { PortDefinition, ResolvedDestination, Service } from "../../context/types.ts";
 import { joinedAddress } from "../../envoy/bootstrap.ts";
-import { quoted, type Finding } from "../../model/diagnostic.ts";
+import { outboundUdpAddress } from "../../model/addresses.ts";
+import { compareText, quoted, type Finding } from "../../model/diagnostic.ts";
+import type { Dataplane } from "../../model/kinds/dataplane.ts";
+import { LABELS, resourceKey } from "../../model/resource.ts";
+import { NONE } from "../../util/lists.ts";
 import type { Scope } from "../scope.ts";
-import { outboundPlan, type OutboundPlan, type Socket } from "./types.ts";
+import { UDP_FEATURE } from "./client.ts";
+import { NO_CLASS, type ProxyClass } from "./proxy-class.ts";
+import { outboundPlan, type OutboundPlan, type ProxyPlan, type Reach, type ReachRef, type Socket } from "./types.ts";
 
 /** As in Kuma, a service that is known only by its tag is called on this port. */
 const TAG_PORT = 80;
@@ -34,23 +40,113 @@ function numberedPorts(scope: Scope, service: Service, port: PortDefinition): Ma
   return new Map(ofEndpoints).set(named > 0 && named < 65_536 ? named : TAG_PORT, whole).set(TAG_PORT, whole);
 }
 
-/** One for each TCP port of the services in a shard. Envoy cannot hand datagrams over to a listener that binds nothing. */
-export function virtualOutbounds(scope: Scope, shard: number): { outbounds: OutboundPlan[]; findings: Finding[] } {
-  const compute = () => {
-    const [outbounds, findings]: [OutboundPlan[], Finding[]] = [[], []];
-    for (const service of servicesInShard(scope, shard)) {
-      const [address, ...others] = addressesOf(scope, service);
-      if (address === undefined) findings.push(noAddress(service));
-      else {
-        for (const port of service.ports.filter(({ transport }) => transport === "TCP")) {
-          for (const [number, destination] of numberedPorts(scope, service, port)) {
-            const listen = { address, port: number };
-            outbounds.push(outboundPlan(listenerName(destination, listen), listen, destination, true, others));
-          }
-        }
-      }
-    }
-    return { outbounds, findings };
+/** A UDP listener's name does not depend on whether it has a TCP twin, which may come and go. */
+export const withUdpSuffix = (name: string): string => (name.endsWith("_udp") ? name : `${name}_udp`);
+
+/** One for each port. Only a virtual IP has UDP listeners, since datagrams to a cluster IP are not captured. */
+function serviceOutbounds(scope: Scope, service: Service, ports = service.ports): OutboundPlan[] {
+  const [address, ...others] = addressesOf(scope, service);
+  if (address === undefined) return [];
+  return ports.flatMap((port) =>
+    [...numberedPorts(scope, service, port)].flatMap(([number, destination]) => {
+      const listen = { address, port: number };
+      const name = listenerName(destination, listen);
+      if (port.transport === "TCP") return outboundPlan(name, listen, destination, true, others);
+      return address === virtualIpOf(scope, service)
+        ? outboundPlan(withUdpSuffix(name), listen, destination, true)
+        : [];
+    }),
+  );
+}
+
+const isUdp = ({ destination }: OutboundPlan) => destination.transport === "UDP";
+const udpAddressOf = ({ listen }: OutboundPlan) => outboundUdpAddress(listen.address, listen.port);
+
+/** The addresses that the capture rules send more than one UDP port of the mesh to. That is one pair in 16 million. */
+function contestedUdpAddresses(scope: Scope): Set<string> {
+  const udpPorts = ({ ports }: Service) => ports.filter(({ transport }) => transport === "UDP");
+  const inShard = (shard: number) => {
+    const plans = () => servicesInShard(scope, shard).flatMap((each) => serviceOutbounds(scope, each, udpPorts(each)));
+    return scope.cached(`udp addresses ${shard}`, () => plans().map(udpAddressOf), isDeepStrictEqual);
   };
-  return scope.cached(`virtual outbounds ${shard}`, compute, isDeepStrictEqual);
+  const compute = () => {
+    const seen = new Set<string>();
+    return new Set(ALL_SHARDS.flatMap(inShard).filter((address) => seen.has(address) || !seen.add(address)));
+  };
+  return scope.cached("contested udp addresses", compute, isDeepStrictEqual);
+}
+
+const contested = ({ destination, listen }: OutboundPlan): Finding => ({
+  severity: "warning",
+  code: "no-address",
+  message: `the UDP port ${listen.port} of ${quoted(destination.name)} has no listener, since capture would send it to the same socket as another service's; rename either service`,
+});
+
+/** The dialects mix, as for an outbound: a reference that picks nothing of its own kind may mean the other. */
+function pickedServices(scope: Scope, { ref, from }: ReachRef): { services: Service[]; port: number | undefined } {
+  const legacy = ref.kind === "Tag" ? legacyName(ref.name) : undefined;
+  const kinds = { Tag: ["Tag", "MeshService"], MeshService: ["MeshService", "Tag"] } as const;
+  for (const kind of ref.kind === "MeshExternalService" ? [ref.kind] : kinds[ref.kind]) {
+    const wanted = { ...ref, kind: "MeshService" as const, ...(kind === "MeshService" && legacy) };
+    const services = referredServices(scope, kind, wanted, from);
+    if (services.length > 0) return { services, port: wanted.port };
+  }
+  return { services: [], port: undefined };
+}
+
+export const reachKey = (part: Reach): string => (typeof part === "number" ? String(part) : part.key);
+
+interface VirtualOutbounds {
+  readonly outbounds: readonly OutboundPlan[];
+  readonly findings: readonly Finding[];
+}
+
+function planPart(scope: Scope, part: Reach, withUdp: boolean): VirtualOutbounds {
+  const { services, port: wanted } =
+    typeof part === "number"
+      ? { services: servicesInShard(scope, part), port: undefined }
+      : pickedServices(scope, part);
+  const isWanted = ({ port, transport }: PortDefinition) =>
+    (withUdp || transport === "TCP") && (wanted === undefined || port === null || port === wanted);
+  const all = services.flatMap((service) => serviceOutbounds(scope, service, service.ports.filter(isWanted)));
+  const lost = all.filter((each) => isUdp(each) && contestedUdpAddresses(scope).has(udpAddressOf(each)));
+  const homeless = services.filter((service) => addressesOf(scope, service).length === 0);
+  return {
+    outbounds: all.filter((each) => !lost.includes(each)),
+    findings: [...homeless.map(noAddress), ...lost.map(contested)],
+  };
+}
+
+/** The listeners for one part of a plan's `reach`. A class that goes without UDP has only those for TCP. */
+export function virtualOutbounds(scope: Scope, part: Reach, { without }: ProxyClass = NO_CLASS): VirtualOutbounds {
+  const withUdp = !without.includes(UDP_FEATURE);
+  const key = `virtual outbounds ${reachKey(part)} ${withUdp}`;
+  return scope.cached(key, () => planPart(scope, part, withUdp), isDeepStrictEqual);
+}
+
+/** Each once, though several references may pick it. */
+export function reachedOutbounds(
+  scope: Scope,
+  { reach, proxyClass }: Pick<ProxyPlan, "reach" | "proxyClass">,
+): OutboundPlan[] {
+  const all = reach.flatMap((part) => virtualOutbounds(scope, part, proxyClass).outbounds);
+  return [...new Map(all.map((each) => [each.key, each])).values()];
+}
+
+/** What a transparent Dataplane reaches, and a warning for each of its references that picks nothing. */
+export function reachOf(scope: Scope, dataplane: Dataplane): { reach: readonly Reach[]; findings: Finding[] } {
+  const { labels, spec } = dataplane;
+  if (!spec.reachable) return { reach: spec.transparent ? ALL_SHARDS : NONE, findings: [] };
+  // A name is resolved in the Dataplane's namespace and zone, and nothing else of the Dataplane matters.
+  const place = [LABELS.namespace, LABELS.kumaZone].flatMap((key) => (labels[key] ? [[key, labels[key]]] : []));
+  const findings: Finding[] = [];
+  const reach = spec.reachable.map(({ path, ...ref }) => {
+    const part = { key: JSON.stringify([ref, place]), ref, from: { labels: Object.fromEntries(place) } };
+    if (scope.cached(`picks nothing ${part.key}`, () => virtualOutbounds(scope, part).outbounds.length === 0)) {
+      const message = "picks no port of any service, so it adds nothing to what the proxy reaches; check the spelling";
+      findings.push({ severity: "warning", code: "not-found", resource: resourceKey(dataplane), path, message });
+    }
+    return part;
+  });
+  return { reach: reach.toSorted((a, b) => compareText(a.key, b.key)), findings };
 }

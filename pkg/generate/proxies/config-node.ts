@@ -147,7 +147,7 @@ export class NodeWalk {
     const all = aim
       ? this.#outboundPolicies(aim)
       : builder.direction
-        ? inboundPolicies(this.#scope, this.#class)
+        ? (builder.direction === "inbound" ? inboundPolicies : proxyPolicies)(this.#scope, this.#class)
         : NONE;
     const hooks = all.filter(({ plugin }) => builder.hooked?.(plugin.definition));
     const finishers = (type ? (this.#proxyWide ??= proxyPolicies(this.#scope, this.#class)) : NONE).filter(

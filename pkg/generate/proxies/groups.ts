@@ -1,4 +1,4 @@
-// A group is the resources that follow from one item of a plan, or from one shard of a mesh's services, for one class.
+// A group is the resources that follow from one item of a plan, or from one part of its reach, for one class.
 // It is the unit that layers are made of: a change has one group derived again, whatever the number of its proxies.
 import { isDeepStrictEqual } from "node:util";
 import { contentHash, type EncodedResource } from "../../envoy/resource.ts";
@@ -8,11 +8,13 @@ import { kept, NONE } from "../../util/lists.ts";
 import { once } from "../../util/once.ts";
 import { refusingBuilder } from "../grpc/build.ts";
 import { additionsOf } from "../hooks/build.ts";
+import { UDP_FEATURE } from "../plan/client.ts";
 import { departingTerms, proxyPolicies } from "../plan/effective-policies.ts";
 import { baseClassOf, NO_CLASS, type ProxyClass } from "../plan/proxy-class.ts";
-import type { OutboundPlan, PlanItem } from "../plan/types.ts";
-import { virtualOutbounds } from "../plan/virtual-outbounds.ts";
+import type { OutboundPlan, PlanItem, Reach } from "../plan/types.ts";
+import { ALL_SHARDS, reachedOutbounds, reachKey, virtualOutbounds } from "../plan/virtual-outbounds.ts";
 import type { ResourceBuilder } from "../resources/builder.ts";
+import { captureListenerBuilder } from "../resources/capture.ts";
 import { inboundListenerBuilder } from "../resources/inbound.ts";
 import { frontendBuilder } from "../resources/load-balancer.ts";
 import { nameEntries, nameTableBuilder } from "../resources/name-table.ts";
@@ -73,6 +75,8 @@ function builderOf(scope: Scope, item: Exclude<PlanItem, { role: "additions" }>)
       return inboundListenerBuilder(scope, item);
     case "outbound":
       return outboundListenerBuilder(scope, item);
+    case "capture":
+      return captureListenerBuilder(item);
     case "frontend":
       return frontendBuilder(scope, item);
     case "refusal":
@@ -120,7 +124,7 @@ export function groupOfBuilder(scope: Scope, proxyClass: ProxyClass, builder: Re
 }
 
 /** The part of the name table for some outbounds, which `key` stands for. Shard 0 is sent even if it is empty. */
-export function nameGroupOf(
+function nameGroupOf(
   scope: Scope,
   key: string,
   shard: number,
@@ -134,10 +138,18 @@ export function nameGroupOf(
   return scope.derivation(`names ${key} ${shard}`, compute, sameGroup);
 }
 
-/** A shard of the services, for a base class. */
-export function baseGroupOf(scope: Scope, baseClass: ProxyClass, shard: number): Derivation<BaseGroup> {
-  return scope.derivation(`base ${baseClass.key} ${shard}`, () => {
-    const { roots, findings } = rootsOf(scope, shard);
+/** A proxy that reaches only some services has all their names in one shard. */
+export function nameGroupsOf(scope: Scope, key: string, reach: readonly Reach[], proxyClass: ProxyClass) {
+  if (reach !== ALL_SHARDS) return [nameGroupOf(scope, key, 0, () => reachedOutbounds(scope, { reach, proxyClass }))];
+  return ALL_SHARDS.map((shard) =>
+    nameGroupOf(scope, key, shard, () => virtualOutbounds(scope, shard, proxyClass).outbounds),
+  );
+}
+
+/** One part of what transparent proxies reach, for a base class. */
+export function baseGroupOf(scope: Scope, baseClass: ProxyClass, part: Reach): Derivation<BaseGroup> {
+  return scope.derivation(`base ${baseClass.key} ${reachKey(part)}`, () => {
+    const { roots, findings } = rootsOf(scope, part, baseClass);
     const walk = new NodeWalk(scope, baseClass);
     for (const root of roots) walk.visit(root);
     const byKey = walk.visits;
@@ -153,15 +165,15 @@ export function baseGroupOf(scope: Scope, baseClass: ProxyClass, shard: number):
 const termsOf = (nodes: ReadonlyMap<string, Visit>) =>
   once(() => new Set([...nodes.values()].flatMap(({ aim }) => aim?.terms ?? NONE)));
 
-function rootsOf(scope: Scope, shard: number) {
-  return scope.cached(`roots ${shard}`, () => {
-    const { outbounds, findings } = virtualOutbounds(scope, shard);
+function rootsOf(scope: Scope, part: Reach, baseClass: ProxyClass) {
+  return scope.cached(`roots ${reachKey(part)} ${baseClass.without.includes(UDP_FEATURE)}`, () => {
+    const { outbounds, findings } = virtualOutbounds(scope, part, baseClass);
     return { roots: outbounds.map((plan) => outboundListenerBuilder(scope, plan)), findings };
   });
 }
 
 /** The base's group, but equal for as long as only bytes change, so that a new endpoint wakes no overlay. */
-function baseStructure(scope: Scope, baseClass: ProxyClass, shard: number): BaseGroup {
+function baseStructure(scope: Scope, baseClass: ProxyClass, part: Reach): BaseGroup {
   const sameVisit = (a: Visit, b: Visit | undefined) =>
     a.derivation === b?.derivation && a.aim === b.aim && sameStructure(a.node.built, b.node.built);
   const same = (a: BaseGroup, b: BaseGroup) =>
@@ -169,14 +181,14 @@ function baseStructure(scope: Scope, baseClass: ProxyClass, shard: number): Base
     a.byKey.size === b.byKey.size &&
     [...a.byKey].every(([key, visit]) => sameVisit(visit, b.byKey.get(key))) &&
     sameRemarks(a, b);
-  const read = () => scope.environment.graph.read(baseGroupOf(scope, baseClass, shard));
-  return scope.cached(`structure ${baseClass.key} ${shard}`, read, same);
+  const read = () => scope.environment.graph.read(baseGroupOf(scope, baseClass, part));
+  return scope.cached(`structure ${baseClass.key} ${reachKey(part)}`, read, same);
 }
 
-/** How a class's resources for a shard differ from its base class's. */
-export function overlayGroupOf(scope: Scope, proxyClass: ProxyClass, shard: number): Derivation<Group> {
+/** How a class's resources for that part differ from its base class's. */
+export function overlayGroupOf(scope: Scope, proxyClass: ProxyClass, part: Reach): Derivation<Group> {
   const compute = () => {
-    const base = baseStructure(scope, baseClassOf(scope, proxyClass), shard);
+    const base = baseStructure(scope, baseClassOf(scope, proxyClass), part);
     const terms = departingTerms(scope, proxyClass);
     // Where each workload has policies of its own, a walk for every class would cost proxies times services.
     if (terms && ![...terms.keys()].some((term) => base.terms().has(term))) {
@@ -194,5 +206,5 @@ export function overlayGroupOf(scope: Scope, proxyClass: ProxyClass, shard: numb
     }
     return groupFrom(proxyClass, walk, kept(withdrawn));
   };
-  return scope.derivation(`overlay ${proxyClass.key} ${shard}`, compute, sameGroup);
+  return scope.derivation(`overlay ${proxyClass.key} ${reachKey(part)}`, compute, sameGroup);
 }

@@ -143,6 +143,7 @@ export class Proxy implements LayerUser, Watcher {
     const groups = [
       ...(certificate ? [certificate, groupOf(scope, NO_CLASS, { role: "trust" })] : []),
       ...plan.additions.map((item) => groupOf(scope, plan.proxyClass, item)),
+      ...plan.captures.map((capture) => groupOf(scope, plan.proxyClass, capture)),
       ...plan.inbounds.map((inbound) => groupOf(scope, inbound.proxyClass, inbound)),
     ];
     layer.setGroups(groups, certificate);

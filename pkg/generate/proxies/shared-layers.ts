@@ -1,13 +1,14 @@
-// The layers that proxies share. From the bottom: the agents' name table, a base with every service of the mesh, an
+// The layers that proxies share. From the bottom: the agents' name table, a base with the services that they reach, an
 // overlay with what a class has otherwise, and the resources for a list of outbounds. A proxy lays its own on top.
 import { contentHash } from "../../envoy/resource.ts";
 import type { Derivation } from "../../incremental/graph.ts";
+import { UDP_FEATURE } from "../plan/client.ts";
 import { baseClassOf } from "../plan/proxy-class.ts";
-import type { OutboundPlan, ProxyPlan } from "../plan/types.ts";
-import { ALL_SHARDS, virtualOutbounds } from "../plan/virtual-outbounds.ts";
+import type { ProxyPlan } from "../plan/types.ts";
+import { ALL_SHARDS, reachKey } from "../plan/virtual-outbounds.ts";
 import type { Scope } from "../scope.ts";
 import { ConfigLayer, type LayerHost } from "./config-layer.ts";
-import { baseGroupOf, groupOf, itemKey, nameGroupOf, overlayGroupOf, type Group } from "./groups.ts";
+import { baseGroupOf, groupOf, itemKey, nameGroupsOf, overlayGroupOf, type Group } from "./groups.ts";
 
 export class SharedLayers {
   readonly #host: LayerHost;
@@ -24,7 +25,8 @@ export class SharedLayers {
   }
 
   /** The topmost of the layers that the plan calls for, if there are any. */
-  forPlan(scope: Scope, { proxyClass, everyService, outbounds, hasNameTable }: ProxyPlan): ConfigLayer | undefined {
+  forPlan(scope: Scope, plan: ProxyPlan): ConfigLayer | undefined {
+    const { proxyClass, reach, outbounds, hasNameTable } = plan;
     let top: ConfigLayer | undefined;
     const stack = (name: string, groups: () => Derivation<Group>[], reports = true) => {
       const key = `${top ? this.#keys.get(top) : scope.mesh} ${name}`;
@@ -37,19 +39,15 @@ export class SharedLayers {
       }
       top = layer;
     };
-    if (hasNameTable && everyService)
-      stack("names", () =>
-        ALL_SHARDS.map((shard) => nameGroupOf(scope, "all", shard, () => virtualOutbounds(scope, shard).outbounds)),
-      );
-    else if (hasNameTable) {
-      const reached = outbounds.filter((each): each is OutboundPlan => each.role === "outbound" && each.virtual);
-      const list = contentHash(JSON.stringify(reached.map(itemKey)));
-      stack(`names ${list}`, () => [nameGroupOf(scope, list, 0, () => reached)]);
+    const reached = reach === ALL_SHARDS ? "all" : contentHash(reach.map(reachKey).join());
+    if (hasNameTable) {
+      const key = `${reached} ${proxyClass.without.includes(UDP_FEATURE)}`;
+      stack(`names ${key}`, () => nameGroupsOf(scope, key, reach, proxyClass));
     }
-    if (everyService) {
+    if (reach.length > 0) {
       const baseClass = baseClassOf(scope, proxyClass);
-      stack(`base ${baseClass.key}`, () => ALL_SHARDS.map((shard) => baseGroupOf(scope, baseClass, shard)), false);
-      stack(`overlay ${proxyClass.key}`, () => ALL_SHARDS.map((shard) => overlayGroupOf(scope, proxyClass, shard)));
+      stack(`base ${baseClass.key} ${reached}`, () => reach.map((part) => baseGroupOf(scope, baseClass, part)), false);
+      stack(`overlay ${proxyClass.key} ${reached}`, () => reach.map((part) => overlayGroupOf(scope, proxyClass, part)));
     }
     if (outbounds.length > 0) {
       const list = contentHash(JSON.stringify(outbounds.map(itemKey)));

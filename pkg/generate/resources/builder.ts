@@ -1,6 +1,6 @@
 import type { ResolvedDestination } from "../../context/types.ts";
 import { resourceName, type EncodedResource } from "../../envoy/resource.ts";
-import type { ResourceType, ResourceTypes } from "../../envoy/types.ts";
+import type { Listener, ResourceType, ResourceTypes } from "../../envoy/types.ts";
 import type { Finding } from "../../model/diagnostic.ts";
 import type { Labels } from "../../model/fields.ts";
 import type { Protocol } from "../../model/protocol.ts";
@@ -13,7 +13,7 @@ import type { ProxyClass } from "../plan/proxy-class.ts";
 /** Calls one plugin's hook with what every hook gets, and catches what it throws. It does nothing if there is no `merged`. */
 export type RunHook = (
   policy: EffectivePolicy,
-  hook: (context: HookContext<unknown, unknown>) => unknown,
+  hook: (context: HookContext<unknown, unknown>, addListener: (listener: Listener) => void) => unknown,
   merged?: Merged,
 ) => void;
 
@@ -43,6 +43,8 @@ export interface ResourceBuilder<Type extends ResourceType = ResourceType> {
   readonly renamedFilters?: readonly string[];
   /** For an extension config that guards traffic, what takes its place on a proxy that rejects it. */
   readonly ifRejected?: ResourceTypes[Type] | undefined;
+  /** What is served if a guard's hook fails, where leaving the resource out would close more than the guard is for. */
+  readonly ifGuardFails?: (() => ResourceTypes[Type]) | undefined;
   /** Why it is not what was asked for. */
   readonly findings?: readonly Finding[];
   /** The builder to use in this one's place, for a resource that depends on the class's zone or certificate. */

@@ -11,6 +11,7 @@ import {
   typed,
 } from "../../envoy/builders.ts";
 import type {
+  Address,
   Cluster,
   ClusterLoadAssignment,
   HttpConnectionManager,
@@ -39,6 +40,10 @@ const http2Options = () => ({ allowConnect: true, overrideStreamErrorOnInvalidHt
 
 /** Envoy splits statistics' names at dots. */
 export const statPrefixOf = (name: string): string => name.replaceAll(/[.:]/g, "_");
+
+export const udpAddress = (address: string, portValue: number): Address => ({
+  socketAddress: { address, portValue, protocol: "UDP" },
+});
 
 /** All of a UDP listener but its name and address. With source ranges, datagrams from elsewhere match no route and are dropped. */
 export function udpListenerDraft(cluster: string, sourceRanges: readonly Cidr[] = []): Listener {
@@ -111,10 +116,8 @@ export function listenerDraft(
   protocol: Protocol,
   target: string,
 ): Listener {
-  if (protocol === "udp") {
-    const address = { socketAddress: { address: socket.address, portValue: socket.port, protocol: "UDP" as const } };
-    return { name, trafficDirection, address, ...udpListenerDraft(target) };
-  }
+  if (protocol === "udp")
+    return { name, trafficDirection, address: udpAddress(socket.address, socket.port), ...udpListenerDraft(target) };
   const statPrefix = statPrefixOf(target);
   const filter = isHttp(protocol)
     ? {

@@ -1,5 +1,6 @@
 // Builders for the resources that carry traffic from a proxy's port to its workload.
 import { socketAddress } from "../../envoy/builders.ts";
+import { familyOf } from "../../model/addresses.ts";
 import { isHttp, type Protocol } from "../../model/protocol.ts";
 import { LABELS } from "../../model/resource.ts";
 import type { HookContext } from "../../policy/hooks.ts";
@@ -8,6 +9,7 @@ import type { EffectivePolicy } from "../plan/effective-policies.ts";
 import type { InboundPlan } from "../plan/types.ts";
 import type { Scope } from "../scope.ts";
 import type { ResourceBuilder } from "./builder.ts";
+import { inboundSource, takeCaptured } from "./capture.ts";
 import { clusterDraft, listenerDraft, virtualHostDraft } from "./drafts.ts";
 import { secureListener } from "./mutual-tls.ts";
 
@@ -15,7 +17,7 @@ const hooksOf = ({ plugin }: EffectivePolicy) => plugin.definition.inbound;
 
 export function inboundListenerBuilder(
   scope: Scope,
-  { name, inbound, tags, listen, workload }: InboundPlan,
+  { name, inbound, tags, listen, workload, isCaptured }: InboundPlan,
 ): ResourceBuilder<"listeners"> {
   const key = `${name} ${JSON.stringify(inbound)}`;
   const full = (context: HookContext<unknown, unknown>, { inboundEntries: entries = [] }: EffectivePolicy) => ({
@@ -25,7 +27,7 @@ export function inboundListenerBuilder(
   });
 
   const cluster: ResourceBuilder<"clusters"> = {
-    key: `inbound-cluster ${key} ${workload.address} ${workload.port}`,
+    key: `inbound-cluster ${key} ${workload.address} ${workload.port} ${isCaptured}`,
     direction: "inbound",
     type: "clusters",
     name,
@@ -36,6 +38,8 @@ export function inboundListenerBuilder(
         ...clusterDraft(name, inbound.protocol),
         type: "STATIC" as const,
         loadAssignment: { clusterName: name, endpoints },
+        ...(isCaptured &&
+          inbound.transport === "TCP" && { upstreamBindConfig: inboundSource(familyOf(workload.address)) }),
       };
       for (const each of policies) run(each, (context) => hooksOf(each)?.cluster?.(draft, full(context, each)));
       return draft;
@@ -71,6 +75,7 @@ export function inboundListenerBuilder(
     asHttp: () => (isHttp(protocol) ? undefined : { protocol, listener: listenerBuilder("http"), routes }),
     make(policies, run) {
       const listener = listenerDraft(name, listen, "INBOUND", protocol, name);
+      if (isCaptured) takeCaptured(listener, listen, workload);
       if (inbound.tls !== "off") secureListener(scope, listener, inbound.tls, protocol);
       for (const each of policies) run(each, (context) => hooksOf(each)?.listener?.(listener, full(context, each)));
       return listener;

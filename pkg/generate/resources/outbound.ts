@@ -12,6 +12,7 @@ import type { EffectivePolicy } from "../plan/effective-policies.ts";
 import type { OutboundPlan } from "../plan/types.ts";
 import type { Scope } from "../scope.ts";
 import type { ResourceBuilder, RunHook } from "./builder.ts";
+import { confineTo, takeHandedOver } from "./capture.ts";
 import { assignmentDraft, clusterDraft, listenerDraft, needsDns, virtualHostDraft } from "./drafts.ts";
 import { externalSecrets } from "./external-tls.ts";
 import { PLAIN, protect, protectionKey, protectionOf, type Protection } from "./transport.ts";
@@ -221,7 +222,8 @@ export function outboundListenerBuilder(
     },
     make(policies, run) {
       const listener = listenerDraft(name, listen, "OUTBOUND", protocol(), destination.cluster);
-      if (virtual) listener.bindToPort = false;
+      if (virtual) takeHandedOver(listener, listen);
+      if (plan.callers) confineTo(listener, plan.callers);
       if (alsoAt.length > 0)
         listener.additionalAddresses = alsoAt.map((each) => ({ address: socketAddress(each, listen.port) }));
       for (const each of policies) {

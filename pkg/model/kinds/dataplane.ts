@@ -1,5 +1,6 @@
 import { z } from "zod";
-import { quoted, type Finding } from "../diagnostic.ts";
+import type { Capture } from "../capture.ts";
+import { quoted, type Finding, type Path } from "../diagnostic.ts";
 import { flag, hostname, ipAddress, labels, nonEmptyText, port, unsupported, type Labels } from "../fields.ts";
 import {
   NO_PROTOCOLS,
@@ -35,13 +36,23 @@ export interface DataplaneOutbound {
   readonly backend: BackendRef;
 }
 
+/** An entry of `reachableBackends`, or with the kind `Tag`, of `reachableServices`. */
+export interface ReachableRef extends Pick<BackendRef, "name" | "namespace" | "labels" | "port"> {
+  readonly kind: "MeshService" | "MeshExternalService" | "Tag";
+  readonly path: Path;
+}
+
 export interface DataplaneSpec {
   readonly address: string;
   readonly advertisedAddress: string | undefined;
   readonly inbounds: readonly DataplaneInbound[];
   readonly outbounds: readonly DataplaneOutbound[];
-  /** It reaches every service of its mesh, at a virtual IP. */
+  /** It reaches services at their virtual IPs. */
   readonly transparent: boolean;
+  /** Present for a transparent one. */
+  readonly capture: Capture | undefined;
+  /** Present if a transparent one reaches only some services. */
+  readonly reachable: readonly ReachableRef[] | undefined;
   /** Present for a delegated gateway. */
   readonly gatewayTags: Labels | undefined;
 }
@@ -94,22 +105,53 @@ const outbound = z
     return z.NEVER;
   });
 
-const EVERYTHING = "the proxy is sent every service of its mesh";
+/** To Kuma, 0 is no port. */
+const redirectPort = z.preprocess((value) => (value === 0 ? undefined : value), port.optional());
+
+const reachableBackend = z
+  .object({
+    kind: unsupported(
+      z.enum(["MeshService", "MeshExternalService", "MeshMultiZoneService"]),
+      "multi-zone services are not supported",
+      { when: (kind) => kind === "MeshMultiZoneService" },
+    ),
+    name: nonEmptyText.optional(),
+    namespace: nonEmptyText.optional(),
+    labels: labels.optional(),
+    port: port.optional(),
+  })
+  .refine(
+    (ref) => (ref.name === undefined ? ref.labels && !ref.namespace : Object.keys(ref.labels ?? {}).length === 0),
+    "needs either a name, with any namespace, or labels; keep one of them",
+  );
 
 const transparentProxying = z.object({
-  ipFamilyMode: unsupported(z.unknown(), "nothing captures traffic yet, in either IP family").optional(),
-  redirectPortInbound: unsupported(
-    z.unknown(),
-    "nothing listens on this port yet, so inbound traffic is not captured",
-  ).optional(),
-  redirectPortOutbound: unsupported(
-    z.unknown(),
-    "nothing listens on this port yet, so calls reach the virtual IPs only through a listener of your own",
-  ).optional(),
-  reachableServices: unsupported(z.unknown(), EVERYTHING).optional(),
-  reachableBackends: unsupported(z.unknown(), EVERYTHING).optional(),
+  ipFamilyMode: unsupported(z.enum(["UnSpecified", "DualStack", "IPv4", "IPv6"]), "IPv4 is captured as well", {
+    when: (mode) => mode === "IPv6",
+  }).optional(),
+  redirectPortInbound: redirectPort,
+  redirectPortOutbound: redirectPort,
+  reachableServices: z.array(nonEmptyText).default([]),
+  reachableBackends: z.object({ refs: z.array(reachableBackend).default([]) }).optional(),
   directAccessServices: unsupported(z.unknown(), "endpoints are not given listeners of their own").optional(),
 });
+
+const captureOf = (written: z.output<typeof transparentProxying>): Capture => ({
+  inboundPort: written.redirectPortInbound,
+  outboundPort: written.redirectPortOutbound,
+  isIpv4Only: written.ipFamilyMode === "IPv4",
+});
+
+function reachableOf({ reachableServices: names, reachableBackends: backends }: z.output<typeof transparentProxying>) {
+  if (names.length === 0 && !backends) return undefined;
+  const at = (...path: Path) => ({ path: ["networking", "transparentProxying", ...path] });
+  return [
+    ...names.map((name, index): ReachableRef => ({ kind: "Tag", name, ...at("reachableServices", index) })),
+    ...(backends?.refs ?? []).flatMap(({ kind, ...ref }, index): ReachableRef[] =>
+      kind === "MeshMultiZoneService" ? [] : [{ kind, ...ref, ...at("reachableBackends", "refs", index) }],
+    ),
+  ];
+}
 
 const networking = z.object({
   address: ipAddress,
@@ -142,6 +184,8 @@ const schema = (defined: PluginProtocols) =>
       gatewayTags: written.gateway?.tags,
       outbounds: written.outbound,
       transparent: written.transparentProxying !== undefined,
+      capture: written.transparentProxying && captureOf(written.transparentProxying),
+      reachable: written.transparentProxying && reachableOf(written.transparentProxying),
       inbounds: written.inbound.map(
         ({ name, address, port: number, serviceAddress, servicePort, protocol, tags, state, health, serviceProbe }) => {
           const stated = protocol || tags?.[LABELS.protocol];

@@ -43,7 +43,7 @@ export const KUMA_GUARD_KINDS: ReadonlySet<string> = new Set(["TrafficPermission
 export const KUMA_KINDS: ReadonlySet<string> = new Set(
   `CircuitBreaker ContainerPatch DataplaneInsight FaultInjection GlobalSecret HealthCheck MeshGateway
   MeshGatewayConfig MeshGatewayInstance MeshGatewayRoute MeshInsight MeshMultiZoneService
-  MeshPassthrough MeshZoneAddress ProxyTemplate RateLimit Retry ServiceInsight Timeout
+  MeshZoneAddress ProxyTemplate RateLimit Retry ServiceInsight Timeout
   TrafficLog TrafficRoute TrafficTrace VirtualOutbound Zone ZoneEgress ZoneEgressInsight ZoneIngress
   ZoneIngressInsight ZoneInsight`.split(/\s+/),
 );

@@ -21,9 +21,7 @@ const schema = z.object({
   metrics: unsupported(anything, "metrics backends need kuma-dp").optional(),
   networking: z
     .object({
-      outbound: z
-        .object({ passthrough: unsupported(flag, "passthrough needs transparent proxying", { when: isOn }).optional() })
-        .optional(),
+      outbound: z.object({ passthrough: flag.optional() }).optional(),
     })
     .optional(),
   routing: z

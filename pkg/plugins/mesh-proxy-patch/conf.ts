@@ -36,20 +36,16 @@ const jsonPatch = z
     }
   });
 
-const name = field.unsupported(z.string(), "passthrough needs transparent proxying, so this matches nothing", {
-  when: (value) => /^(in|out)bound:passthrough:/.test(value),
-});
-
 const match = z.object({
-  name: name.optional(),
+  name: z.string().optional(),
   origin: field
-    .unsupported(z.string(), "the only origins are inbound and outbound, so this matches nothing", {
-      when: (origin) => origin !== "inbound" && origin !== "outbound",
+    .unsupported(z.string(), "the only origins are inbound, outbound and transparent, so this matches nothing", {
+      when: (origin) => !["inbound", "outbound", "transparent"].includes(origin),
     })
     .optional(),
 });
 
-const filterMatch = match.extend({ listenerName: name.optional(), listenerTags: field.labels.optional() });
+const filterMatch = match.extend({ listenerName: z.string().optional(), listenerTags: field.labels.optional() });
 
 function parsedYaml(text: string): unknown {
   // Aliases are refused, since a few lines of them can stand for gigabytes.

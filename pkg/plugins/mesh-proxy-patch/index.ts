@@ -24,9 +24,13 @@ function namesOf(finished: Finished): (string | undefined)[] {
   return [value.name, `localhost:${workload?.portValue}`];
 }
 
+/** As in Kuma, a patch for every inbound or outbound leaves the capture listeners and their clusters alone. */
+const originOf = (finished: Finished) =>
+  /^(in|out)bound:passthrough:/.test(namesOf(finished)[0] ?? "") ? "transparent" : finished.direction;
+
 function matches(finished: Finished, origin?: string, name?: string, tags: Record<string, string> = {}): boolean {
   return (
-    (origin === undefined || origin === finished.direction) &&
+    (origin === undefined || origin === originOf(finished)) &&
     (name === undefined || namesOf(finished).includes(name)) &&
     Object.entries(tags).every(([key, value]) => finished.tags?.[key] === value)
   );

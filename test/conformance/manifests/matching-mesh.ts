@@ -136,6 +136,9 @@ export function matchingMesh(policy, protocol: string): { proxy: string; resourc
     networking: {
       address: LOOPBACK,
       inbound: [{ ...inbound, name: top.sectionName, servicePort: 8080, tags }],
+      ...(/passthrough/i.test(JSON.stringify([policy.kind, policy.spec])) && {
+        transparentProxying: { redirectPortInbound: 15_006, redirectPortOutbound: 15_001 },
+      }),
       outbound: [...outbounds.values()].map((outbound, index) => ({ port: 10_000 + index, ...outbound })),
     },
   });

@@ -57,7 +57,9 @@ async function checkRendering(document, policy, validate): Promise<string | unde
   if (pluginFor(policy.kind).definition.guardsTraffic) results.push(...(await renderings({ mtls: MTLS })));
   // It may say just what the defaults do.
   if (!results.some(({ changed }) => changed))
-    results.push(...(await renderings({ skipCreatingInitialPolicies: ["*"] })));
+    results.push(
+      ...(await renderings({ skipCreatingInitialPolicies: ["*"], networking: { outbound: { passthrough: false } } })),
+    );
   // Skipping the defaults leaves timeouts, so one that repeats those shows only against a weaker policy.
   if (policy.kind === "MeshTimeout" && !results.some(({ changed }) => changed)) {
     const spec = { to: [{ targetRef: { kind: "Mesh" }, default: { connectionTimeout: "77s" } }] };

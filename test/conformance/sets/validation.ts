@@ -34,9 +34,12 @@ function judge(type: string, stem: string): string | undefined {
 }
 
 const suite: Suite = async (referenceDir) => {
-  const dir = join(referenceDir, "kuma/validation");
-  const results = caseNames(dir).map((name) => judged(name, () => judge(dirname(name), join(dir, name))));
-  return results.length === 0 ? {} : { validation: await Promise.all(results) };
+  const run = async (set: string, kindOf: (name: string) => string) => {
+    const dir = join(referenceDir, "kuma", set);
+    const results = caseNames(dir).map((name) => judged(name, () => judge(kindOf(name), join(dir, name))));
+    return results.length === 0 ? {} : { [set]: await Promise.all(results) };
+  };
+  return { ...(await run("validation", dirname)), ...(await run("passthrough-validation", () => "MeshPassthrough")) };
 };
 
 export default suite;
