@@ -5,7 +5,7 @@ import { once } from "node:events";
 import net from "node:net";
 import { Readable } from "node:stream";
 import dnsPacket from "dns-packet";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { startDns } from "../../pkg/agent/dns/index.ts";
 import { readResolvConf } from "../../pkg/agent/dns/upstream.ts";
 import { NAME_TABLE_FEATURE } from "../../pkg/model/name-table.ts";
@@ -132,6 +132,21 @@ describeWithEnvoy("a name", () => {
     await until(async () => (await ask("stock.mesh")).startsWith("NOERROR 241."));
   });
 
+  test("waits for all its service's listeners, but not for ever", async () => {
+    const removal = { listener: { operation: "Remove", match: { name: "kri_msvc_default___stock_81" } } };
+    const { proxy } = await startMesh("delta", [
+      transparent("web"),
+      policy("MeshProxyPatch", "one", { default: { appendModifications: [removal] } }),
+      workload("w", "stock", { port: 80 }, { port: 81 }),
+    ]);
+    const { ask } = await startServer(await proxy("web", WITH_AGENT));
+    await until(async () => (await ask("absent.mesh")) === "NXDOMAIN");
+    expect(await ask("stock.mesh")).toBe("SERVFAIL");
+    const now = performance.now.bind(performance);
+    vi.spyOn(performance, "now").mockImplementation(() => now() + 6000);
+    expect(await ask("stock.mesh")).toMatch(/^NOERROR 241\./);
+  });
+
   test("is served for a proxy that is defined elsewhere once that turns out to be transparent", async () => {
     const plain = { type: "Dataplane", name: "web", networking: { address: HOST } };
     const { proxy, apply } = await startMesh("delta", [plain]);
@@ -189,6 +204,24 @@ describe("other names", () => {
     }
     expect([await ask("outside.test"), outside.asked.length]).toEqual(["SERVFAIL", 256]);
   });
+});
+
+test("equal queries wait in limited numbers too, and so do connections", async () => {
+  const { ask, port, outside } = await startServer(NO_ENVOY);
+  const socket = await udpSocket(0, "127.0.0.1");
+  let [sent, answer] = [0, ""];
+  for (; answer !== "SERVFAIL" && sent < 2000; answer = await ask("absent.test"))
+    for (let index = 0; index < 32; index++) socket.send(query("silent.test", "A", ++sent), port, "127.0.0.1");
+  expect([sent, outside.asked.filter((each) => each.includes("silent")).length]).toEqual([1024, 1]);
+
+  const connections = Array.from({ length: 129 }, () =>
+    net
+      .connect(port, "127.0.0.1")
+      .on("error", () => {})
+      .resume(),
+  );
+  await until(() => connections.some(({ destroyed }) => destroyed));
+  expect(connections.filter(({ destroyed }) => destroyed)).toHaveLength(1);
 });
 
 test("what is no query gets no answer, and stops nothing", async () => {

@@ -153,6 +153,22 @@ describe.runIf(POSTGRES.available)("two replicas on one PostgreSQL", () => {
     await until(async () => expect(await addresses(second)).toEqual({ b: "10.9.0.1" }));
   });
 
+  test("they agree on the virtual IPs of services whose names hash alike, and so does one that starts later", async () => {
+    const url = await postgres.database();
+    const client = { type: "Dataplane", name: "web", networking: { address: HOST, transparentProxying: {} } };
+    const names = ["app-136941", "app-141791"];
+    const apps = names.map((name) => endpoint(name, name, "http", 80));
+    async function start(...first: object[]) {
+      const plane = await embedded(url, [client, ...first]);
+      await plane.apply(apps);
+      return () => names.flatMap((name) => plane.mesh().addresses(name));
+    }
+    const [one, two] = await Promise.all([start(apps[1]), start(apps[0])]);
+    await until(() => expect(one()).toEqual(two()));
+    expect(new Set(one()).size).toBe(2);
+    expect((await start())()).toEqual(one());
+  });
+
   test("one that cannot start exits, whether or not it got into the database", async () => {
     const [url, { meshloom }] = [await postgres.database(), project({ "bad.yaml": "type: [" })];
     const run = `run --xds ${HOST}:0 --api ${HOST}:0 --store`;
