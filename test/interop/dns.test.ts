@@ -9,6 +9,8 @@ import { announceSkip } from "../support/announce-skip.ts";
 import { askOverTcp, askOverUdp, MANY, outsideResolver, query, summary } from "../support/dns.ts";
 import { describeWithNamespaces, MESHLOOM, startNetwork } from "../support/namespaces.ts";
 import { startPlane } from "../support/plane.ts";
+import { tcpCall, tcpEcho } from "../support/probes.ts";
+import { hostnameGenerator, policy } from "../support/resources.ts";
 import { until } from "../support/wait.ts";
 
 const COMPILERS = {
@@ -119,5 +121,71 @@ describeWithNamespaces("captured DNS", () => {
     expect(await ask("outside.test")).toBe("NOERROR 198.51.100.200");
     const { status, stderr } = await web.meshloom("agent", "--proxy", "default.web", "--dns-resolver", "dns.test");
     expect([status, stderr]).toEqual([2, expect.stringContaining("is not an address")]);
+  });
+
+  test("gives a name only once a call to it gets through", async () => {
+    const { plane, web, hub, ask } = await startWeb([]);
+    await tcpEcho(hub, "app", 7000);
+    const socket = await web.bind();
+    for (let index = 0; index < 40; index++) {
+      const applied = plane.apply([onHub(`app-${index}`, 7000)]);
+      let address;
+      for (let tries = 0; !address && tries < 20_000; tries++)
+        [, address] = (await ask(`app-${index}.mesh`, socket)).split(" ");
+      expect(await tcpCall(web, 7000, address)).toBe("app:hi");
+      await applied;
+    }
+  });
+
+  test("has only the names that the proxy reaches", async () => {
+    const { apply, ask, web, hub } = await startWeb([onHub("orders", 7000), onHub("vault", 7000)]);
+    await tcpEcho(hub, "app", 7000);
+    expect(await ask("vault.mesh")).toMatch(/^NOERROR 241\./);
+    const narrowed = structuredClone(WEB);
+    narrowed.networking.transparentProxying.reachableBackends = { refs: [{ kind: "MeshService", name: "orders" }] };
+    await apply(narrowed);
+    await until(async () => (await ask("vault.mesh")) === "NXDOMAIN");
+    expect(await tcpCall(web, 7000, "orders.mesh")).toBe("app:hi");
+  });
+
+  test("keeps a cached address from reaching another service", async () => {
+    // These two names hash alike, and the newcomer sorts first.
+    const [first, newcomer] = [onHub("app-141791", 7000), onHub("app-136941", 7000)];
+    const { apply, remove, web, hub, ask } = await startWeb([first]);
+    await tcpEcho(hub, "app", 7000);
+    const [, cached] = (await ask(`${first.name}.mesh`)).split(" ");
+    await apply(newcomer);
+    await until(async () => (await tcpCall(web, 7000, `${newcomer.name}.mesh`)) === "app:hi");
+    expect([await ask(`${first.name}.mesh`), await tcpCall(web, 7000, cached)]).toEqual([
+      `NOERROR ${cached}`,
+      "app:hi",
+    ]);
+    await remove(first);
+    await until(async () => (await tcpCall(web, 7000, cached)) === "closed");
+    expect(await tcpCall(web, 7000, `${newcomer.name}.mesh`)).toBe("app:hi");
+  });
+
+  test("gives a name that two services claim to one, with all its ports, and reaches a Service at its cluster IP", async () => {
+    const native = { apiVersion: "v1", metadata: { name: "till", namespace: "shop" } };
+    const ports = [7000, 7001].map((port) => ({ name: `p${port}`, port }));
+    const { plane, web, hub, ask } = await startWeb([
+      hostnameGenerator("inside", "db.corp.test"),
+      hostnameGenerator("outside", "db.corp.test", {}, "meshExternalService"),
+      { ...native, kind: "Service", spec: { ports, clusterIP: "192.0.2.200" } },
+      { ...native, kind: "Endpoints", subsets: [{ addresses: [{ ip: "192.0.2.1" }], ports }] },
+      policy("MeshExternalService", "bank", {
+        match: { port: 7002 },
+        endpoints: [{ address: "192.0.2.1", port: 7002 }],
+      }),
+    ]);
+    for (const port of [7000, 7001, 7002]) await tcpEcho(hub, String(port), port);
+    const calls = (to: string) => Promise.all([7000, 7001, 7002].map((port) => tcpCall(web, port, to)));
+    expect(await ask("db.corp.test")).toBe(`NOERROR ${plane.mesh().addresses("till.shop")[0]}`);
+    expect(await calls("db.corp.test")).toEqual(["7000:hi", "7001:hi", "closed"]);
+    expect(await calls("bank.extsvc.mesh.local")).toEqual(["closed", "closed", "7002:hi"]);
+    expect(await tcpCall(web, 7001, "192.0.2.200")).toBe("7001:hi");
+    expect(plane.diagnostics()).toMatchObject([
+      { code: "hostname-conflict", resource: "MeshExternalService/default/bank" },
+    ]);
   });
 });
