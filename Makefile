@@ -5,11 +5,14 @@ INSTALLED := node_modules/.package-lock.json
 GENERATED := pkg/envoy/generated/descriptor.ts
 OLDEST_ENVOY := 1.36.4
 
-.PHONY: build demo test lint format envoy conformance interop bench
+.PHONY: build chart demo test lint format envoy conformance interop bench
 
 build: $(GENERATED)
 	@rm -rf dist
 	@npm run --silent compile
+
+chart: build
+	@node dist/cli/main.js kubernetes --namespace kuma-system >chart/generated.yaml
 
 demo: build
 	@jiti examples/demo/run.ts

@@ -108,7 +108,20 @@ export async function startCluster() {
     return `${base}${found.namespaced ? `/namespaces/${namespace}` : ""}/${found.name}/${name}`;
   }
 
+  function writeKubeconfig(serverPort: number, token: string, namespace?: string) {
+    const kubeconfig = join(dir, `kubeconfig-${randomUUID()}`);
+    const content = {
+      clusters: [{ name: "test", cluster: { server: `https://127.0.0.1:${serverPort}`, "certificate-authority": ca } }],
+      users: [{ name: "test", user: { token } }],
+      contexts: [{ name: "test", context: { cluster: "test", user: "test", namespace } }],
+      "current-context": "test",
+    };
+    writeFileSync(kubeconfig, JSON.stringify(content));
+    return kubeconfig;
+  }
+
   return {
+    adminKubeconfig: writeKubeconfig(port, adminToken),
     call,
     close,
     startApiServer,
@@ -154,15 +167,7 @@ export async function startCluster() {
       const { status } = await call("POST", `/api/v1/namespaces/${namespace}/serviceaccounts/${account}/token`, {
         spec: {},
       });
-      const server = `https://127.0.0.1:${await listening(relay)}`;
-      const kubeconfig = join(dir, `kubeconfig-${randomUUID()}`);
-      const content = {
-        clusters: [{ name: "test", cluster: { server, "certificate-authority": ca } }],
-        users: [{ name: "test", user: { token: status.token } }],
-        contexts: [{ name: "test", context: { cluster: "test", user: "test", namespace } }],
-        "current-context": "test",
-      };
-      writeFileSync(kubeconfig, JSON.stringify(content));
+      const kubeconfig = writeKubeconfig(await listening(relay), status.token, namespace);
       return { kubeconfig, cut, mend: () => void (isCut = false) };
     },
   };

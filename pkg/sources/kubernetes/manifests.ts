@@ -1,4 +1,4 @@
-// What a cluster needs before the control plane can run on it.
+// What a cluster needs before the control plane can run on it. The chart has a copy, which `make chart` updates.
 import { z } from "zod";
 import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { MESH } from "../../model/kinds/mesh.ts";
@@ -91,6 +91,7 @@ export function clusterManifests(kinds: ReadonlyMap<string, Kind>, namespace: st
       ...reading,
       rule("", ["services/status"], ["patch"]),
       rule("", ["events"], ["create"]),
+      rule("authentication.k8s.io", ["tokenreviews"], ["create"]),
     ]),
     ...boundRole("Role", namespace, [
       // RBAC cannot limit `create` to a name.
