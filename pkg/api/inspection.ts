@@ -7,6 +7,8 @@ import type { ResolvedDestination } from "../context/types.ts";
 import type { Internals } from "../control-plane/internals.ts";
 import { joinedAddress } from "../envoy/bootstrap.ts";
 import { targetOf } from "../generate/plan/effective-policies.ts";
+import { NO_CLASS } from "../generate/plan/proxy-class.ts";
+import { reachedOutbounds, reachOf } from "../generate/plan/virtual-outbounds.ts";
 import { compareText, quoted } from "../model/diagnostic.ts";
 import {
   DATAPLANE,
@@ -74,11 +76,11 @@ export class Inspection {
         proxyResourceName: `self_inbound_dp_${section}`,
       };
     });
-    const outbounds = this.#reached().map((destination) => {
+    const outbounds = this.#reached().map(({ destination, port }) => {
       const service = this.#serviceOf(destination);
       return {
-        kri: this.#kri(shortNameOf(service), service, sectionOf(destination)),
-        port: destination.port,
+        kri: this.#kri(shortNameOf(service), service, sectionOf({ ...destination, port })),
+        port,
         protocol: state.get("protocols", destination.portId)?.protocol,
         proxyResourceName: destination.cluster,
       };
@@ -152,7 +154,7 @@ export class Inspection {
         const place = { type: "inbound", name: joinedAddress(inbound.address, inbound.port), service };
         return attachment(place, this.#sets("inbound", inbound), (set) => set.inboundEntries());
       }),
-      ...this.#reached().flatMap((destination) =>
+      ...this.#reached().flatMap(({ destination }) =>
         attachment({ type: "service", name: destination.cluster, service: destination.name }, outboundSets, (set) =>
           set.outboundEntries(targetOf(this.#state, destination)),
         ),
@@ -213,12 +215,22 @@ export class Inspection {
     return [{ kind: kind.name, ...content(entries), origins }];
   }
 
-  /** To Kuma, a Dataplane that lists no outbound reaches every service. */
-  #reached(): ResolvedDestination[] {
-    const [state, dataplane] = [this.#state, this.#dataplane];
-    const written = dataplane.spec.outbounds.flatMap(({ backend }) => outboundDestinations(state, backend, dataplane));
-    const all = written.length > 0 ? written : this.#destinations().filter(({ port }) => port !== null);
-    return [...new Map(all.filter(({ exists }) => exists).map((each) => [each.key, each])).values()];
+  /** A tagged service has a port only at its virtual IP. */
+  #reached(): { destination: ResolvedDestination; port: number | null }[] {
+    const [state, dataplane, { environment, store }] = [this.#state, this.#dataplane, this.#internals];
+    const { outbounds, transparent } = dataplane.spec;
+    // To Kuma, a Dataplane that lists no outbound reaches every service, even if nothing captures its calls.
+    const listed =
+      outbounds.length > 0 || transparent
+        ? outbounds.flatMap(({ backend }) => outboundDestinations(state, backend, dataplane))
+        : this.#destinations().filter(({ port }) => port !== null);
+    const scope = environment.preview(store.snapshot).scope(state.mesh);
+    const captured = reachedOutbounds(scope, { reach: reachOf(scope, dataplane).reach, proxyClass: NO_CLASS });
+    const all = [
+      ...listed.filter(({ exists }) => exists).map((destination) => ({ destination, port: destination.port })),
+      ...captured.map(({ destination, listen }) => ({ destination, port: listen.port })),
+    ];
+    return [...new Map(all.map((each) => [`${each.destination.key} ${each.port}`, each])).values()];
   }
 
   #destinations(): ResolvedDestination[] {

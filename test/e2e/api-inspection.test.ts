@@ -279,3 +279,26 @@ test("a layout has a SPIFFE ID only if the proxy can have it, and its MeshIdenti
   await connect("shop-1");
   expect(await idWith(waiting)).toBe("spiffe://shop.test/w");
 });
+
+test("a transparent proxy's layout has what it reaches, generated and tagged services included", async () => {
+  const transparent = (name: string, transparentProxying: object) => ({
+    type: "Dataplane",
+    name,
+    networking: { address: HOST, transparentProxying },
+  });
+  const { get } = await startWith(
+    ...SHOP,
+    endpoint("api-1", "api", "http", 8080),
+    toPolicy("MeshTimeout", "api", { idleTimeout: "2s" }, "api"),
+    transparent("open", {}),
+    transparent("narrow", { reachableBackends: { refs: [service("shop", { port: 81 })] } }),
+    transparent("closed", { reachableBackends: {} }),
+  );
+  const reached = async (name: string) => (await get(`dataplanes/${name}/_layout`)).outbounds.map(({ kri }) => kri);
+  const [api, ...shop] = await reached("open");
+  expect([api, ...shop]).toEqual(["api_80", "shop_80", "shop_81"].map((end) => `kri_msvc_default___${end}`));
+  expect([await reached("narrow"), await reached("closed")]).toEqual([[shop[1]], []]);
+  expect((await get(`dataplanes/open/_outbounds/${api}/_policies`)).policies).toMatchObject([
+    { conf: [{ idleTimeout: "2s" }] },
+  ]);
+});
