@@ -14,6 +14,7 @@ import { Envoy, type EnvoyOptions } from "./envoy.ts";
 import { serveMetrics } from "./metrics/index.ts";
 import type { AgentContext, AgentModule, Logger } from "./module.ts";
 import { pause } from "./pause.ts";
+import { serveProbes, type ProbeOptions } from "./probes/index.ts";
 import { serveReadiness } from "./readiness.ts";
 import { Reporter } from "./reporter.ts";
 import { startWatchdog, type Watchdog } from "./watchdog.ts";
@@ -32,6 +33,9 @@ export interface AgentOptions {
   /** Where `/ready` is served, as `host:port`. */
   readiness: string | undefined;
   resolvers: DnsOptions["resolvers"];
+  /** With 0, DNS is not served. */
+  dnsPort: number;
+  probes: ProbeOptions | undefined;
   drainSeconds: number;
   logger: Logger;
   /** Aborts when the proxy is to leave the endpoints, drain and stop. */
@@ -65,7 +69,7 @@ class Agent {
   }
 
   async run(): Promise<void> {
-    const { proxy, credentials, readiness, resolvers, logger, leave } = this.#options;
+    const { proxy, credentials, readiness, resolvers, dnsPort, probes, logger, leave } = this.#options;
     const { workdir, signal } = this.#context;
     const draining = new AbortController();
     setMaxListeners(Infinity, signal);
@@ -73,7 +77,8 @@ class Agent {
       await checkAdminPort(this.#adminAddress);
       const readinessPort = await serveReadiness(readiness, () => this.#readiness(), this.#context);
       for (const start of MODULES) await start(this.#context);
-      const ensureDns = await startDns(this.#context, { dataplane: proxy.dataplane, resolvers });
+      const ensureDns = await startDns(this.#context, { dataplane: proxy.dataplane, resolvers, port: dnsPort });
+      if (probes) await serveProbes(probes, async () => (await this.#readiness()) === "READY", this.#context);
       credentials.on("change", () => this.#updateSecrets());
       const writeFiles = () =>
         writeBootstrap(proxy, credentials, { workdir, admin: this.#adminAddress, readinessPort });

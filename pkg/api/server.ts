@@ -1,13 +1,7 @@
 // The command's own server for the API.
-import { once } from "node:events";
-import { createServer } from "node:http";
-import { createServer as createTlsServer } from "node:https";
-import type { Socket } from "node:net";
-import { getRequestListener } from "@hono/node-server";
 import type { ControlPlane } from "../control-plane/index.ts";
 import { needsTokens, type AccessOptions } from "../control-plane/internals.ts";
-import { joinedAddress, requiredHostAndPort } from "../envoy/bootstrap.ts";
-import { errorText } from "../model/diagnostic.ts";
+import { requiredHostAndPort } from "../envoy/bootstrap.ts";
 import { checkExposure, isLoopback } from "../xds/access/loopback.ts";
 import { watchedTls } from "../xds/access/tls-files.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
@@ -16,6 +10,7 @@ import { createApp } from "./app.ts";
 import type { Phase } from "./context.ts";
 import { ApiError } from "./errors.ts";
 import { everyone, loopbackHostOnly, sameOrigin } from "./guards.ts";
+import { ListenError, listenHttp } from "./listen.ts";
 import { healthRoutes } from "./routes/health.ts";
 
 export interface ApiServerOptions extends AccessOptions {
@@ -33,14 +28,10 @@ export interface ApiServer {
   close(): Promise<void>;
 }
 
-const CLOSE_GRACE_MS = 2000;
-
-class ListenError extends Error {}
-
 /** Starts before the control plane does, so that a long load is not taken for a hang. */
 export async function startedApi(options: ApiServerOptions): Promise<ApiServer> {
   const { listen, insecure, logger = silentLogger } = options;
-  const { host, port } = requiredHostAndPort(listen);
+  const { host } = requiredHostAndPort(listen);
   const authenticated = needsTokens(options);
   checkExposure(listen, { tls: options.tls !== undefined, authenticated, insecure });
   const tls = options.tls && (await watchedTls(options.tls, logger));
@@ -59,23 +50,8 @@ export async function startedApi(options: ApiServerOptions): Promise<ApiServer> 
     return api.fetch(req.raw);
   });
 
-  const answer = getRequestListener((request, bindings) => app.fetch(request, bindings), {
-    overrideGlobalObjects: false,
-  });
-  const secure = tls && createTlsServer(tls.current);
-  tls?.onChange((pair) => secure?.setSecureContext(pair));
-  const server = secure ?? createServer();
-  // Its own list leaves out a connection that never finishes the TLS handshake.
-  const sockets = new Set<Socket>();
-  server.on("connection", (socket: Socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
-  server.on("request", (request, response) => void answer(request, response));
-  await once(server.listen(port, host), "listening").catch((error: unknown) => {
-    tls?.close();
-    throw new ListenError(`cannot serve the API on ${listen}: ${errorText(error)}; choose another address with --api`);
-  });
-  server.on("error", (error) => logger.error({ err: error }, "cannot accept an API connection"));
-  const bound = server.address();
-  const address = joinedAddress(host, typeof bound === "object" && bound ? bound.port : port);
+  const server = await listenHttp(app, { listen, tls, logger, what: "the API", flag: "--api" });
+  const { address } = server;
   logger.info({ api: address }, "the API is listening");
   if (!isLoopback(host) && !(tls && authenticated))
     logger.warn({ api: address }, "the API is insecure: others on the network can change the mesh");
@@ -92,12 +68,9 @@ export async function startedApi(options: ApiServerOptions): Promise<ApiServer> 
     drain() {
       phase = "draining";
     },
-    async close() {
+    close() {
       phase = "draining";
-      tls?.close();
-      const deadline = setTimeout(() => sockets.forEach((socket) => socket.destroy()), CLOSE_GRACE_MS);
-      await new Promise((resolve) => server.close(resolve));
-      clearTimeout(deadline);
+      return server.close();
     },
   };
 }

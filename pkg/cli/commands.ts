@@ -17,6 +17,7 @@ import {
   MESH,
   OR_CLIENT,
   PLUGIN,
+  portFlag,
   PROXY,
   secondsFlag,
   SETTINGS,
@@ -46,6 +47,14 @@ export const COMMANDS: readonly Usage[] = [
       ...SETTINGS,
       flag("--kubernetes", "also read resources from a Kubernetes cluster"),
       flag("--kubeconfig <file>", "how to reach that cluster"),
+      addressFlag(
+        "--webhooks",
+        "where to serve that cluster's admission webhooks; without --tls-cert, makes its own CA",
+      ),
+      flag("--sidecar-image <image>", "the image that is injected into Pods; by default meshloom:VERSION"),
+      addressFlag("--sidecar-xds", "where sidecars reach xDS; by default meshloom.NAMESPACE.svc:5678"),
+      flag("--sidecar-ca-cert <file>", "the CA that sidecars trust; by default the last certificate in --tls-cert"),
+      listFlag("--sidecar-annotation <key=value>", "an annotation for the injected Pods that lack it"),
       addressFlag("--xds", "where to serve xDS").default("127.0.0.1:5678"),
       addressFlag("--api", `where to serve the HTTP API; by default ${DEFAULT_API}, if that is free`),
       flag("--tls-cert <file>", "serve TLS with this PEM certificate, and require tokens; read again when it changes"),
@@ -71,6 +80,12 @@ export const COMMANDS: readonly Usage[] = [
       flag("--metrics-cert <file>", "the certificate with which to serve a MeshMetric's ProvidedTLS"),
       flag("--metrics-key <file>", "that certificate's private key"),
       listFlag("--dns-resolver <ip[:port]>", "where to forward DNS queries, in place of the resolvers of resolv.conf"),
+      portFlag("--dns-port", "where to answer a transparent proxy's DNS queries; 0 for nowhere").default(
+        CAPTURE_PORTS.dns,
+      ),
+      portFlag("--probe-port", "where to answer a kubelet's probes, on every address"),
+      flag("--probes <json>", "the Pod's probes by their paths on that port, as the injector writes them"),
+      secondsFlag("--stop-within", "how long leaving and draining may take together; by default as long as they need"),
       secondsFlag("--drain-time", "how long Envoy drains after it has left the endpoints").default(30),
       countFlag("--proxy-uid <uid>", "the user and group to become, when started as root", 2 ** 31 - 1),
       countFlag("--concurrency <threads>", "Envoy's worker threads; by default one for each core", 1024),
@@ -156,6 +171,9 @@ export const COMMANDS: readonly Usage[] = [
       listFlag("--exclude-outbound-ports-for-uids <rule>", "users who go out directly, as [[PROTOCOL:]PORTS:]UIDS"),
       flag("--redirect-inbound-port <port>", "the Dataplane's redirectPortInbound").default(CAPTURE_PORTS.inbound),
       flag("--redirect-outbound-port <port>", "the Dataplane's redirectPortOutbound").default(CAPTURE_PORTS.outbound),
+      flag("--redirect-dns-port <port>", "the agent's --dns-port; with 0, DNS is not redirected").default(
+        CAPTURE_PORTS.dns,
+      ),
       flag("--ip-family-mode <mode>", "with ipv4, outbound IPv6 is not captured")
         .choices(["dualstack", "ipv4"])
         .default("dualstack"),

@@ -26,6 +26,12 @@ export const countFlag = (syntax: string, description: string, max: number): Opt
     return Number(value);
   });
 
+export const portFlag = (name: string, description: string): Option =>
+  flag(`${name} <port>`, description).argParser((value) => {
+    if (!/^\d+$/.test(value) || Number(value) > 65_535) throw new InvalidArgumentError("Write a port, up to 65535.");
+    return Number(value);
+  });
+
 const proxyFlag = () =>
   flag("--proxy <id>", "the proxy, as <mesh>.<name>").argParser((value) => {
     if (!/^[^.]+\..+$/.test(value))

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { extname, join, resolve } from "node:path";
 import type { MeshContextOptions } from "../context/tables/fact.ts";
 import type { ControlPlane, ControlPlaneOptions } from "../control-plane/index.ts";
-import { internalsOf, startControlPlane } from "../control-plane/internals.ts";
+import { internalsOf, startControlPlane, type Launch } from "../control-plane/internals.ts";
 import { errorText } from "../model/diagnostic.ts";
 import { sortedPlugins, type PluginList } from "../policy/plugin-list.ts";
 import { folderRecords } from "../sources/stores/folder.ts";
@@ -54,7 +54,7 @@ export function storeFromFlags(...settings: Parameters<typeof storeAt>): Store {
 }
 
 /** A control plane that holds what `-f` and `--plugin` name. */
-async function startWith(input: InputOptions, options: ControlPlaneOptions, isOffline: boolean): Promise<ControlPlane> {
+async function startWith(input: InputOptions, options: ControlPlaneOptions, launch: Launch): Promise<ControlPlane> {
   const { file = [], plugin, envoyApi, backendProtocol, zonalAffinity, allowFile, allowEnv } = input;
   return startControlPlane(
     {
@@ -66,13 +66,17 @@ async function startWith(input: InputOptions, options: ControlPlaneOptions, isOf
       backendProtocol,
       zonalAffinity,
     },
-    { stdin: file.includes("-") ? process.stdin : undefined, isOffline },
+    { stdin: file.includes("-") ? process.stdin : undefined, ...launch },
   );
 }
 
 /** One that goes on running. It needs no files, since it can be given its resources through the API. */
-export const runningPlane = (input: InputOptions, options: ControlPlaneOptions): Promise<ControlPlane> =>
-  startWith(input, { ...options, store: storeFromFlags(input, options.logger, { owner: true }) }, false);
+export const runningPlane = (
+  input: InputOptions,
+  options: ControlPlaneOptions,
+  launch: Launch = {},
+): Promise<ControlPlane> =>
+  startWith(input, { ...options, store: storeFromFlags(input, options.logger, { owner: true }) }, launch);
 
 /** One to look at. It reads `--state`, but writes nothing there, and needs no closing. */
 export async function offlinePlane(input: InputOptions): Promise<ControlPlane> {
@@ -80,7 +84,7 @@ export async function offlinePlane(input: InputOptions): Promise<ControlPlane> {
   if (file.length === 0)
     throw new UsageError("no resources were given; add -f with a file, a folder, or - for standard input");
   const store = memoryStore(state === undefined ? [] : await folderRecords(state));
-  const plane = await startWith(input, { store }, true);
+  const plane = await startWith(input, { store }, { isOffline: true });
   const { skipped } = internalsOf(plane).store.catalog;
   if (skipped > 0) note(`skipped ${counted(skipped, "resource")} of other Kubernetes kinds`);
   return plane;

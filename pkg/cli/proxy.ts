@@ -38,7 +38,7 @@ export async function chosenProxy(flags: ProxyFlags): Promise<{ id: string } & P
 }
 
 /** The certificates alone, as the CA's key may be in the same file. */
-function caCertificates(text: string): string {
+export function caCertificates(text: string): string {
   const certificates = certificatesIn(text);
   if (text.split("-----BEGIN CERTIFICATE").length - 1 > certificates.length)
     throw new Error("a certificate is cut short; give the whole file");

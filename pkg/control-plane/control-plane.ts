@@ -136,6 +136,8 @@ export interface Launch {
   stdin?: NodeJS.ReadStream | undefined;
   /** It is only to be looked at: its files are not watched, and their errors do not stop it. */
   isOffline?: boolean | undefined;
+  /** Called once the store is open, and before anything is served. */
+  useStore?: ((store: Store) => Promise<void>) | undefined;
 }
 
 const STDIN = "<stdin>";
@@ -271,13 +273,14 @@ export function createControlPlane(options: ControlPlaneOptions = {}): Promise<C
 
 export async function startControlPlane(
   { files = [], xds, state, store, kubernetes, tls, requireTokens, insecure, signal, ...options }: ControlPlaneOptions,
-  { stdin, isOffline }: Launch = {},
+  { stdin, isOffline, useStore }: Launch = {},
 ): Promise<ControlPlane> {
   const records = storeAt({ state, store, kubeconfig: kubernetes?.kubeconfig }, options.logger, { owner: true });
   const engine = new Engine({ ...options, records });
   const { catalog } = engine.store;
   try {
     await engine.records.open();
+    await useStore?.(records);
     await engine.workloads.commit();
     if (files.length > 0 || isOffline) await engine.load(files, !isOffline);
     if (stdin) {

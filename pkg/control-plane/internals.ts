@@ -22,7 +22,7 @@ export type { ProxySummary };
 
 export interface Internals {
   /** To read: Kuma's routes and the page show definitions, rules and plans that have no public form. */
-  readonly store: Pick<MeshStore, "catalog" | "registry" | "snapshot" | "meshes" | "checks" | "checkAll">;
+  readonly store: Pick<MeshStore, "catalog" | "registry" | "snapshot" | "meshes" | "checks" | "checkAll" | "preview">;
   readonly environment: Environment;
   /** The API's writes follow Kuma's rules, which `apply` does not: all or nothing, with times and added labels. */
   readonly stored: StoredResources;

@@ -61,6 +61,7 @@ export class CertificateError extends Error {
 
 // A proxy's clock may be a little behind ours.
 const BACKDATE_MS = 60_000;
+const [DNS_TAG, IP_TAG] = [0x82, 0x87];
 const P256 = { namedCurve: "P-256" };
 const ECDSA_SHA256 = sequence(objectId("1.2.840.10045.4.3.2"));
 const RSA_SHA256 = sequence(objectId("1.2.840.113549.1.1.11"), element(0x05));
@@ -219,4 +220,20 @@ export function issuedCertificate(
     uriNames(uris),
   ]);
   return { key: keyPem(privateKey), certificate: authority.selfSigned ? certificate : certificate + authority.chain };
+}
+
+/** A server's certificate for these host names, and addresses as bytes, with a new key. */
+export function serverCertificate(
+  authority: Authority,
+  hosts: readonly (string | Uint8Array)[],
+  lifetimeSeconds: number,
+): KeyPair {
+  const [{ publicKey, privateKey }, now] = [generateKeyPairSync("ec", P256), Date.now()];
+  const names = hosts.map((host) => element(typeof host === "string" ? DNS_TAG : IP_TAG, Buffer.from(host)));
+  const certificate = signed(authority, commonName("Meshloom"), publicKey, now, now + lifetimeSeconds * 1000, [
+    ...LEAF_EXTENSIONS,
+    authorityKeyId(authority, false),
+    extension("2.5.29.17", false, sequence(...names)),
+  ]);
+  return { key: keyPem(privateKey), certificate };
 }

@@ -82,6 +82,11 @@ const SETTINGS = {
   initFirst: ["kuma.io/init-first", onOrOff],
   waitForDataplaneReady: ["kuma.io/wait-for-dataplane-ready", onOrOff],
   drainTime: ["kuma.io/sidecar-drain-time", duration],
+  concurrency: ["kuma.io/sidecar-proxy-concurrency", whole.pipe(z.number().max(1024))],
+  envoyLogLevel: [
+    "kuma.io/envoy-log-level",
+    z.enum(["trace", "debug", "info", "warning", "warn", "error", "critical", "off"]),
+  ],
 } as const;
 
 type Setting = keyof typeof SETTINGS;

@@ -21,7 +21,7 @@ import type { PluginList } from "../policy/plugin-list.ts";
 import { createRegistry, type Registry } from "../policy/registry.ts";
 import { flatMapInSteps, runAtOnce, runInSlices, type Steps } from "../util/steps.ts";
 import { withBuiltIns, type BuiltIns } from "./built-ins.ts";
-import { Catalog, traced, type Outcome } from "./catalog.ts";
+import { Catalog, ownDiagnostics, traced, type Definition, type Outcome } from "./catalog.ts";
 import { MeshChecks } from "./mesh-checks.ts";
 
 /** Names a resource. A whole resource in Universal form will do. */
@@ -208,6 +208,20 @@ export class MeshStore {
     // Read again now, since a later outcome may have settled an earlier one's duplicate.
     const own = yield* flatMapInSteps(keys, (key) => this.catalog.diagnosticsOf(key));
     return sortedDiagnostics([...outcomes.flatMap(({ diagnostics }) => diagnostics), ...own, ...this.traced(findings)]);
+  }
+
+  /** What is wrong with a definition, by itself and in the light of the others. It changes nothing. */
+  preview(definition: Definition): Diagnostic[] {
+    const { key, resource } = definition.parsed;
+    if (key === undefined || !resource) return ownDiagnostics(definition);
+    // This builder has no derivations, so it works out the resource's own facts and leaves the rest as they are.
+    const builder = Object.assign(this.builder.another(), { snapshot: this.snapshot });
+    const before = meshState(this.snapshot, resource.mesh).get("resources", `${resource.kind}/${resource.name}`);
+    const step = runAtOnce(builder.apply([{ before, after: resource }]));
+    const checks = new MeshChecks(this.registry);
+    checks.advance(step);
+    const findings = runAtOnce(checks.some([key], step.services)).filter((finding) => finding.resource === key);
+    return sortedDiagnostics([...ownDiagnostics(definition), ...findings.map((each) => traced(each, definition))]);
   }
 
   /** Everything that is wrong with the resources. Asking again runs only the checks that a change has reached. */

@@ -87,7 +87,10 @@ export async function mockApi(initial: any[] = []) {
     if (!existing) return answer(404);
     if (verb === "get") return answer(200, existing);
     if (body.metadata?.resourceVersion !== existing.metadata.resourceVersion) return answer(409);
-    answer(200, record(plural, "MODIFIED", verb === "put" ? body : { ...existing, status: body.status }));
+    answer(
+      200,
+      record(plural, "MODIFIED", verb === "put" ? body : { ...existing, ...body, metadata: existing.metadata }),
+    );
   }
   const server = http.createServer((request, response) => void handle(request, response));
   await once(server.listen(0, "127.0.0.1"), "listening");

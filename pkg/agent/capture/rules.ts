@@ -23,6 +23,8 @@ export interface CaptureSettings {
   readonly proxyUid: number;
   readonly redirectInboundPort: number;
   readonly redirectOutboundPort: number;
+  /** With 0, DNS is not redirected to the agent. */
+  readonly redirectDnsPort: number;
   readonly ipFamilyMode: "dualstack" | "ipv4";
   readonly excludeInboundPorts: readonly Range[];
   readonly excludeOutboundPorts: readonly Range[];
@@ -83,7 +85,7 @@ function outboundRules(settings: CaptureSettings): string[] {
     ...(settings.ipFamilyMode === "ipv4" ? ["meta nfproto ipv6 return"] : []),
     ...forPorts(settings.excludeOutboundPorts, "return"),
     ...forAddresses("daddr", settings.excludeOutboundIps, "return"),
-    `${TCP_OR_UDP} th dport 53 redirect to :${CAPTURE_PORTS.dns}`,
+    ...(settings.redirectDnsPort ? [`${TCP_OR_UDP} th dport 53 redirect to :${settings.redirectDnsPort}`] : []),
     "fib daddr type local return",
     toProxy,
   ];

@@ -40,7 +40,7 @@ export async function startDns(
   const { dataplane, port = CAPTURE_PORTS.dns } = options;
   const networking = isObject(dataplane) && dataplane.networking;
   const isTransparent = isObject(networking) && isObject(networking.transparentProxying);
-  if (dataplane !== undefined && !isTransparent) return async () => {};
+  if (port === 0 || (dataplane !== undefined && !isTransparent)) return async () => {};
   const table = new NameTable(admin);
   const respond = responderFor(table, options);
   let [isServing, hasWarned] = [false, false];

@@ -3,6 +3,7 @@ import { resolve } from "node:path";
 import { isIP } from "node:net";
 import { runAgent } from "../../agent/agent.ts";
 import { Credentials } from "../../agent/credentials.ts";
+import type { ProbeOptions } from "../../agent/probes/index.ts";
 import { hostAndPort } from "../../envoy/bootstrap.ts";
 import { quoted } from "../../model/diagnostic.ts";
 import { createLogger } from "../log.ts";
@@ -17,6 +18,10 @@ interface Options extends ProxyFlags {
   metricsCert?: string;
   metricsKey?: string;
   dnsResolver?: string[];
+  dnsPort: number;
+  probePort?: number;
+  probes?: string;
+  stopWithin?: number;
   drainTime: number;
   proxyUid?: number;
   logLevel: string;
@@ -45,8 +50,18 @@ function parsedResolver(written: string): { host: string; port: number } {
   throw new UsageError(`--dns-resolver ${quoted(written)} is not an address; write one such as 10.0.0.2 or [::1]:5353`);
 }
 
+function probeOptions({ probePort: port, probes }: Options): ProbeOptions | undefined {
+  if (!port && probes !== undefined) throw new UsageError("--probes has no effect by itself; add --probe-port");
+  try {
+    return port ? { port, probes: Object.fromEntries(Object.entries(JSON.parse(probes ?? "{}"))) } : undefined;
+  } catch {
+    // The parser's message would quote a probe's headers.
+    throw new UsageError('--probes is not a JSON object; write it like {"/app/live":{"tcpSocket":{"port":80}}}');
+  }
+}
+
 export default async function agent(options: Options): Promise<number> {
-  const { xds, admin, zone, serverName, sotw, concurrency, readiness, proxyUid } = options;
+  const { xds, admin, zone, serverName, sotw, concurrency, readiness, proxyUid, dnsPort, stopWithin } = options;
   const resolvers = options.dnsResolver?.map(parsedResolver);
   const { id, document } = await chosenProxy(options);
   const credentials = new Credentials(await credentialFiles(options, id));
@@ -56,6 +71,8 @@ export default async function agent(options: Options): Promise<number> {
 
   const [leave, hurry] = [new AbortController(), new AbortController()];
   for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => (leave.signal.aborted ? hurry : leave).abort());
+  if (stopWithin !== undefined)
+    leave.signal.addEventListener("abort", () => setTimeout(() => hurry.abort(), stopWithin * 1000).unref());
   await runAgent({
     proxy: {
       id,
@@ -76,6 +93,8 @@ export default async function agent(options: Options): Promise<number> {
     credentials,
     readiness,
     resolvers,
+    dnsPort,
+    probes: probeOptions(options),
     drainSeconds: options.drainTime,
     logger: createLogger(options.logLevel),
     leave: leave.signal,

@@ -2,38 +2,38 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { DEFAULT_API } from "../../api/limits.ts";
 import { apiIfFree, startedApi } from "../../api/server.ts";
 import { InvalidResourcesError } from "../../control-plane/index.ts";
-import type { AccessOptions } from "../../control-plane/internals.ts";
 import { isInCluster } from "../../sources/stores/location.ts";
+import type { TlsFiles } from "../../xds/access/tls-files.ts";
 import { runningPlane, type InputOptions } from "../input.ts";
 import { createLogger } from "../log.ts";
 import { note, reported, UsageError } from "../output.ts";
+import { webhooksFromFlags, type WebhookFlags } from "../webhooks.ts";
 
-interface Options extends InputOptions {
-  xds: string;
-  api?: string;
+interface Options extends InputOptions, WebhookFlags {
   logLevel: string;
   shutdownDelay: number;
   deregisterAfter: number;
-  kubeconfig?: string;
   tlsCert?: string;
   tlsKey?: string;
   requireTokens?: boolean;
   insecure?: boolean;
 }
 
-function accessOf({ tlsCert: certFile, tlsKey: keyFile, requireTokens, insecure }: Options): AccessOptions {
-  if (certFile === undefined && keyFile === undefined) return { requireTokens, insecure };
+function tlsFilesOf({ tlsCert: certFile, tlsKey: keyFile }: Options): TlsFiles | undefined {
+  if (certFile === undefined && keyFile === undefined) return undefined;
   if (certFile === undefined || keyFile === undefined)
     throw new UsageError("TLS needs a certificate and its key; give both --tls-cert and --tls-key");
-  return { tls: { certFile, keyFile }, requireTokens, insecure };
+  return { certFile, keyFile };
 }
 
 export default async function run(options: Options): Promise<number> {
-  const { kubernetes, kubeconfig } = options;
+  const { kubernetes, kubeconfig, requireTokens, insecure } = options;
   if (kubeconfig !== undefined && !kubernetes && !isInCluster(options.store))
     throw new UsageError("--kubeconfig has no effect by itself; add --kubernetes");
-  const access = accessOf(options);
+  const tls = tlsFilesOf(options);
   const logger = createLogger(options.logLevel);
+  const webhooks = await webhooksFromFlags(options, tls, logger);
+  const access = { tls: webhooks?.tls ?? tls, requireTokens, insecure };
   const stopped = new Promise<string>((resolve) => {
     for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => resolve(signal));
   });
@@ -43,17 +43,22 @@ export default async function run(options: Options): Promise<number> {
   const apiOptions = { ...access, logger, listen: options.api ?? DEFAULT_API };
   const api = await (options.api === undefined ? apiIfFree(apiOptions) : startedApi(apiOptions));
   try {
-    const plane = await runningPlane(options, {
+    const settings = {
       ...access,
       logger,
       xds: { listen: options.xds },
       registration: { deregisterAfterSeconds: options.deregisterAfter },
       kubernetes: kubernetes ? { kubeconfig } : undefined,
       signal: starting.signal,
-    }).catch((error: unknown) => {
+    };
+    const plane = await runningPlane(options, settings, { useStore: webhooks?.useStore }).catch((error: unknown) => {
       if (error !== starting.signal.reason) throw error;
     });
     if (plane) {
+      await webhooks?.serve(plane).catch(async (error: unknown) => {
+        await plane.close();
+        throw error;
+      });
       api?.serve(plane);
       logger.info({ xds: plane.xdsAddress, api: api?.address }, "serving xDS");
     }
@@ -69,6 +74,6 @@ export default async function run(options: Options): Promise<number> {
     note("meshloom: not starting, since the files have errors");
     return 1;
   } finally {
-    await api?.close();
+    await Promise.all([api?.close(), webhooks?.close()]);
   }
 }

@@ -1,7 +1,6 @@
 import { installCapture, routeCommands, uninstallCapture } from "../../agent/capture/install.ts";
 import { captureTable, type CaptureSettings, type Range, type UidExclusion } from "../../agent/capture/rules.ts";
 import { cidr, type Cidr } from "../../model/addresses.ts";
-import { CAPTURE_PORTS } from "../../model/capture.ts";
 import { quoted } from "../../model/diagnostic.ts";
 import { note, print, UsageError } from "../output.ts";
 
@@ -10,6 +9,7 @@ interface Options {
   proxyUid: string | number;
   redirectInboundPort: string | number;
   redirectOutboundPort: string | number;
+  redirectDnsPort: string | number;
   ipFamilyMode: CaptureSettings["ipFamilyMode"];
   excludeInboundPorts?: string[];
   excludeOutboundPorts?: string[];
@@ -61,12 +61,14 @@ function uidExclusionOf(text: string): UidExclusion {
 function settingsOf(options: Options): CaptureSettings {
   const redirectInboundPort = numberOf("--redirect-inbound-port", options.redirectInboundPort, PORT);
   const redirectOutboundPort = numberOf("--redirect-outbound-port", options.redirectOutboundPort, PORT);
-  if (new Set([redirectInboundPort, redirectOutboundPort, CAPTURE_PORTS.dns]).size < 3)
-    throw new UsageError(`the two redirect ports must differ from each other, and from ${CAPTURE_PORTS.dns} for DNS`);
+  const redirectDnsPort = numberOf("--redirect-dns-port", options.redirectDnsPort, { ...PORT, least: 0 });
+  if (new Set([redirectInboundPort, redirectOutboundPort, redirectDnsPort]).size < 3)
+    throw new UsageError(`the two redirect ports must differ from each other, and from ${redirectDnsPort} for DNS`);
   return {
     proxyUid: numberOf("--proxy-uid", options.proxyUid, UID),
     redirectInboundPort,
     redirectOutboundPort,
+    redirectDnsPort,
     ipFamilyMode: options.ipFamilyMode,
     excludeInboundPorts: rangesOf("--exclude-inbound-ports", options.excludeInboundPorts, PORT),
     excludeOutboundPorts: rangesOf("--exclude-outbound-ports", options.excludeOutboundPorts, PORT),

@@ -58,8 +58,18 @@ function checked(pair: TlsPair, { certFile, keyFile }: TlsFiles): TlsPair {
   return pair;
 }
 
+const IN_MEMORY = new WeakMap<TlsFiles, WatchedTls>();
+
+/** Lets a certificate that is only in memory be given wherever files are. */
+export function asTlsFiles(tls: WatchedTls): TlsFiles {
+  const files = { certFile: "", keyFile: "" };
+  IN_MEMORY.set(files, tls);
+  return files;
+}
+
 /** Throws if the files are bad now. If they turn bad later, it logs that and keeps the last good pair. */
 export async function watchedTls(files: TlsFiles, logger: Logger): Promise<WatchedTls> {
+  if (IN_MEMORY.has(files)) return IN_MEMORY.get(files)!;
   let current = checked(await readPair(files), files);
   const listeners: ((pair: TlsPair) => void)[] = [];
   let seen = JSON.stringify(current);
