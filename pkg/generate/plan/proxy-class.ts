@@ -97,11 +97,12 @@ function workloadOf(dataplane: Dataplane, client: Client): Facts {
 
 export function sidecarOf(dataplane: Dataplane, client: Client): Sidecar {
   const { unwritableFiles: _, ...workload } = workloadOf(dataplane, client);
-  const { address, inbounds, outbounds, gatewayTags } = dataplane.spec;
+  const { address, inbounds, outbounds, gatewayTags, capture } = dataplane.spec;
   const ports = inbounds.flatMap(({ transport, port, servicePort = port }) =>
     transport === "TCP" ? [port, servicePort] : [],
   );
   for (const outbound of outbounds) if (outbound.address === address) ports.push(outbound.port);
+  if (capture?.inboundPort) ports.push(capture.inboundPort);
   return deepFrozen({ ...workload, address, ports, isGateway: gatewayTags !== undefined, metadata: client.metadata });
 }
 
