@@ -1,6 +1,7 @@
 // Stock Envoy with no agent: it registers itself, probes its app, and leaves.
 import { readdirSync } from "node:fs";
 import { expect, test } from "vitest";
+import { formatDiagnostic } from "../../pkg/model/diagnostic.ts";
 import { describeWithEnvoy, MODES, startEnvoy } from "../support/envoy.ts";
 import { folderWith } from "../support/folder.ts";
 import { get, HOST, httpBackend, nextPort, tally } from "../support/network.ts";
@@ -130,4 +131,16 @@ describeWithEnvoy("a proxy whose Dataplane is written", () => {
     await until(() => readyPorts(plane, "orders").length === 1);
     expect((await get(port)).body).toBe("one");
   });
+});
+
+test("a probe's times may be written either way, and a bad one is only a warning", async () => {
+  const { plane } = await startPlane();
+  const warnings = async (serviceProbe: object) =>
+    (await plane.apply([instance("one", "orders", 9000, 80, { serviceProbe })])).diagnostics.map(formatDiagnostic);
+  expect(await warnings({ interval: { seconds: 2, nanos: 5e8 }, timeout: "500ms", tcp: {} })).toEqual([]);
+  expect(await warnings({ interval: 5, timout: "1s" })).toEqual([
+    expect.stringMatching(/^warning: .*serviceProbe.interval: is not a time/),
+    expect.stringMatching(/^warning: .*serviceProbe.timout: .*timeout/),
+  ]);
+  expect(readyPorts(plane, "orders")).toEqual([9000]);
 });

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import type { Duration } from "../../envoy/types.ts";
 import { isObject } from "../../util/plain.ts";
 import type { Finding } from "../diagnostic.ts";
 import { count, duration, seconds } from "../fields.ts";
@@ -18,10 +19,10 @@ export const HEALTH: Kind<{ failing: string[] }> = {
 
 /** Kuma's schema has these as protobuf's two fields, and its documentation as text. */
 const probeTime = z
-  .preprocess(
-    (value) => (isObject(value) ? `${Number(value.seconds ?? 0) + Number(value.nanos ?? 0) / 1e9}s` : value),
-    duration,
-  )
+  .union([duration, z.object({ seconds: count.default(0), nanos: count.default(0) })], {
+    error: 'is not a time; write one such as "1s"',
+  })
+  .transform((value): Duration => (typeof value === "string" ? value : `${value.seconds + value.nanos / 1e9}s`))
   .refine((value) => seconds(value) >= 0.01 && seconds(value) <= 3600, 'is out of range; write "10ms" to "1h"');
 
 const serviceProbe = z.object({
