@@ -34,6 +34,8 @@ test("an error in the input is exit 1, and the valid rest is still printed", () 
         protocol: "http",
         reason: "all its endpoints agree",
         endpoints: 2,
+        hostnames: ["api.mesh", "api.svc.mesh.local"],
+        meshAddresses: ["240.20.194.80"],
         ready: 1,
       },
     ],
