@@ -69,6 +69,15 @@ describeWithEnvoy("the agent", () => {
     expect(agent.entries("has not confirmed")).toHaveLength(1);
   });
 
+  test("notices a control plane that stands still, and reports again when it goes on", async () => {
+    const { plane } = await mesh();
+    const { agent } = await instance(plane.xds);
+    void plane.stop("SIGSTOP");
+    expect((await agent.logged("cannot report")).reason).toBe("the server does not answer");
+    void plane.stop("SIGCONT");
+    await agent.logged("plane again");
+  });
+
   test("starts before the control plane, with its admin interface on a port", async () => {
     const { plane, web } = await mesh();
     await plane.stop("SIGTERM");
@@ -185,6 +194,8 @@ describeWithEnvoy("the agent", () => {
       await expectToReconnect("after a rename");
       expect(agent.envoyPids()).toHaveLength(1);
       expect(agent.log()).not.toMatch(/rejected|deprecated|eyJ/i);
+      const [, peakKiB] = /VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${agent.child.pid}/status`, "utf8"))!;
+      expect(Number(peakKiB) * 1024).toBeLessThan(70e6);
     });
 
     test("sends its token to no server with another name or CA", async () => {
