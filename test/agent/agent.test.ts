@@ -53,7 +53,7 @@ test("the agent loads no control-plane code", async () => {
   await startAgent(nowhere(), caller("web", {}), ["--envoy", "false"], env).logged("Envoy has exited");
   const loaded = readFileSync(path("loaded"), "utf8");
   const found = (pattern: RegExp) => [...new Set(loaded.match(pattern))].toSorted();
-  expect(found(/(?<=node_modules\/)[^/]+/g)).toEqual(["commander", "js-yaml"]);
+  expect(found(/(?<=node_modules\/)[^/]+/g)).toEqual(["commander", "js-yaml", "re2js"]);
   // Of these, only the few lines that check flags and files are used.
   expect(found(/(?<=\/dist\/)(?!agent|cli|envoy|model|util|vendor)[\w-]+\/.+/g)).toEqual([
     "api/limits.js",

@@ -36,9 +36,10 @@ async function mesh(...flags: string[]) {
 async function instance(xds: string, ...flags: string[]) {
   const [app, port] = [await httpBackend("api"), nextPort()];
   const inbound = { servicePort: app.port, serviceAddress: HOST };
-  const agent = startAgent(xds, endpoint(`api-${port}`, "api", "http", port, inbound), flags);
+  const dataplane = endpoint(`api-${port}`, "api", "http", port, inbound);
+  const agent = startAgent(xds, dataplane, flags);
   await agent.ready();
-  return { agent, port };
+  return { agent, port, dataplane };
 }
 
 const tokensIn = (agent: RunningAgent) => readFileSync(join(agent.workdir(), "token.json"), "utf8");
@@ -102,6 +103,16 @@ describeWithEnvoy("the agent", () => {
     const later = await instance(plane.xds);
     await until(async () => (await endpointPorts(observer, "api")).includes(later.port));
     expect(await endpointPorts(observer, "api")).toEqual([port, later.port]);
+  });
+
+  test("is among the endpoints again once a twin with the same Dataplane has left", async () => {
+    const { plane, web } = await mesh();
+    const { port, dataplane } = await instance(plane.xds);
+    const [observer, twin] = [startAgent(plane.xds, web), startAgent(plane.xds, dataplane)];
+    for (const agent of [observer, twin]) await agent.ready();
+    twin.child.kill("SIGTERM");
+    expect(await twin.exited).toEqual([0, null]);
+    await until(async () => expect(await endpointPorts(observer, "api")).toEqual([port]));
   });
 
   test("starts twice on one machine with no --readiness", async () => {

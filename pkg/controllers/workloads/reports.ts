@@ -12,6 +12,7 @@ export interface ReportsHost {
   dataplaneFor(grant: Grant, id: string): Dataplane | undefined;
   /** Returns what undoes it. */
   addReports(id: string, reports: Reports): () => void;
+  reportsOf(id: string): Reports[];
 }
 
 /** One such stream. It may open before its Dataplane is registered, and counts only once that is one that its credential may be. */
@@ -37,6 +38,7 @@ export class Reports implements Served {
       if (call.writableNeedDrain) return this.end(status.RESOURCE_EXHAUSTED, "the client stopped reading");
       if (!this.#isOver) new Promise((resolve) => resolve(receive(bytes))).catch((error: unknown) => this.#fail(error));
     });
+    for (const event of ["end", "cancelled"]) call.on(event, () => this.#askOtherAgents());
     call.on("end", () => this.end(status.OK, ""));
     for (const event of ["cancelled", "close", "error"]) call.on(event, () => this.#close());
   }
@@ -80,6 +82,14 @@ export class Reports implements Served {
     const isRecorded = registrations.reported(id, reporter) !== undefined;
     const matters = failing.length > 0 || registrations.get(id)?.unreported?.[reporter] !== undefined;
     if ((isRecorded ? isNews : matters) && this.dataplane) registrations.report(id, reporter, failing);
+  }
+
+  /** An agent's last word would also keep out a twin that runs the same proxy. That one reconnects, and reports again. */
+  #askOtherAgents(): void {
+    if (this.#isOver || this.reporter !== "agent" || !this.#failing?.length || !this.dataplane) return;
+    for (const other of this.#host.reportsOf(this.id))
+      if (other !== this && other.reporter === "agent")
+        other.end(status.UNAVAILABLE, "another agent ran this proxy too");
   }
 
   #fail(error: unknown): void {

@@ -107,8 +107,12 @@ export class Workloads implements ReportsHost {
     return addTo(this.#reports, id, reports);
   }
 
+  reportsOf(id: string): Reports[] {
+    return [...(this.#reports.get(id) ?? [])];
+  }
+
   hasReports(id: string, wanted: Reports["reporter"]): boolean {
-    return [...(this.#reports.get(id) ?? [])].some(({ reporter }) => reporter === wanted);
+    return this.reportsOf(id).some(({ reporter }) => reporter === wanted);
   }
 
   isCommitted(id: string): boolean {
