@@ -7003,6 +7003,8 @@ rules:
     resources:
       - services
       - nodes
+      - pods
+      - namespaces
     verbs:
       - list
       - watch
@@ -7010,6 +7012,20 @@ rules:
       - discovery.k8s.io
     resources:
       - endpointslices
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - apps
+    resources:
+      - replicasets
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - batch
+    resources:
+      - jobs
     verbs:
       - list
       - watch

@@ -47,6 +47,11 @@ export const COMMANDS: readonly Usage[] = [
       ...SETTINGS,
       flag("--kubernetes", "also read resources from a Kubernetes cluster"),
       flag("--kubeconfig <file>", "how to reach that cluster"),
+      listFlag("--workload-label <key>", "a label that names a Pod's workload; by default its service account does"),
+      listFlag("--node-label <key>", "a Node's label that its Pods get; by default its zone, region and host name"),
+      listFlag("--ignored-selector-label <key>", "a label without which a Service's identity still reaches a Pod"),
+      flag("--no-inbound-tags", "give Pods' inbounds no tags, as in Kuma 3.0"),
+      flag("--kuma-zone <name>", "the kuma.io/zone tag of Pods; by default `default`"),
       addressFlag(
         "--webhooks",
         "where to serve that cluster's admission webhooks; without --tls-cert, makes its own CA",

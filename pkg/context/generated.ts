@@ -1,8 +1,14 @@
-// The MeshServices and Workloads that Kuma would generate from the Dataplanes, as documents. None of them is stored.
+// The MeshServices and Workloads that Kuma would generate from Dataplanes and Kubernetes Services, as documents. None of them is stored.
 import type { Labels } from "../model/fields.ts";
 import { DATAPLANE, inboundTags, type Dataplane } from "../model/kinds/dataplane.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
-import { MESH_SERVICE, WORKLOAD, type MeshServiceSpec } from "../model/kinds/services.ts";
+import {
+  GENERATED_MESH_SERVICE,
+  MESH_SERVICE,
+  WORKLOAD,
+  type GeneratedMeshServiceSpec,
+  type MeshServiceSpec,
+} from "../model/kinds/services.ts";
 import { appProtocolOf } from "../model/protocol.ts";
 import { LABELS } from "../model/resource.ts";
 import { resourceOf, resourcesOf, type Reader } from "./state.ts";
@@ -25,8 +31,9 @@ export interface GeneratedResource {
   /** A Workload's is empty. */
   readonly spec: {
     readonly selector?: MeshServiceSpec["selector"];
-    readonly ports?: readonly { name: string; port: number; targetPort: number; appProtocol: string }[];
+    readonly ports?: GeneratedMeshServiceSpec["ports"];
   };
+  readonly status?: { readonly vips: readonly { ip: string }[] };
 }
 
 const portsOf = (ports: readonly PortDefinition[]) =>
@@ -56,8 +63,18 @@ function generatedSpec(reader: Reader, type: string, name: string): GeneratedRes
     : taggedSpec(reader, name);
 }
 
+/** A written MeshService goes before the one that a Kubernetes Service gives. */
+function ofKubernetesService(reader: Reader, name: string): GeneratedResource | undefined {
+  const generated = resourceOf(reader, GENERATED_MESH_SERVICE, name);
+  if (!generated || !hasTagMeshServices(reader) || resourceOf(reader, MESH_SERVICE, name)) return undefined;
+  const [{ mesh, labels }, { selector, ports, vips }] = [generated, generated.spec];
+  const status = { vips: vips.map((ip) => ({ ip })) };
+  return { type: MESH_SERVICE.name, mesh, name, labels, spec: { selector, ports }, status };
+}
+
 /** Nothing for a kind that is not generated, or where a resource of that name is written. */
 export function generatedResource(reader: Reader, type: string, name: string): GeneratedResource | undefined {
+  if (type === MESH_SERVICE.name && name.includes(".")) return ofKubernetesService(reader, name);
   const spec = generatedSpec(reader, type, name);
   const labels = {
     ...generatedLabels(reader.mesh, name, `${type.toLowerCase()}-generator`),
@@ -73,5 +90,8 @@ export function generatedResources(reader: Reader, type: string): GeneratedResou
     dataplane.labels[LABELS.workload] ?? "",
     ...dataplane.spec.inbounds.map((inbound) => inboundTags(dataplane, inbound)[LABELS.service] ?? ""),
   ]);
-  return [...new Set(names)].toSorted().flatMap((name) => generatedResource(reader, type, name) ?? []);
+  const ofServices = resourcesOf(reader, GENERATED_MESH_SERVICE).map(({ name }) => name);
+  return [...new Set([...names, ...ofServices])]
+    .toSorted()
+    .flatMap((name) => generatedResource(reader, type, name) ?? []);
 }

@@ -14,6 +14,7 @@ import { fullDiagnostics, render, withheldAdvice } from "../inspect/render.ts";
 import { sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import type { Outcome } from "../sources/catalog.ts";
 import { FileSource } from "../sources/file-source.ts";
+import { Pods } from "../sources/kubernetes/pods/pods.ts";
 import { MeshStore, type ApplyResult, type Commit, type MeshOptions } from "../sources/mesh-store.ts";
 import { memoryStore, UNSHARED_STORES, type Store } from "../sources/stores/store.ts";
 import { runInSlices } from "../util/steps.ts";
@@ -39,6 +40,8 @@ export class Engine {
   readonly records: Records;
   readonly security: Security;
   readonly workloads: Workloads;
+  /** There are none without a cluster. */
+  readonly pods: Pods;
   readonly writeLog: WriteLog;
   /** Called as each commit is made, even one that changes no resource. */
   onCommit: ((step: Commit["step"]) => void) | undefined;
@@ -59,6 +62,7 @@ export class Engine {
   }: EngineOptions = {}) {
     this.logger = logger;
     this.store = new MeshStore(options);
+    this.pods = new Pods(this.store.catalog);
     this.records = new Records(records, this.store, (commit) => this.publish(commit), logger);
     this.writeLog = new WriteLog(this.store, this.records, logger);
     this.addAllocator(this.records);

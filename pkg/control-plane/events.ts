@@ -6,6 +6,7 @@ import { AUTHORITY, TLS_READY } from "../model/kinds/identity.ts";
 import { CLUSTER_WIDE } from "../model/kinds/kubernetes.ts";
 import { ALLOCATION } from "../model/kinds/load-balancer.ts";
 import { ADDRESS_BLOCK } from "../model/kinds/names.ts";
+import { GENERATED_MESH_SERVICE } from "../model/kinds/services.ts";
 import { BROKEN, type ResourceChange } from "../model/resource.ts";
 import type { ResourceRef } from "../sources/mesh-store.ts";
 import { deepFrozen } from "../util/plain.ts";
@@ -40,7 +41,9 @@ export interface ControlPlaneEvents {
   diagnostics: DiagnosticsEvent;
 }
 
-const RECORD_KINDS = new Set([ADDRESS_BLOCK.name, ALLOCATION.name, AUTHORITY.name, TLS_READY.name, HEALTH.name]);
+const RECORD_KINDS = new Set(
+  [ADDRESS_BLOCK, ALLOCATION, AUTHORITY, GENERATED_MESH_SERVICE, TLS_READY, HEALTH].map(({ name }) => name),
+);
 
 /** A store's outage and a controller's failure announce nothing, so they are looked for this often. */
 const POLL_MS = 1000;

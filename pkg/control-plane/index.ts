@@ -47,5 +47,6 @@ export {
 } from "./control-plane.ts";
 export { diff, type DiffOptions, type DiffResult } from "./diff.ts";
 export type { ControlPlaneEvents, DiagnosticsEvent, ProxyEvent, RevisionEvent } from "./events.ts";
+export type { PodOptions } from "../sources/kubernetes/pods/dataplane.ts";
 export type { KubernetesOptions } from "./kubernetes.ts";
 export type { OfflineProxy, ProxyStatus } from "./proxies.ts";

@@ -10,11 +10,12 @@ import { traced, type Outcome } from "../sources/catalog.ts";
 import { configuredApi, hasStatus, type ApiObject } from "../sources/kubernetes/api.ts";
 import { customCollections } from "../sources/kubernetes/collections.ts";
 import { Mirror, type ObjectChanges } from "../sources/kubernetes/mirror.ts";
+import type { PodOptions } from "../sources/kubernetes/pods/dataplane.ts";
 import { recordedAllocation } from "../sources/kubernetes/status.ts";
 import { TIMING, type Timing } from "../sources/kubernetes/timing.ts";
 import type { Engine } from "./engine.ts";
 
-export interface KubernetesOptions {
+export interface KubernetesOptions extends PodOptions {
   /** A kubeconfig file. Without this: `KUBECONFIG`, else `~/.kube/config`, else the pod's service account. */
   kubeconfig?: string | undefined;
 }
@@ -28,8 +29,13 @@ function explained(error: unknown): string {
   return `${errorText(error)}; ${fix}`;
 }
 
+const keysIn = ({ keys, changes }: Outcome) => [
+  ...keys,
+  ...changes.flatMap(({ before }) => (before ? resourceKey(before) : [])),
+];
+
 /** The cluster's objects, as the catalog holds them. */
-class ClusterObjects {
+export class ClusterObjects {
   /** By resource key. They are always those of the newest snapshot. */
   readonly objects = new Map<string, ApiObject>();
   /** Present once the whole cluster has been read. */
@@ -47,10 +53,10 @@ class ClusterObjects {
 
   /** Commits the changes as one revision. */
   take(changes: ObjectChanges): void {
-    const { store } = this.#engine;
+    const { store, pods } = this.#engine;
     const outcomes: Outcome[] = [];
     const touched = new Set<string>();
-    for (const [id, object] of changes) {
+    for (const [id, object] of pods.take(changes)) {
       const written = object ? this.#put(object) : [];
       const [before = [], after] = [this.#keys.get(id), written.flatMap(({ keys }) => keys)];
       const gone = before.filter((key) => !after.includes(key));
@@ -60,9 +66,10 @@ class ClusterObjects {
       if (object) this.#keys.set(id, after);
       else this.#keys.delete(id);
     }
-    const commit = store.commit(outcomes);
+    const derived = pods.derive(outcomes.flatMap((outcome) => outcome.changes));
+    const commit = store.commit([...outcomes, ...derived]);
     void this.#engine.publish(commit);
-    this.#log(commit.diagnostics, touched);
+    this.#log(commit.diagnostics, [...touched, ...derived.flatMap(keysIn)]);
     this.recorder?.follow(touched);
   }
 
@@ -121,7 +128,7 @@ class ClusterObjects {
     ];
   }
 
-  #log(diagnostics: readonly Diagnostic[], touched: ReadonlySet<string>): void {
+  #log(diagnostics: readonly Diagnostic[], touched: readonly string[]): void {
     const isNew = (each: Diagnostic) => !this.#logged.get(each.resource)?.has(formatDiagnostic(each));
     this.#engine.log(diagnostics.filter(isNew));
     for (const key of [null, ...touched]) this.#logged.delete(key);
@@ -133,7 +140,7 @@ class ClusterObjects {
 /** Resolves once the engine holds the whole cluster, which it then follows until it is closed. */
 export async function attachCluster(
   engine: Engine,
-  { kubeconfig }: KubernetesOptions,
+  { kubeconfig, ...podOptions }: KubernetesOptions,
   timing: Timing = TIMING,
 ): Promise<void> {
   const parts: { close(): Promise<void> | void }[] = [];
@@ -146,6 +153,7 @@ export async function attachCluster(
   const api = await configuredApi(kubeconfig);
   if (closing) throw new Error("closed before the cluster had been read");
   engine.logger.info({ server: api.server }, "reading the Kubernetes cluster");
+  engine.pods.options = podOptions;
   const cluster = new ClusterObjects(engine);
   const mirror = new Mirror({
     api,

@@ -1,7 +1,8 @@
-import { resourcesOf } from "../context/state.ts";
+import { meshState, resourceOf, resourcesOf } from "../context/state.ts";
 import { inboundSockets } from "../context/tables/sidecars.ts";
 import type { Presence } from "../controllers/workloads/leases.ts";
 import { withKeysHidden } from "../envoy/redact.ts";
+import { parsedProxyId } from "../generate/plan/plan.ts";
 import { compareText } from "../model/diagnostic.ts";
 import { DATAPLANE, type Dataplane } from "../model/kinds/dataplane.ts";
 import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
@@ -69,9 +70,13 @@ export function proxyStatus(stream: Stream): ProxyStatus {
 }
 
 /** On any replica. Nothing, if it has not been seen. */
-export function presenceOf({ workloads }: Engine, id: string): Presence | undefined {
+export function presenceOf({ workloads, store }: Engine, id: string): Presence | undefined {
+  const [own, { mesh, name }] = [workloads.leases.presenceOf(id), parsedProxyId(id)];
+  // Replicas do not tell each other of Pods, so a sidecar that is ready is taken to be connected to one of them.
+  if (!own?.isConnected && resourceOf(meshState(store.snapshot, mesh), DATAPLANE, name)?.spec.pod?.isSidecarReady)
+    return { isConnected: true };
   const disconnectedAt = workloads.lastSeen.get(id) ?? workloads.registrations.get(id)?.disconnectedAt;
-  return workloads.leases.presenceOf(id) ?? (disconnectedAt ? { isConnected: false, disconnectedAt } : undefined);
+  return own ?? (disconnectedAt ? { isConnected: false, disconnectedAt } : undefined);
 }
 
 /** Otherwise it only describes a server that callers reach directly. */

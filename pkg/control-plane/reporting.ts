@@ -31,6 +31,7 @@ export function reportingMethods(engine: Engine, ads: () => AdsServer): AdsOptio
   const hostFor = (grant: Grant): AgentHost => ({
     isSettled: (id, isUp) =>
       workloads.isCommitted(id) && workloads.registrations.isStored(id) && (!isUp || workloads.registrations.isUp(id)),
+    isStillCalled: (id) => workloads.isPodStillCalled(id),
     callersKnow: (isLeaving) =>
       isLeaving
         ? sleep(Math.max(0, startedAt + RECONNECTING_MS - performance.now()), 0, { ref: false }).then(accepted)

@@ -10,7 +10,7 @@ import { revokedBy, type TokenOptions } from "../identity/tokens.ts";
 import { fieldChanges } from "../inspect/field-changes.ts";
 import { fieldName } from "../model/diagnostic.ts";
 import { BROKEN, resourceKey, type Resource, type ResourceChange } from "../model/resource.ts";
-import { REGISTERED, type Definition } from "../sources/catalog.ts";
+import { PODS, REGISTERED, type Definition } from "../sources/catalog.ts";
 import { CODE, type MeshStore } from "../sources/mesh-store.ts";
 import type { StoreChange } from "../sources/stores/store.ts";
 import { isObject } from "../util/plain.ts";
@@ -114,10 +114,10 @@ export class WriteLog {
     }
   }
 
-  /** Nothing, if the user's definition is as it was. Registrations and the control plane's own records are not users'. */
+  /** Nothing, if the user's definition is as it was. Registrations, Pods and the control plane's own records are not users'. */
   #follow(resource: string): Write | undefined {
     const definition = this.#store.catalog.definition(resource);
-    const isUsers = definition?.document.value !== undefined && definition.owner !== REGISTERED;
+    const isUsers = ![PODS, REGISTERED].includes(definition?.owner ?? "") && definition?.document.value !== undefined;
     const [before, after] = [this.#known.get(resource), isUsers ? definition : undefined];
     if (after) this.#known.set(resource, after);
     else this.#known.delete(resource);

@@ -2,6 +2,7 @@
 import type { Step } from "../context/snapshot.ts";
 import { meshState, resourceOf } from "../context/state.ts";
 import { issuers } from "../context/tables/identities.ts";
+import { isTlsReady, PODS_TLS_RECORD, tlsRecordOf } from "../context/tables/tls.ts";
 import { newAuthority } from "../identity/certificates.ts";
 import { DATAPLANE } from "../model/kinds/dataplane.ts";
 import { AUTHORITY, MESH_IDENTITY, TLS_READY } from "../model/kinds/identity.ts";
@@ -35,6 +36,7 @@ export class Security {
       const mayLackOne = after
         ? kind === MESH.name || kind === MESH_IDENTITY.name
         : kind === AUTHORITY.name || kind === SECRET.name;
+      if (kind === MESH.name || kind === MESH_IDENTITY.name) this.#dropReadinessIfPlain(mesh, PODS_TLS_RECORD.name);
       if (mayLackOne && this.#missingAuthorities(mesh).length > 0) this.#meshes.add(mesh);
     }
     for (const { mesh, table, key } of changed) if (table === "identities") this.#dropReadinessIfPlain(mesh, key);
@@ -50,17 +52,15 @@ export class Security {
   /** Whether the record of the Dataplane's readiness is missing, or is for some other identity. */
   awaits(mesh: string, name: string, identity: string): boolean {
     const state = meshState(this.#store.snapshot, mesh);
-    return (
-      state.get("identities", name)?.fingerprint === identity &&
-      resourceOf(state, TLS_READY, name)?.spec.identity !== identity
-    );
+    return state.get("identities", name)?.fingerprint === identity && !isTlsReady(state, name);
   }
 
   /** The Dataplane's proxy has accepted its certificate and TLS listeners. Many such are written as one revision. */
   ready(mesh: string, name: string, identity: string): void {
-    const key = resourceKey({ kind: TLS_READY.name, mesh, name });
+    const record = tlsRecordOf(meshState(this.#store.snapshot, mesh), name, identity);
+    const key = resourceKey({ kind: TLS_READY.name, mesh, name: record.name });
     if (this.writer.closed || this.#readiness.has(key)) return;
-    this.#readiness.set(key, { key, value: { identity } });
+    this.#readiness.set(key, { key, value: { identity: record.identity } });
     if (this.#readiness.size === 1) void this.writer.schedule();
   }
 
@@ -75,7 +75,8 @@ export class Security {
   /** Otherwise callers would use TLS at once if it came back on, before the proxy had its listener again. */
   #dropReadinessIfPlain(mesh: string, name: string): void {
     const [state, key] = [meshState(this.#store.snapshot, mesh), resourceKey({ kind: TLS_READY.name, mesh, name })];
-    if (!state.get("identities", name) && (this.#readiness.has(key) || resourceOf(state, TLS_READY, name)))
+    const isPlain = name === PODS_TLS_RECORD.name ? issuers(state).length === 0 : !state.get("identities", name);
+    if (isPlain && (this.#readiness.has(key) || resourceOf(state, TLS_READY, name)))
       this.#readiness.set(key, { key, value: undefined });
   }
 

@@ -3,11 +3,11 @@ import { builtInContext } from "../context/mesh-context.ts";
 import { serverName } from "../context/server-name.ts";
 import { resourceOf, resourcesOf, type Reader } from "../context/state.ts";
 import { socketKey } from "../context/tables/identities.ts";
+import { isTlsReady } from "../context/tables/tls.ts";
 import { inboundSockets } from "../context/tables/sidecars.ts";
 import type { Endpoint, ResolvedDestination } from "../context/types.ts";
 import { fieldName, type Path } from "../model/diagnostic.ts";
 import { DATAPLANE, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
-import { TLS_READY } from "../model/kinds/identity.ts";
 import { decisions, type Conf } from "../plugins/mesh-traffic-permission/decisions.ts";
 import { fitsCaller } from "../policy/helpers/callers.ts";
 import type { InboundEntry } from "../policy/hooks.ts";
@@ -67,8 +67,7 @@ function inboundAt(reader: Reader, { source, port }: Endpoint, { transport }: Re
   const inbound = dataplane?.spec.inbounds.find((each) => each.port === port && each.transport === transport);
   const identity = reader.get("identities", name);
   const mode = identity?.inbounds[socketKey({ port, transport })]?.mode;
-  const isReady = identity !== undefined && resourceOf(reader, TLS_READY, name)?.spec.identity === identity.fingerprint;
-  return dataplane && inbound && { dataplane, inbound, mode, isReady };
+  return dataplane && inbound && { dataplane, inbound, mode, isReady: isTlsReady(reader, name) };
 }
 
 export function callVerdict(

@@ -4,7 +4,7 @@ import { cidr, familyOf } from "./addresses.ts";
 import { quoted, type Finding, type Path } from "./diagnostic.ts";
 import { ipAddress } from "./fields.ts";
 import { isKind } from "./kinds/index.ts";
-import { SERVICE, type ServiceSpec } from "./kinds/kubernetes.ts";
+import { IGNORE_ANNOTATION, SERVICE, type ServiceSpec } from "./kinds/kubernetes.ts";
 import { MESH_SERVICE } from "./kinds/services.ts";
 import { suggestion } from "./nearest.ts";
 import { appProtocolOf, parsedProtocol, protocolNames, statedProtocol } from "./protocol.ts";
@@ -100,6 +100,11 @@ export function annotatedService({ spec, annotations, labels, protocols }: Resou
       "is ignored, so the Service is served all the same; use spec.loadBalancerClass to leave it to another";
     report("warning", "unsupported", PROXY_NAME_LABEL, message, "labels");
   }
+  if (isBalanced && IGNORE_ANNOTATION in annotations) {
+    const message =
+      "is ignored by load balancers, and only keeps sidecars out; use spec.loadBalancerClass to leave it to another";
+    report("warning", "unsupported", IGNORE_ANNOTATION, message);
+  }
   if (!isBalanced && spec.sessionAffinity === "ClientIP") {
     const message = "is honoured only by a load balancer; for sidecars, use a MeshLoadBalancingStrategy with a hash";
     findings.push({ severity: "warning", code: "unsupported", path: ["sessionAffinity"], message });
@@ -115,7 +120,7 @@ function isHonoured(resource: Resource, key: string, value: string): boolean {
   if (TOPOLOGY.test(key)) return /^disabled$/i.test(value);
   // Services that ask for one address share it, with or without a key.
   if (SHARING.test(key)) return resource.spec.requested !== undefined;
-  return PROTOCOL.test(key) || [SOURCE_RANGES, SOURCE_RANGES_POLICY, ...ADDRESSES].includes(key);
+  return PROTOCOL.test(key) || [SOURCE_RANGES, SOURCE_RANGES_POLICY, IGNORE_ANNOTATION, ...ADDRESSES].includes(key);
 }
 
 export function ignoredAnnotations(resource: Resource, metadataPath: Path): Finding[] {

@@ -39,6 +39,9 @@ interface Entry {
 /** The owner of the Dataplanes that proxies bring. It gives way to any other. */
 export const REGISTERED = "a proxy's registration";
 
+/** The owner of what is derived from Pods. It goes before any other, so that a Pod's token gets no other Dataplane. */
+export const PODS = "the cluster's Pods";
+
 export const placeOf = ({ document, owner }: Definition) =>
   document.file === undefined ? owner : `${document.file}:${document.line?.([]) ?? 1}`;
 
@@ -118,6 +121,11 @@ export class Catalog {
       parsed: { key: resourceKey(resource), resource, specPath: [], findings: [] },
     }));
     return this.#write(owner, definitions);
+  }
+
+  /** Adds or updates a resource that its owner has read for itself. */
+  putRead(definition: Definition): Outcome {
+    return this.#write(definition.owner, [definition]);
   }
 
   /** Sets all of an owner's resources, and what there is to say about the owner itself. */
@@ -226,7 +234,10 @@ export class Catalog {
     const { before, after } = this.preview(key, definitions);
     const [first] = definitions;
     const { resource, fallback } = first?.parsed ?? {};
-    const isFirst = (definitions.length === 1 && resource) || (after && (after === resource || after === fallback));
+    const isFirst =
+      first?.owner === PODS ||
+      (definitions.length === 1 && resource) ||
+      (after && (after === resource || after === fallback));
     const lastGood = isFirst ? first : this.lastGood(key);
     if (first) this.#entries.set(key, { definitions, served: after, lastGood });
     else this.#entries.delete(key);
@@ -264,7 +275,7 @@ export class Catalog {
 const inForce = (definitions: readonly Definition[]) =>
   definitions
     .filter(({ owner }) => owner !== REGISTERED || definitions.length === 1)
-    .toSorted((a, b) => compareText(a.owner, b.owner));
+    .toSorted((a, b) => Number(b.owner === PODS) - Number(a.owner === PODS) || compareText(a.owner, b.owner));
 
 export const ownDiagnostics = (definition: Definition) =>
   definition.parsed.findings.map((finding) => traced(finding, definition));
@@ -273,7 +284,7 @@ function versionToServe(definitions: readonly Definition[], served: Resource | u
   const [first] = definitions;
   if (!first) return undefined;
   const { resource, standIn, fallback } = first.parsed;
-  if (definitions.length === 1 && resource) return resource;
+  if (first.owner === PODS || (definitions.length === 1 && resource)) return resource;
   const lastGood = served?.kind === BROKEN ? undefined : served;
   // Of two rival guards, neither can be trusted to be the one that was meant.
   return lastGood ?? standIn ?? resource ?? fallback;

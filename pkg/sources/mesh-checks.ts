@@ -4,10 +4,11 @@ import { secretFindings } from "../context/secrets.ts";
 import type { Step } from "../context/snapshot.ts";
 import { EMPTY_SNAPSHOT, meshState, resourceOf, type Reader } from "../context/state.ts";
 import { sliceFindings } from "../context/tables/kubernetes.ts";
+import { servingTerm } from "../context/tables/selection.ts";
 import { KEY_LIST, RowInputs } from "../context/tracking.ts";
 import { Graph, type InputTable } from "../incremental/graph.ts";
 import type { Finding } from "../model/diagnostic.ts";
-import { CLUSTER_WIDE, SERVICE } from "../model/kinds/kubernetes.ts";
+import { CLUSTER_WIDE, SERVICE, servicePortKey } from "../model/kinds/kubernetes.ts";
 import { resourceKey } from "../model/resource.ts";
 import { cachedData, CheckScope } from "../policy/match/check-scope.ts";
 import { resourceFindings } from "../policy/match/checks.ts";
@@ -110,7 +111,8 @@ export class MeshChecks {
     const findings = [...serviceFindings(reader, this.#registry, id), ...portFindings(reader, id)];
     const ofNames = nameFindings(reader, id);
     if (!native) return [...findings, ...ofNames];
-    const ofSlices = sliceFindings(this.#scope(CLUSTER_WIDE), native);
+    const isOfPods = native.spec.ports.some((port) => reader.get("index", servingTerm(servicePortKey(name, port))));
+    const ofSlices = sliceFindings(this.#scope(CLUSTER_WIDE), native, isOfPods);
     return [...[...findings, ...ofSlices].map((each) => ({ ...each, resource: resourceKey(native) })), ...ofNames];
   }
 }

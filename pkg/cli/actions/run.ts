@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { DEFAULT_API } from "../../api/limits.ts";
 import { apiIfFree, startedApi } from "../../api/server.ts";
-import { InvalidResourcesError } from "../../control-plane/index.ts";
+import { InvalidResourcesError, type PodOptions } from "../../control-plane/index.ts";
 import { isInCluster } from "../../sources/stores/location.ts";
 import type { TlsFiles } from "../../xds/access/tls-files.ts";
 import { runningPlane, type InputOptions } from "../input.ts";
@@ -17,7 +17,20 @@ interface Options extends InputOptions, WebhookFlags {
   tlsKey?: string;
   requireTokens?: boolean;
   insecure?: boolean;
+  workloadLabel?: string[];
+  nodeLabel?: string[];
+  ignoredSelectorLabel?: string[];
+  inboundTags: boolean;
+  kumaZone?: string;
 }
+
+const podOptionsOf = (options: Options): PodOptions => ({
+  workloadLabels: options.workloadLabel,
+  nodeLabels: options.nodeLabel,
+  ignoredSelectorLabels: options.ignoredSelectorLabel,
+  inboundTags: options.inboundTags,
+  kumaZone: options.kumaZone,
+});
 
 function tlsFilesOf({ tlsCert: certFile, tlsKey: keyFile }: Options): TlsFiles | undefined {
   if (certFile === undefined && keyFile === undefined) return undefined;
@@ -48,7 +61,7 @@ export default async function run(options: Options): Promise<number> {
       logger,
       xds: { listen: options.xds },
       registration: { deregisterAfterSeconds: options.deregisterAfter },
-      kubernetes: kubernetes ? { kubeconfig } : undefined,
+      kubernetes: kubernetes ? { kubeconfig, ...podOptionsOf(options) } : undefined,
       signal: starting.signal,
     };
     const plane = await runningPlane(options, settings, { useStore: webhooks?.useStore }).catch((error: unknown) => {

@@ -131,12 +131,28 @@ export const WORKLOAD_ANNOTATION = "meshloom.io/workload";
 export const workloadName = (dataplane: Dataplane): string =>
   dataplane.labels[LABELS.workload] ?? dataplane.annotations[WORKLOAD_ANNOTATION] ?? displayName(dataplane);
 
+/** A Pod's workload has a name only within its namespace. */
+function untaggedName(dataplane: Dataplane): string {
+  const name = workloadName(dataplane);
+  return dataplane.spec.pod ? `${name.replaceAll("_", "-")}_${dataplane.labels[LABELS.namespace]}_svc` : name;
+}
+
+export const serviceSpiffeId = (mesh: string, name: string): string =>
+  `spiffe://${mesh.toLowerCase()}/${segment(name)}`;
+
+/** Whether a Pod's tenant cannot have another namespace's ID from this path, whatever labels and account it chooses. */
+const keepsNamespacesApart = ({ spec }: Resource<MeshIdentitySpec>, path: string) =>
+  /\.Namespace|k8s\.kuma\.io\/namespace/.test(path) ||
+  LABELS.namespace in (spec.selector?.dataplane?.matchLabels ?? {});
+
 function templatedId(identity: Resource<MeshIdentitySpec>, dataplane: Dataplane): string | { fault: string } {
   const { labels, mesh } = dataplane;
   const [Namespace, ServiceAccount] = [labels[LABELS.namespace], labels["k8s.kuma.io/service-account"]];
-  const template =
+  const written =
     identity.spec.spiffeID?.path ??
     (Namespace && ServiceAccount ? "/ns/{{ .Namespace }}/sa/{{ .ServiceAccount }}" : "/workload/{{ .Workload }}");
+  const template =
+    dataplane.spec.pod && !keepsNamespacesApart(identity, written) ? `/ns/{{ .Namespace }}${written}` : written;
   const variables = {
     Mesh: mesh,
     Zone: zoneOf(dataplane),
@@ -173,7 +189,7 @@ function identityOf(reader: Reader, dataplane: Dataplane, modeOf: ModeOf | undef
   const idOf = (tags: Labels) =>
     typeof templated === "string"
       ? templated
-      : `spiffe://${reader.mesh.toLowerCase()}/${segment(tags[LABELS.service] || workloadName(dataplane))}`;
+      : serviceSpiffeId(reader.mesh, tags[LABELS.service] || untaggedName(dataplane));
   const live = dataplane.spec.inbounds.filter(({ state }) => state !== "Ignored");
   // An ignored inbound counts, so that it can join its service with the certificate that it has.
   const tagSets =

@@ -112,9 +112,31 @@ function declaration(service: Resource, { port, protocol, appProtocol }: Port): 
   return { declared: own ?? (appProtocol === undefined ? undefined : { protocol: "tcp" }) };
 }
 
-export function kubernetesPorts(cluster: Reader, service: Resource<ServiceSpec>): PortWithEndpoints[] {
+/** It comes from a slice, so it has no sidecar that we know of. */
+export const isListedOnly = ({ source }: Endpoint): boolean => source.startsWith("Endpoint");
+
+/** The Pods that have sidecars, whose own status says whether they are ready, and whatever else the slices list. */
+function withSidecars(listed: Endpoint[], sidecars: readonly Endpoint[], spec: ServiceSpec): Endpoint[] {
+  if (sidecars.length === 0) return inOneFamily(listed, spec);
+  const inFamily = inOneFamily(listed, { ...spec, ipFamilies: [familyOf(sidecars[0]!.address)] });
+  const others = new Map(inFamily.map((endpoint) => [endpoint.address, endpoint]));
+  const own = sidecars.map((endpoint) => {
+    const { terminating } = others.get(endpoint.address) ?? {};
+    // A load balancer keeps its connections to a Pod that is terminating, and falls back on it.
+    return spec.type === "LoadBalancer" && terminating && !endpoint.ready ? { ...endpoint, terminating } : endpoint;
+  });
+  const addresses = new Set(sidecars.map(({ address }) => address));
+  return [...own, ...inFamily.filter(({ address }) => !addresses.has(address))];
+}
+
+/** Without `cluster`, its slices are left out. */
+export function kubernetesPorts(
+  cluster: Reader | undefined,
+  service: Resource<ServiceSpec>,
+  sidecarsOf: (port: Port) => Endpoint[],
+): PortWithEndpoints[] {
   const { type, externalName, ports } = service.spec;
-  const own = slicesOf(cluster, service.name);
+  const own = cluster ? slicesOf(cluster, service.name) : [];
   const external = type === "ExternalName" && externalName !== undefined;
   return ports.flatMap((port): PortWithEndpoints[] => {
     if (port.protocol === "SCTP") return [];
@@ -132,7 +154,7 @@ export function kubernetesPorts(cluster: Reader, service: Resource<ServiceSpec>)
             source: resourceKey(service),
           },
         ]
-      : inOneFamily(portEndpoints(cluster, own, port), service.spec);
+      : withSidecars(cluster ? portEndpoints(cluster, own, port) : [], sidecarsOf(port), service.spec);
     return [{ port: port.port, name: port.name, transport: port.protocol, ...said, external, endpoints }];
   });
 }
@@ -144,18 +166,18 @@ export function clusterIpsOf({ spec }: Resource<ServiceSpec>): string[] {
 }
 
 /** Warnings for a Service whose slices do not give it the endpoints that its author expects. */
-export function sliceFindings(cluster: Reader, service: Resource<ServiceSpec>): Finding[] {
+export function sliceFindings(cluster: Reader, service: Resource<ServiceSpec>, isOfPods: boolean): Finding[] {
   const { type, selector, ports } = service.spec;
   if (type === "ExternalName") return [];
   const findings: Finding[] = [];
   const warn = (path: Path, code: string, message: string) =>
     findings.push({ severity: "warning", code, path, message, resource: resourceKey(service) });
   const own = slicesOf(cluster, service.name);
-  if (own.length === 0 && Object.keys(selector ?? {}).length > 0)
+  if (own.length === 0 && !isOfPods && Object.keys(selector ?? {}).length > 0)
     warn(
       ["selector"],
       "no-match",
-      `selects nothing, since Pods are not read and the Service has no EndpointSlice; add one with the label ${SERVICE_NAME_LABEL}: ${service.labels[LABELS.displayName]}`,
+      `selects nothing, since only a cluster's Pods with sidecars are read and the Service has no EndpointSlice; add one with the label ${SERVICE_NAME_LABEL}: ${service.labels[LABELS.displayName]}`,
     );
   const populated = own.filter(({ spec }) => spec.endpoints.length > 0);
   for (const [index, port] of ports.entries()) {

@@ -4,7 +4,7 @@ import { DATAPLANE, inboundTags, type Dataplane, type DataplaneInbound } from ".
 import { MESH_SERVICE, type MeshServiceSpec } from "../../model/kinds/services.ts";
 import { transportOf } from "../../model/protocol.ts";
 import { refersTo } from "../../model/references.ts";
-import { displayName, hasLabels, selectableLabels, type Resource } from "../../model/resource.ts";
+import { displayName, hasLabels, LABELS, selectableLabels, type Resource } from "../../model/resource.ts";
 import { indexed, rarest, selectorTerms, terms } from "../indexes.ts";
 import { resourceOf, type Reader } from "../state.ts";
 
@@ -14,10 +14,14 @@ export const TAGS = "tag";
 export const DATAPLANE_LABELS = "label";
 export const NAMES = "name";
 
+/** The Pods that serve a Kubernetes Service's port are filed under this. */
+export const servingTerm = (servicePort: string): string => `serves ${servicePort}`;
+
 export function dataplaneTerms(dataplane: Dataplane): string[] {
   const byTag = dataplane.spec.inbounds.flatMap((inbound) => terms(TAGS, inboundTags(dataplane, inbound)));
   const byName = [dataplane.name, displayName(dataplane)].map((name) => `${NAMES} ${name}`);
-  return [...new Set([...byTag, ...byName, ...terms(DATAPLANE_LABELS, selectableLabels(dataplane))])];
+  const byPort = dataplane.spec.inbounds.flatMap(({ servicePorts = [] }) => servicePorts.map(servingTerm));
+  return [...new Set([...byPort, ...byTag, ...byName, ...terms(DATAPLANE_LABELS, selectableLabels(dataplane))])];
 }
 
 /** Terms that every Dataplane which the selector picks has. */
@@ -31,6 +35,15 @@ const selecting = (key: string) => `selects ${key}`;
 
 /** A service is filed under any one of these. */
 export const meshServiceTerms = (service: MeshService): string[] => wantedTerms(service.spec.selector).map(selecting);
+
+/** A tenant chooses its Pods' labels, so those count only in the namespace that the service names, or is in. */
+function reachesPod({ spec: { selector }, labels }: MeshService, pod: Dataplane): boolean {
+  const wanted = selector.dataplaneTags ?? selector.dataplaneLabels?.matchLabels ?? {};
+  // A Pod's service tag has its namespace in it.
+  return (
+    LABELS.service in wanted || (wanted[LABELS.namespace] ?? labels[LABELS.namespace]) === pod.labels[LABELS.namespace]
+  );
+}
 
 /** Whether the inbound is an endpoint of the service's port. */
 export function servesPort(
@@ -48,6 +61,7 @@ export function servesPort(
 function isSelected(service: MeshService, dataplane: Dataplane, tags: Labels): boolean {
   const { dataplaneRef, dataplaneTags, dataplaneLabels } = service.spec.selector;
   if (dataplaneRef) return refersTo({ kind: "Dataplane", name: dataplaneRef.name }, service, dataplane);
+  if (dataplane.spec.pod && !reachesPod(service, dataplane)) return false;
   if (dataplaneTags) return hasLabels(tags, dataplaneTags);
   return dataplaneLabels !== undefined && hasLabels(selectableLabels(dataplane), dataplaneLabels.matchLabels);
 }

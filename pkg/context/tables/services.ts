@@ -9,8 +9,14 @@ import {
   type DataplaneInbound,
 } from "../../model/kinds/dataplane.ts";
 import { isKind } from "../../model/kinds/index.ts";
-import { SERVICE } from "../../model/kinds/kubernetes.ts";
-import { EXTERNAL_SERVICE, MESH_EXTERNAL_SERVICE, MESH_SERVICE, portStatement } from "../../model/kinds/services.ts";
+import { SERVICE, servicePortKey } from "../../model/kinds/kubernetes.ts";
+import {
+  EXTERNAL_SERVICE,
+  GENERATED_MESH_SERVICE,
+  MESH_EXTERNAL_SERVICE,
+  MESH_SERVICE,
+  portStatement,
+} from "../../model/kinds/services.ts";
 import { statedProtocol, transportOf, type Transport } from "../../model/protocol.ts";
 import { displayName, LABELS, resourceKey, type Resource } from "../../model/resource.ts";
 import { allocationTerms } from "../allocation.ts";
@@ -27,6 +33,7 @@ import {
   meshServiceTerms,
   selectingServices,
   servesPort,
+  servingTerm,
   TAGS,
 } from "./selection.ts";
 import {
@@ -73,21 +80,27 @@ function fixedTerms(resource: Resource): string[] {
 
 /** The services that may exist because of a resource. */
 export function servicesNamedBy(resource: Resource): [ServiceKind, string][] {
-  if (isKind(MESH_SERVICE, resource) || isKind(SERVICE, resource)) return [["MeshService", resource.name]];
+  if ([MESH_SERVICE, SERVICE, GENERATED_MESH_SERVICE].some(({ name }) => name === resource.kind))
+    return [["MeshService", resource.name]];
   if (isKind(MESH_EXTERNAL_SERVICE, resource)) return [["MeshExternalService", resource.name]];
   if (isKind(EXTERNAL_SERVICE, resource)) return [["Tag", resource.spec.tags[LABELS.service] ?? ""]];
-  if (!isKind(DATAPLANE, resource)) return [];
+  if (!isKind(DATAPLANE, resource) || resource.spec.pod) return [];
   const tagged = resource.spec.inbounds.flatMap((inbound) => inboundTags(resource, inbound)[LABELS.service] || []);
   const [named, workload] = [tagged.map((name): [ServiceKind, string] => ["Tag", name]), workloadServiceName(resource)];
   return workload === undefined ? named : [...named, ["MeshService", workload]];
 }
+
+const kubernetesServicesOf = ({ spec }: Dataplane) =>
+  new Set(spec.inbounds.flatMap(({ servicePorts = [] }) => servicePorts.map((key) => key.slice(0, key.indexOf(":")))));
 
 /** The services that a Dataplane is an endpoint of. */
 export const servicesOf = (reader: Reader, dataplane: Dataplane): [ServiceKind, string][] => [
   ...servicesNamedBy(dataplane).filter(
     ([kind, name]) => kind === "Tag" || reader.get("services", serviceId(kind, name))?.isGenerated,
   ),
-  ...selectingServices(reader, dataplane).map(({ name }): [ServiceKind, string] => ["MeshService", name]),
+  ...[...selectingServices(reader, dataplane).map(({ name }) => name), ...kubernetesServicesOf(dataplane)].map(
+    (name): [ServiceKind, string] => ["MeshService", name],
+  ),
 ];
 
 // An endpoint that did not change stays the same object, so a large service is cheap to compare and to keep.
@@ -172,15 +185,40 @@ function workloadService(reader: Reader, name: string): Definition | undefined {
   return ports.length > 0 ? { labels: generatedLabels(reader.mesh, name), ports, isGenerated: true } : undefined;
 }
 
+function podEndpoints(reader: Reader, servicePort: string, names = indexed(reader, servingTerm(servicePort))) {
+  const pods = [...names].flatMap((name) => resourceOf(reader, DATAPLANE, name) ?? []);
+  return endpointsOf(reader, pods, (_, { servicePorts }) => servicePorts?.includes(servicePort) === true);
+}
+
+/**
+ * One Pod of a headless Service, which callers dial at the Pod's own address. That is taken from the Pod, since anyone
+ * may list any address in a slice. Calls to a Pod that has no sidecar pass through.
+ */
+function headlessMember(reader: Reader, name: string): Definition | undefined {
+  const member = resourceOf(reader, GENERATED_MESH_SERVICE, name);
+  const pod = member && resourceOf(reader, DATAPLANE, member.spec.selector.dataplaneRef?.name ?? "");
+  const service = pod?.spec.pod && resourceOf(reader, SERVICE, member!.spec.service);
+  if (!service) return undefined;
+  const ports = kubernetesPorts(undefined, service, (port) =>
+    podEndpoints(reader, servicePortKey(service.name, port), [pod.name]),
+  );
+  return {
+    labels: member!.labels,
+    ports: ports.filter(({ endpoints }) => endpoints.length > 0),
+    clusterIps: [pod.spec.address],
+  };
+}
+
 /** A Kubernetes Service is referred to as a MeshService, and goes before one of its name, which Kuma would have made from it. */
 function meshService(reader: Reader, name: string, cluster: Reader): Definition | undefined {
   const native = resourceOf(reader, SERVICE, name);
   if (native) {
-    const [ports, clusterIps] = [kubernetesPorts(cluster, native), clusterIpsOf(native)];
-    return { labels: native.labels, ports, clusterIps, distributed: native };
+    const ports = kubernetesPorts(cluster, native, (port) => podEndpoints(reader, servicePortKey(name, port)));
+    const { labels } = resourceOf(reader, GENERATED_MESH_SERVICE, name) ?? native;
+    return { labels, ports, clusterIps: clusterIpsOf(native), distributed: native };
   }
   const service = resourceOf(reader, MESH_SERVICE, name);
-  if (!service) return workloadService(reader, name);
+  if (!service) return headlessMember(reader, name) ?? workloadService(reader, name);
   const dataplanes = candidateDataplanes(reader, service);
   const ports = service.spec.ports.map((port) => ({
     port: port.port,

@@ -5,6 +5,7 @@ import { isHttp } from "../../model/protocol.ts";
 import { inboundOf } from "../mesh-context.ts";
 import { resourceOf, type Reader } from "../state.ts";
 import type { Endpoint, ServicePort, SidecarCoverage } from "../types.ts";
+import { isListedOnly } from "./kubernetes.ts";
 
 export const isLoopbackIp = (address: string): boolean => address.startsWith("127.") || address === "::1";
 const isWildcard = (address: string) => address === "0.0.0.0" || address === "::";
@@ -63,6 +64,8 @@ export function sidecarCoverage(
   if (port.protocol !== "http") return undefined;
   // A MeshService that is scaled to zero is expected to come back with sidecars.
   if (endpoints.length === 0) return port.external || resourceOf(reader, SERVICE, port.name) ? undefined : "all";
-  const sidecars = endpoints.filter((endpoint) => isSidecar(reader, endpoint)).length;
-  return sidecars === endpoints.length ? "all" : sidecars > 0 ? "some" : undefined;
+  // A Pod that has been deleted stays in its slice for a moment.
+  const staying = endpoints.filter((endpoint) => !endpoint.terminating || !isListedOnly(endpoint));
+  const sidecars = staying.filter((endpoint) => isSidecar(reader, endpoint)).length;
+  return sidecars === 0 ? undefined : sidecars === staying.length ? "all" : "some";
 }

@@ -32,11 +32,14 @@ export const untaggedInbounds = (dataplane: Dataplane): DataplaneInbound[] =>
 /** The name of the service that the Dataplane's label asks for, if it asks for one. */
 export function workloadServiceName(dataplane: Dataplane): string | undefined {
   const name = dataplane.labels[LABELS.workload];
-  return name && untaggedInbounds(dataplane).length > 0 ? name : undefined;
+  return name && !dataplane.spec.pod && untaggedInbounds(dataplane).length > 0 ? name : undefined;
 }
 
+/** A Pod is in its Kubernetes Services, and neither its tags nor its workload's name give it any other. */
 const dataplanesUnder = (reader: Reader, key: string) =>
-  [...indexed(reader, key)].flatMap((name) => resourceOf(reader, DATAPLANE, name) ?? []);
+  [...indexed(reader, key)]
+    .flatMap((name) => resourceOf(reader, DATAPLANE, name) ?? [])
+    .filter(({ spec }) => !spec.pod);
 
 export const workloadDataplanes = (reader: Reader, name: string): Dataplane[] =>
   dataplanesUnder(reader, term(DATAPLANE_LABELS, LABELS.workload, name));

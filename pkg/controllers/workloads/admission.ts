@@ -28,7 +28,10 @@ function tagSets(dataplane: Dataplane): [Path, Labels][] {
 }
 
 /** Why the Dataplane is not an instance of the credential's workload, if it is not. */
-export function workloadFault({ workload = {} }: Grant, dataplane: Dataplane): string | undefined {
+export function workloadFault(grant: Grant, dataplane: Dataplane): string | undefined {
+  const { workload = {} } = grant;
+  // The same labels may be on Pods of any namespace.
+  if (grant.workload && dataplane.spec.pod) return "name: is a Pod's; use that Pod's own token";
   const wanted = [
     { path: ["labels"] as Path, has: dataplane.labels, entries: entriesOf(workload.labels) },
     ...tagSets(dataplane).map(([path, has]) => ({ path, has, entries: entriesOf(workload.tags) })),

@@ -9,6 +9,8 @@ import type { Reports } from "./reports.ts";
 export interface AgentHost {
   /** Whether what is known of the proxy's health is in the snapshot and the store, and with `isUp`, whether it is up. */
   isSettled(id: string, isUp: boolean): boolean;
+  /** Whether it is a Pod that is still among the endpoints. */
+  isStillCalled(id: string): boolean;
   /** Resolves when the callers have accepted what they have been sent so far, or have had long enough to. */
   callersKnow(isLeaving: boolean): Promise<unknown>;
   renew(id: string): Promise<AgentResponse>;
@@ -31,6 +33,7 @@ export function serveAgent(reports: Reports, host: AgentHost): (bytes: Buffer) =
     const wanted = unconfirmed;
     if (!wanted || (wanted.state === "ready" && !reports.dataplane)) return;
     if (!host.isSettled(reports.id, wanted.state === "ready")) return;
+    if (wanted.state === "leaving" && host.isStillCalled(reports.id)) return;
     unconfirmed = undefined;
     const known = wanted.state === "starting" ? Promise.resolve() : host.callersKnow(wanted.state === "leaving");
     void known.then(() => wanted === latest && send({ confirmed: wanted.state }));

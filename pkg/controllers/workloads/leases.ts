@@ -11,6 +11,8 @@ export type Presence = z.output<typeof presenceRecord> & { isConnected: boolean;
 /** A proxy's hold on its place in the mesh, for as long as this replica answers for it. */
 interface Lease extends z.output<typeof presenceRecord> {
   streams: number;
+  /** The other replicas are not told of it. */
+  isLocal?: boolean;
   /** Once it has no stream: when the lease ends, by `performance.now()`. */
   endsAt: number;
   /** Set if the proxy may well be running, though we have lost sight of it. */
@@ -93,9 +95,9 @@ export class Leases {
     for (const id of ids) this.#records.set(presenceKey(this.#self, id), undefined);
   }
 
-  open(id: string): void {
+  open(id: string, isLocal = false): void {
     const streams = (this.#leases.get(id)?.streams ?? 0) + 1;
-    this.#leases.set(id, { streams, connectedAt: new Date().toISOString(), endsAt: Infinity });
+    this.#leases.set(id, { streams, isLocal, connectedAt: new Date().toISOString(), endsAt: Infinity });
     this.#ending.delete(id);
     if (this.#isCutOff) this.#extendAll();
     this.#isCutOff = false;
@@ -152,8 +154,8 @@ export class Leases {
   }
 
   #publish(id: string): void {
-    const { connectedAt, disconnectedAt } = this.#leases.get(id) ?? {};
-    const record = connectedAt && { connectedAt, ...(disconnectedAt && { disconnectedAt }) };
+    const { connectedAt, disconnectedAt, isLocal } = this.#leases.get(id) ?? {};
+    const record = connectedAt && !isLocal ? { connectedAt, ...(disconnectedAt && { disconnectedAt }) } : undefined;
     if (this.#host.isShared) this.#records.set(presenceKey(this.#self, id), record);
   }
 

@@ -7,7 +7,7 @@ import { isKind } from "../../model/kinds/index.ts";
 import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { resourceKey } from "../../model/resource.ts";
 import type { Document } from "../../model/yaml.ts";
-import { REGISTERED, type Catalog, type Outcome } from "../../sources/catalog.ts";
+import { PODS, REGISTERED, type Catalog, type Outcome } from "../../sources/catalog.ts";
 import { ownResource } from "../records.ts";
 import type { ProxyRecords } from "./records.ts";
 
@@ -67,7 +67,7 @@ export class Registrations {
   }
 
   set(id: string, registration: Registration | undefined, waitMs?: number): void {
-    this.#records.set(registrationKey(id), registration, waitMs);
+    if (!registration || !this.isPod(id)) this.#records.set(registrationKey(id), registration, waitMs);
   }
 
   reported(id: string, reporter: Reporter): string[] | undefined {
@@ -75,7 +75,7 @@ export class Registrations {
   }
 
   report(id: string, reporter: Reporter, inbounds: readonly string[] | undefined): void {
-    this.#records.set(healthKey(id, reporter), inbounds);
+    if (!inbounds || !this.isPod(id)) this.#records.set(healthKey(id, reporter), inbounds);
   }
 
   forget(id: string): void {
@@ -92,6 +92,11 @@ export class Registrations {
   /** How many proxies are registered, in all or with one holder's tokens. */
   count(holder?: string): number {
     return holder === undefined ? this.#holders.size : (this.#counts.get(holder) ?? 0);
+  }
+
+  /** A Pod's status says whether it is ready, so nothing is recorded of it. */
+  isPod(id: string): boolean {
+    return this.#catalog.definition(keyOfProxy(id))?.owner === PODS;
   }
 
   /** Whether a file, the API or a program has the name. */

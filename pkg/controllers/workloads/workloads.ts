@@ -119,6 +119,14 @@ export class Workloads implements ReportsHost {
     return !this.#changed.has(id) && !this.#committing.has(id);
   }
 
+  /** A Pod stays among the endpoints until its status says otherwise. One that ends by itself is never deleted first. */
+  isPodStillCalled(id: string): boolean {
+    const { pod, inbounds = [] } = this.#registrar.dataplaneOf(id)?.spec ?? {};
+    return (
+      pod?.runsToCompletion === false && inbounds.some((each) => each.state === "Ready" && each.servicePorts?.length)
+    );
+  }
+
   /** Lets a stream in, registering what its node carries, or throws `Refusal`. Returns what to call when it closes. */
   connect(connection: Connection, node: Node, holder: string | undefined): () => void {
     const { id, grant } = connection;
@@ -133,7 +141,7 @@ export class Workloads implements ReportsHost {
     if (!connection.registration && hasFeature(node, HEALTH_FEATURE)) this.#reporting.add(id);
     else this.#reporting.delete(id);
     this.lastSeen.delete(id);
-    this.leases.open(id);
+    this.leases.open(id, this.registrations.isPod(id));
     const remove = addTo(this.#connections, id, connection);
     return () => {
       this.#starting.delete(connection);
@@ -157,7 +165,8 @@ export class Workloads implements ReportsHost {
       const id = `${mesh}.${name}`;
       const isRegistered = this.registrations.get(id)?.dataplane !== undefined;
       if (!after) this.lastSeen.delete(id);
-      if (isRegistered ? this.registrations.isDefinedElsewhere(id) : !after) this.registrations.forget(id);
+      if (isRegistered ? this.registrations.isDefinedElsewhere(id) : !after || this.registrations.isPod(id))
+        this.registrations.forget(id);
       this.#review(id);
     }
   }

@@ -9,6 +9,7 @@ import type { Capture } from "../../model/capture.ts";
 import type { Finding } from "../../model/diagnostic.ts";
 import {
   inboundSection,
+  inboundsOnSocket,
   inboundTags,
   type Dataplane,
   type DataplaneInbound,
@@ -34,7 +35,7 @@ import {
   type ProxyPlan,
   type Socket,
 } from "./types.ts";
-import { listenerName, reachOf, withUdpSuffix } from "./virtual-outbounds.ts";
+import { listenerName, outboundsAwayFrom, reachOf, withUdpSuffix } from "./virtual-outbounds.ts";
 
 type Place = [list: "inbound" | "outbound", index: number];
 
@@ -105,6 +106,8 @@ class SidecarPlanner {
     const [scope, dataplane] = [this.#scope, this.#dataplane];
     const identity = scope.get("identities", dataplane.name);
     for (const [index, inbound] of dataplane.spec.inbounds.entries()) {
+      // A Pod's inbound that serves no Service only carries an identity.
+      if (inbound.servicePorts?.length === 0 || inboundsOnSocket(dataplane, inbound)[0] !== inbound) continue;
       const sockets = inboundSockets(dataplane, inbound, this.#capture);
       // With no outbounds and no servicePort, it is most likely a plain endpoint that has no proxy at all.
       if (!sockets && (identity || inbound.servicePort !== undefined || dataplane.spec.outbounds.length > 0)) {
@@ -151,6 +154,7 @@ class SidecarPlanner {
   addOutbounds(isClosed: boolean): void {
     const { outbounds, transparent } = this.#dataplane.spec;
     const plansOf = outboundPlanner(this.#scope, this.#dataplane);
+    if (transparent && !isClosed) this.outbounds.push(...outboundsAwayFrom(this.#scope, this.#dataplane.spec.address));
     for (const [index, outbound] of outbounds.entries()) {
       for (const plan of plansOf(outbound)) {
         const { listen, destination } = plan;

@@ -1,7 +1,7 @@
 // A transparent proxy's outbounds, at the services' virtual IPs. They come in parts, each shared by all who reach it.
 import { isDeepStrictEqual } from "node:util";
 import { destinationOf, legacyName, onNamedPort, referredServices } from "../../context/destinations.ts";
-import { addressesOf, servicesInShard, SHARDS, virtualIpOf } from "../../context/tables/virtual-ips.ts";
+import { addressesOf, clusterIpOwner, servicesInShard, SHARDS, virtualIpOf } from "../../context/tables/virtual-ips.ts";
 import { hasTagMeshServices } from "../../context/tables/workloads.ts";
 import type { PortDefinition, ResolvedDestination, Service } from "../../context/types.ts";
 import { joinedAddress } from "../../envoy/bootstrap.ts";
@@ -57,6 +57,16 @@ function serviceOutbounds(scope: Scope, service: Service, ports = service.ports)
         : [];
     }),
   );
+}
+
+/**
+ * A headless Service's Pod is reached at its own address. Its own proxy has its inbounds there, so these listeners, at
+ * the virtual IP alone, take the place of those that the other proxies share.
+ */
+export function outboundsAwayFrom(scope: Scope, address: string): OutboundPlan[] {
+  const service = scope.get("services", clusterIpOwner(scope, address) ?? "");
+  const clusterIps = service?.clusterIps?.filter((each) => each !== address);
+  return service ? serviceOutbounds(scope, { ...service, clusterIps }).filter((each) => !isUdp(each)) : [];
 }
 
 const isUdp = ({ destination }: OutboundPlan) => destination.transport === "UDP";

@@ -15,7 +15,7 @@ import type { ResourceBuilder, RunHook } from "./builder.ts";
 import { confineTo, takeHandedOver } from "./capture.ts";
 import { assignmentDraft, clusterDraft, listenerDraft, needsDns, virtualHostDraft } from "./drafts.ts";
 import { externalSecrets } from "./external-tls.ts";
-import { PLAIN, protect, protectionKey, protectionOf, type Protection } from "./transport.ts";
+import { markThoseWithoutSidecars, PLAIN, protect, protectionKey, protectionOf, type Protection } from "./transport.ts";
 
 // Here and below, no object begins with a spread and then adds to it: V8 would give each one a hidden class of its own.
 // A builder also makes the builders that it needs just once, since every class's version of its resource keeps them.
@@ -59,6 +59,7 @@ function assignment(
   for (const each of policies)
     run(each, (context) => (affinity = hooksOf(each)?.zonalAffinity?.({ destination, ...context }) ?? affinity));
   const draft = assignmentDraft(name, prioritized(scope.context.endpoints(destination), zone, affinity), records);
+  markThoseWithoutSidecars(scope, records);
   const endpointOf = (endpoint: object) => records.get(endpoint);
   for (const each of policies)
     run(each, (context) => hooksOf(each)?.endpoints?.(draft, { destination, endpointOf, ...context }));

@@ -1,4 +1,6 @@
 // How a proxy's connections to a destination are protected. What cannot be protected as asked is not made at all.
+import { issuers } from "../../context/tables/identities.ts";
+import { isListedOnly } from "../../context/tables/kubernetes.ts";
 import type { Endpoint, ResolvedDestination } from "../../context/types.ts";
 import { typed } from "../../envoy/builders.ts";
 import { contentHash } from "../../envoy/resource.ts";
@@ -25,6 +27,21 @@ export const protectionKey = ({ mutual, external, closed }: Protection): string 
   `${Number(mutual)}${Number(external)}${Number(closed)}`;
 
 const isExternal = ({ source }: Endpoint) => source.includes("ExternalService/");
+
+const SOCKET_MATCH = "envoy.transport_socket_match";
+const NO_SIDECAR = { sidecar: false };
+
+/** Some of a Kubernetes Service's Pods may have sidecars and others not, as while a namespace joins the mesh. */
+const mayMixSidecars = (scope: Scope, destination: ResolvedDestination) =>
+  scope.get("services", destination.serviceId)?.clusterIps !== undefined;
+
+/** Has those endpoints called in plaintext, even where the others are called with mutual TLS. */
+export function markThoseWithoutSidecars(scope: Scope, endpoints: ReadonlyMap<object, Endpoint>): void {
+  const hasIdentities = () => scope.cached("has identities", () => issuers(scope).length > 0);
+  for (const [host, endpoint] of endpoints)
+    if (isListedOnly(endpoint) && hasIdentities())
+      Object.assign(host, { metadata: { filterMetadata: { [SOCKET_MATCH]: { ...NO_SIDECAR } } } });
+}
 
 function computed(scope: Scope, destination: ResolvedDestination, { client, secured }: ProxyClass): Protection {
   const { context } = scope;
@@ -53,7 +70,7 @@ function computed(scope: Scope, destination: ResolvedDestination, { client, secu
   if (closed) return { ...PLAIN, closed, findings };
   if (secured && service && !service.external && !tls && scope.get("resources", `Service/${destination.name}`)) {
     const message =
-      "has no sidecars that we know of, so it is called in plaintext although its callers have mutual TLS; describe it by Dataplanes and a MeshService";
+      "has no sidecars that we know of, so it is called in plaintext although its callers have mutual TLS; give its Pods sidecars, or describe it by Dataplanes and a MeshService";
     findings.push({
       severity: "warning",
       code: "plaintext",
@@ -93,12 +110,15 @@ export function protect(
 ): void {
   const own = () => (mutual ? clientSocket(scope, destination, scope.context.tls(destination)) : undefined);
   const hosts = cluster.loadAssignment?.endpoints?.flatMap(({ lbEndpoints = [] }) => lbEndpoints) ?? [];
-  if (!external && !(mutual && hosts.length > 0)) return void (cluster.transportSocket = own());
-
   const plaintext = {
     name: "envoy.transport_sockets.raw_buffer",
     typedConfig: typed("envoy.extensions.transport_sockets.raw_buffer.v3.RawBuffer", {}),
   };
+  // It is there before any Pod needs it, since an endpoint may arrive ahead of a change to its cluster.
+  if (mutual && mayMixSidecars(scope, destination))
+    cluster.transportSocketMatches = [{ name: "plaintext", match: { ...NO_SIDECAR }, transportSocket: plaintext }];
+  if (!external && !(mutual && hosts.length > 0)) return void (cluster.transportSocket = own());
+
   const sockets = new Map<string, TransportSocket>();
   const names = hosts.map((host) => {
     const endpoint = endpointOf(host);
@@ -124,7 +144,7 @@ export function protect(
     host.metadata = {
       filterMetadata: {
         ...host.metadata?.filterMetadata,
-        "envoy.transport_socket_match": { socket: names[index] ?? "" },
+        [SOCKET_MATCH]: { socket: names[index] ?? "" },
       },
     };
   }

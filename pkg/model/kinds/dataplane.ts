@@ -28,6 +28,8 @@ export interface DataplaneInbound {
   readonly tags: Labels | undefined;
   readonly state: "Ready" | "NotReady" | "Ignored";
   readonly probe: ServiceProbe | undefined;
+  /** For a Pod's, the Kubernetes Services' ports that it serves, by `servicePortKey`. */
+  readonly servicePorts?: readonly string[];
 }
 
 export interface DataplaneOutbound {
@@ -55,6 +57,8 @@ export interface DataplaneSpec {
   readonly reachable: readonly ReachableRef[] | undefined;
   /** Present for a delegated gateway. */
   readonly gatewayTags: Labels | undefined;
+  /** Present if it stands for a Pod. No document can say so. */
+  readonly pod?: { readonly isSidecarReady: boolean; readonly runsToCompletion: boolean };
 }
 
 export type Dataplane = Resource<DataplaneSpec>;
@@ -240,6 +244,15 @@ export const inboundStatement = (dataplane: Dataplane, one: DataplaneInbound): S
 
 export const inboundProtocol = (dataplane: Dataplane, one: DataplaneInbound): Protocol =>
   inboundStatement(dataplane, one).protocol;
+
+/** A Pod has an inbound for each Service, and those on one socket share a listener. */
+export const inboundsOnSocket = ({ spec }: Dataplane, one: DataplaneInbound): readonly DataplaneInbound[] =>
+  spec.pod && spec.inbounds.includes(one)
+    ? spec.inbounds.filter(
+        (each) =>
+          each === one || (each.port === one.port && each.transport === one.transport && each.state !== "Ignored"),
+      )
+    : [one];
 
 export const inboundSection = ({ name, port: number }: DataplaneInbound): string => name ?? String(number);
 

@@ -7,7 +7,13 @@ import { CLUSTER_WIDE_KINDS, ENDPOINT_SLICE, ENDPOINTS, NODE, SERVICE } from "./
 import { ALLOCATION, LOAD_BALANCER } from "./load-balancer.ts";
 import { MESH } from "./mesh.ts";
 import { ADDRESS_BLOCK, HOSTNAME_GENERATOR } from "./names.ts";
-import { EXTERNAL_SERVICE, meshExternalServiceKind, meshServiceKind, WORKLOAD } from "./services.ts";
+import {
+  EXTERNAL_SERVICE,
+  GENERATED_MESH_SERVICE,
+  meshExternalServiceKind,
+  meshServiceKind,
+  WORKLOAD,
+} from "./services.ts";
 import { SECRET } from "./tls.ts";
 
 export const coreKinds = (protocols: PluginProtocols): Kind[] => [
@@ -32,6 +38,7 @@ export const RESERVED_KINDS: readonly string[] = [
   ...[SERVICE, ENDPOINT_SLICE, ENDPOINTS, NODE, ADDRESS_BLOCK, ALLOCATION, AUTHORITY, TLS_READY, HEALTH].map(
     ({ name }) => name,
   ),
+  GENERATED_MESH_SERVICE.name,
   "List",
   BROKEN,
 ];

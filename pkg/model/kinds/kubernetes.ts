@@ -39,7 +39,8 @@ const servicePorts = z
   .max(1000);
 
 const service = z.object({
-  ...ignored("healthCheckNodePort", "allocateLoadBalancerNodePorts", "publishNotReadyAddresses"),
+  ...ignored("healthCheckNodePort", "allocateLoadBalancerNodePorts"),
+  publishNotReadyAddresses: z.unknown().optional(),
   // Manifests have "None" and placeholders here, so whatever is no address counts as none.
   clusterIP: z.unknown().optional(),
   clusterIPs: z.unknown().optional(),
@@ -98,7 +99,8 @@ const endpointSlice = z
     endpoints: z
       .array(
         z.object({
-          ...ignored("hostname", "targetRef", "deprecatedTopology"),
+          ...ignored("hostname", "deprecatedTopology"),
+          targetRef: z.unknown().optional(),
           hints: z.unknown().optional(),
           addresses: z.array(host).min(1),
           conditions: z
@@ -151,6 +153,13 @@ export const ENDPOINTS: Kind<{ subsets: EndpointSliceSpec[] }> = {
 };
 /** Only its labels matter. */
 export const NODE: Kind<Record<string, never>> = { name: "Node", schema: z.object({}) };
+
+/** A Service that has this gives its Pods no inbounds. */
+export const IGNORE_ANNOTATION = "kuma.io/ignore";
+
+/** How a Pod's inbound names the Service's port that it serves. */
+export const servicePortKey = (name: string, { port: number, protocol }: ServiceSpec["ports"][number]): string =>
+  `${name}:${number}/${protocol}`;
 
 export const SERVICE_NAME_LABEL = "kubernetes.io/service-name";
 

@@ -134,6 +134,23 @@ export const meshExternalServiceKind = (defined: PluginProtocols): Kind<MeshExte
 
 export const MESH_SERVICE = meshServiceKind(NO_PROTOCOLS);
 export const MESH_EXTERNAL_SERVICE = meshExternalServiceKind(NO_PROTOCOLS);
+
+export interface GeneratedMeshServiceSpec {
+  /** The Kubernetes Service that it is for. */
+  readonly service: string;
+  readonly selector: MeshServiceSpec["selector"];
+  readonly ports: readonly { name: string; port: number; targetPort: number | string; appProtocol: string }[];
+  readonly vips: readonly string[];
+}
+
+/**
+ * The MeshService that Kuma would write for a Kubernetes Service, or for one Pod of a headless one. Its selector is only
+ * shown: the endpoints are the inbounds that name the Service. Only the control plane writes it.
+ */
+export const GENERATED_MESH_SERVICE: Kind<GeneratedMeshServiceSpec> = {
+  name: "GeneratedMeshService",
+  schema: z.custom<GeneratedMeshServiceSpec>(),
+};
 /** It only names the Dataplanes that have it as their `kuma.io/workload`. */
 export const WORKLOAD: Kind = { name: "Workload", schema: z.object({}) };
 export const EXTERNAL_SERVICE: Kind<ExternalServiceSpec> = {

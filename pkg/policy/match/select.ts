@@ -1,7 +1,13 @@
 // Which policies select a proxy, and in what order.
 import { compareText } from "../../model/diagnostic.ts";
 import type { Labels } from "../../model/fields.ts";
-import { inboundSection, inboundTags, type Dataplane, type DataplaneInbound } from "../../model/kinds/dataplane.ts";
+import {
+  inboundSection,
+  inboundsOnSocket,
+  inboundTags,
+  type Dataplane,
+  type DataplaneInbound,
+} from "../../model/kinds/dataplane.ts";
 import { refersTo, type TargetKind, type TargetRef } from "../../model/references.ts";
 import { displayName, hasLabels, LABELS, type Meta } from "../../model/resource.ts";
 
@@ -67,7 +73,7 @@ export function selectionMiss(policy: Selector, dataplane: Dataplane, inbound?: 
   if (ref.kind === "MeshGateway") return "it is for a built-in gateway";
 
   // An ignored inbound still says what the workload is, so its outbound policies stay while it is out of service.
-  const candidates = inbound ? [inbound] : inbounds;
+  const candidates = inbound ? inboundsOnSocket(dataplane, inbound) : inbounds;
   if (ref.kind === "Dataplane") {
     if (!refersTo(ref, policy, dataplane))
       return ref.name === undefined ? "the Dataplane lacks its labels" : "it names another Dataplane";

@@ -4,7 +4,9 @@ import { ENDPOINT_SLICE, NODE, SERVICE, SERVICE_NAME_LABEL } from "../../model/k
 import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { WORKLOAD } from "../../model/kinds/services.ts";
 import { SECRET } from "../../model/kinds/tls.ts";
-import { pluralOf, type Kind } from "../../model/resource.ts";
+import { LABELS, pluralOf, type Kind } from "../../model/resource.ts";
+import type { ApiObject } from "./api.ts";
+import { metadataOf, podOf } from "./pods/pod.ts";
 
 export interface Collection {
   readonly kind: string;
@@ -17,9 +19,37 @@ export interface Collection {
   readonly labelSelector?: string;
   readonly fieldSelector?: string;
   readonly metadataOnly?: boolean;
+  /** Gives what is kept of each object, as its `kept`. All else but its name and version is dropped. */
+  readonly keep?: (object: ApiObject) => object;
+  /** If the roles do not allow reading it, that is a warning, and the rest of the cluster is served. */
+  readonly optional?: boolean;
+  /** These are read only once this one has been. */
+  readonly companions?: readonly Collection[];
 }
 
 export const SERVICES: Collection = { kind: SERVICE.name, group: "", version: "v1", plural: "services" };
+
+const metadataOnly = (kind: string, group: string): Collection => ({
+  kind,
+  group,
+  version: "v1",
+  plural: pluralOf(kind),
+  metadataOnly: true,
+  keep: metadataOf,
+  optional: true,
+});
+
+/** The injector gives each Pod this label, so the others are never sent to us. */
+export const POD_COLLECTION = {
+  kind: "Pod",
+  group: "",
+  version: "v1",
+  plural: "pods",
+  labelSelector: LABELS.mesh,
+  keep: podOf,
+  optional: true,
+  companions: [metadataOnly("Namespace", ""), metadataOnly("ReplicaSet", "apps"), metadataOnly("Job", "batch")],
+} satisfies Collection;
 
 export const NATIVE_COLLECTIONS: readonly Collection[] = [
   SERVICES,
@@ -31,6 +61,7 @@ export const NATIVE_COLLECTIONS: readonly Collection[] = [
     labelSelector: SERVICE_NAME_LABEL,
   },
   { kind: NODE.name, group: "", version: "v1", plural: "nodes", metadataOnly: true },
+  POD_COLLECTION,
 ];
 
 export const DEFINITIONS: Collection = {

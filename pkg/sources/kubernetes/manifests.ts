@@ -13,6 +13,7 @@ import {
   DEFINITIONS,
   fullName,
   NATIVE_COLLECTIONS,
+  POD_COLLECTION,
 } from "./collections.ts";
 import { LEASE_NAME } from "./lease.ts";
 
@@ -75,7 +76,7 @@ function boundRole(kind: "Role" | "ClusterRole", namespace: string, rules: objec
 
 /** A definition for each kind, and a service account in the namespace that may do what `run` does and no more. */
 export function clusterManifests(kinds: ReadonlyMap<string, Kind>, namespace: string): object[] {
-  const read = [...NATIVE_COLLECTIONS, DEFINITIONS, ...customCollections(kinds)];
+  const read = [...NATIVE_COLLECTIONS, ...POD_COLLECTION.companions, DEFINITIONS, ...customCollections(kinds)];
   const reading = [...new Set(read.map(({ group }) => group))].map((group) =>
     rule(
       group,

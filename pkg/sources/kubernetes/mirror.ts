@@ -1,6 +1,6 @@
 import { errorText } from "../../model/diagnostic.ts";
 import { hasStatus, type Api, type ApiObject } from "./api.ts";
-import { apiVersionOf, DEFINITIONS, fullName, NATIVE_COLLECTIONS, type Collection } from "./collections.ts";
+import { apiVersionOf, DEFINITIONS, fullName, NATIVE_COLLECTIONS, SERVICES, type Collection } from "./collections.ts";
 import type { Timing } from "./timing.ts";
 import { Watcher } from "./watcher.ts";
 
@@ -25,7 +25,7 @@ export interface MirrorOptions {
 /** A server that is starting refuses everyone for a moment, so one refusal is not yet a fault in the credentials. */
 const REFUSALS_AT_START = 5;
 
-const idOf = (kind: string, { metadata }: ApiObject) => `${kind}/${metadata.namespace ?? ""}/${metadata.name}`;
+export const idOf = (kind: string, { metadata }: ApiObject) => `${kind}/${metadata.namespace ?? ""}/${metadata.name}`;
 
 /** Follows every object of the cluster that we read. */
 export class Mirror {
@@ -79,6 +79,7 @@ export class Mirror {
         listed: (objects) => {
           const present = new Map(objects.map((object) => [idOf(kind, object), object]));
           for (const id of new Set([...versions.keys(), ...present.keys()])) take(id, present.get(id));
+          for (const each of collection.companions ?? []) if (!this.#watchers.has(each)) this.#start(each);
           this.#unlisted.delete(collection);
           this.#schedule();
         },
@@ -88,7 +89,8 @@ export class Mirror {
         },
         failed: (error, failures) => {
           refusals = hasStatus(error, 401, 403) ? refusals + 1 : 0;
-          if (this.#starting && refusals >= REFUSALS_AT_START)
+          if (collection.optional && hasStatus(error, 403)) this.#doWithout(collection, error);
+          else if (this.#starting && refusals >= REFUSALS_AT_START)
             this.#starting.reject(new Error(`cannot read ${fullName(collection)}`, { cause: error }));
           // A definition is served a moment after it appears, and stops a moment before it goes.
           else if (failures > 2 || !hasStatus(error, 404)) this.#options.health(fullName(collection), error);
@@ -99,6 +101,14 @@ export class Mirror {
     );
     this.#watchers.set(collection, { watcher, versions });
     this.#unlisted.add(collection);
+  }
+
+  /** A refusal says something of the roles only once the server has let us read something else. */
+  #doWithout(collection: Collection, error: unknown): void {
+    if (this.#unlisted.has(SERVICES)) return;
+    this.#options.health(fullName(collection), error);
+    this.#unlisted.delete(collection);
+    this.#schedule();
   }
 
   /** Only its definition says that a kind is gone. A 404 does not: a server that is starting may give one. */

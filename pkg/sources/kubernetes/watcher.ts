@@ -102,6 +102,12 @@ export class Watcher {
       : undefined;
   }
 
+  /** Applied to each page of a list, so that the whole of a large one is never in memory. */
+  #kept(object: ApiObject): ApiObject {
+    const [{ keep }, { name, namespace, resourceVersion }] = [this.#collection, object.metadata];
+    return keep ? { metadata: { name, namespace, resourceVersion }, kept: keep(object) } : object;
+  }
+
   async #list(signal: AbortSignal): Promise<void> {
     const request = { signal, accept: this.#accept("PartialObjectMetadataList"), patienceMs: this.#timing.watchMs * 2 };
     const objects: ApiObject[] = [];
@@ -110,7 +116,7 @@ export class Watcher {
       // With no resourceVersion the answer is the newest state, and never that of a server which lags.
       const path = this.#path({ limit: String(PAGE_SIZE), ...(metadata?.continue && { continue: metadata.continue }) });
       const answer = page.parse(await this.#api.json(path, request));
-      for (const object of answer.items ?? []) objects.push(object);
+      for (const object of answer.items ?? []) objects.push(this.#kept(object));
       ({ metadata } = answer);
     } while (metadata.continue);
     signal.throwIfAborted();
@@ -135,7 +141,7 @@ export class Watcher {
       const event = watchEvent.parse(line);
       if (event.type === "ERROR")
         throw new ApiError(event.object.code, event.object.message, event.object.details?.retryAfterSeconds);
-      if (event.type !== "BOOKMARK") this.#listener.changed(event.object, event.type === "DELETED");
+      if (event.type !== "BOOKMARK") this.#listener.changed(this.#kept(event.object), event.type === "DELETED");
       this.#version = event.object.metadata.resourceVersion;
       this.#failures = 0;
     }
