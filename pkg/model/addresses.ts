@@ -1,7 +1,7 @@
 import { isIP } from "node:net";
 import ipaddr from "ipaddr.js";
 import { z } from "zod";
-import { INBOUND_UDP_PREFIXES, OUTBOUND_UDP_SHIFT } from "./capture.ts";
+import { INBOUND_UDP_PREFIXES, OUTBOUND_UDP } from "./capture.ts";
 import { quoted } from "./diagnostic.ts";
 import { canonicalIp } from "./fields.ts";
 
@@ -22,8 +22,11 @@ export const inboundUdpAddress = (family: Family, port: number): string =>
   addressText(addressNumber(INBOUND_UDP_PREFIXES[family]) | BigInt(port), family);
 
 /** Where they send an outbound datagram for a port of a virtual IP. */
-export const outboundUdpAddress = (virtualIp: string, port: number): string =>
-  addressText(addressNumber(virtualIp) ^ BigInt(port << OUTBOUND_UDP_SHIFT), "IPv4");
+export function outboundUdpSocket(virtualIp: string, port: number): { address: string; port: number } {
+  const { keep, flip, shift } = OUTBOUND_UDP;
+  const address = addressText(addressNumber(virtualIp) ^ BigInt((port & ~keep) << shift), "IPv4");
+  return { address, port: (port & keep) ^ flip };
+}
 
 export interface Cidr {
   readonly address: string;

@@ -18,10 +18,13 @@ export const VIRTUAL_IPS = { address: "240.0.0.0", bits: 6 } as const;
 export const INBOUND_SOURCES = { IPv4: "127.0.0.6", IPv6: "::6" } as const;
 
 // Envoy cannot learn where a redirected datagram was going, and a listener on the real port would take that port from
-// the workload. So the rules move the port's number into the address, and every UDP listener binds a capture port.
+// the workload. So the rules move the port's number, or part of it, into the address, and Envoy binds another port.
 
-/** An inbound datagram goes to the address that has its port as the last 16 bits. */
+/** An inbound datagram goes to the capture port, at the address that has its own port as the last 16 bits. */
 export const INBOUND_UDP_PREFIXES = { IPv4: "240.0.0.0", IPv6: "fd6d:6573:686c::" } as const;
 
-/** An outbound datagram goes to its virtual IP, with its port shifted this far and XORed in. */
-export const OUTBOUND_UDP_SHIFT = 10;
+/**
+ * An outbound datagram keeps these bits of its port, XORed with `flip`, which gives another port above Linux's
+ * ephemeral range. The port's other bits are shifted left, and XORed into the virtual IP.
+ */
+export const OUTBOUND_UDP = { keep: 0x0fff, flip: 0xf800, shift: 10 } as const;

@@ -1,7 +1,7 @@
 // Which services a transparent proxy is sent.
 import { expect, test } from "vitest";
-import { createControlPlane } from "../../pkg/control-plane/index.ts";
-import { addressNumber, outboundUdpAddress } from "../../pkg/model/addresses.ts";
+import { blockOf } from "../../pkg/context/tables/virtual-ips.ts";
+import { addressNumber } from "../../pkg/model/addresses.ts";
 import { rendered } from "../support/plane.ts";
 import { endpoint, httpRoute, policy, prefixRule, service } from "../support/resources.ts";
 
@@ -65,17 +65,15 @@ test("a route's backend need not be listed, and a reference that picks nothing i
 });
 
 test("two UDP ports that capture cannot tell apart are both left out and reported, and the services' others stay", async () => {
-  const plane = await createControlPlane();
-  const names = Array.from({ length: 300 }, (_, index) => `udp-${index}`);
-  await plane.apply(names.map((name) => meshService(name, {}, { port: 80 })));
-  const addresses = new Map(names.map((name) => [name, plane.mesh().addresses(name)[0]]));
-  await plane.close();
-  const apart = (a: string, b: string) => Number(addressNumber(addresses.get(a)!) ^ addressNumber(addresses.get(b)!));
-  const [one, other] = names
-    .flatMap((a) => names.map((b) => [a, b]))
-    .find(([a, b]) => a < b && apart(a, b) % 1024 === 0)!;
-  const port = 53 ^ (apart(one, other) >> 10);
-  expect(outboundUdpAddress(addresses.get(other)!, port)).toBe(outboundUdpAddress(addresses.get(one)!, 53));
+  // Their virtual IPs differ only where the rules put a port's top four bits.
+  const seen = new Map<bigint, string>();
+  const numberOf = (name: string) => addressNumber(blockOf(`MeshService/${name}`));
+  let other = "udp-0";
+  for (; !seen.has(numberOf(other) % 2n ** 22n); other = `udp-${seen.size}`)
+    seen.set(numberOf(other) % 2n ** 22n, other);
+  const one = seen.get(numberOf(other) % 2n ** 22n)!;
+  const port = 53 + Number((numberOf(one) ^ numberOf(other)) >> 10n);
+  expect(port).not.toBe(53);
 
   const udp = (number: number) => ({ port: number, appProtocol: "udp" });
   const mesh = await rendered([meshService(one, {}, udp(53), udp(54)), meshService(other, {}, udp(port)), web({})]);

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { inboundUdpAddress, outboundUdpSocket } from "../../pkg/model/addresses.ts";
 import { describeWithNamespaces, MESHLOOM, startNetwork, type Host } from "../support/namespaces.ts";
 import { tcpCall, tcpEcho, udpCall, udpEcho } from "../support/probes.ts";
 import { project } from "../support/project.ts";
@@ -59,13 +60,29 @@ describeWithNamespaces("the capture rules", () => {
     expect((await hub.run("env", "PATH=none", ...install)).stderr).toContain("install iproute2");
     const unprivileged = await hub.run("setpriv", "--bounding-set=-net_admin", ...install);
     expect(unprivileged).toMatchObject({ status: 1, stderr: expect.stringContaining("CAP_NET_ADMIN") });
+    await hub.sh("ip address add 242.0.0.9/32 dev eth0");
+    expect((await hub.run(...install)).stderr).toContain("has an address in 240.0.0.0/6");
     expect(await stateOf(hub)).toBe(before);
   });
 
-  test("work where IPv6 is turned off", async () => {
+  test("can be installed without root, in a user namespace", async () => {
     const { hub } = await startNetwork();
-    await hub.sh("echo 1 > /proc/sys/net/ipv6/conf/all/disable_ipv6");
-    for (const action of ["install", "uninstall"]) expect(await capture(hub, action)).toMatchObject({ status: 0 });
+    const script = 'ip link set lo up; "$0" "$1" transparent-proxy install';
+    expect(await hub.run("unshare", "-rn", "sh", "-ec", script, ...MESHLOOM)).toMatchObject({ status: 0 });
+  });
+
+  test("send a datagram to the socket that the control plane has Envoy bind, whatever its port", async () => {
+    const network = await startNetwork();
+    const [{ hub }, app] = [network, await network.addHost("app")];
+    await capture(app, "install");
+    for (const port of [1, 53, 4095, 4096, 8125, 15_001, 40_000, 63_541, 65_535]) {
+      const socket = outboundUdpSocket("241.200.3.4", port);
+      await udpEcho(app, `out ${port}`, socket.port, socket.address);
+      await udpEcho(app, `in ${port}`, 15_006, inboundUdpAddress("IPv4", port));
+      expect(socket.port).not.toBe(port);
+      expect(await udpCall(app, port, "241.200.3.4", { waitMs: 10_000 })).toBe(`out ${port}:hi`);
+      expect(await udpCall(hub, port, app.address, { waitMs: 10_000 })).toBe(`in ${port}:hi`);
+    }
   });
 
   test("close every port while no proxy runs, in both families and over UDP, but for what is excluded", async () => {

@@ -52,10 +52,11 @@ export async function startCapturedMesh(resources: object[], options: ControlPla
   const xds = await network.expose(mesh.xds);
   onTestFinished(() => expect(mesh.logs.filter(({ message }) => message.includes("rejected"))).toEqual([]));
 
-  /** Starts an agent, which registers the Dataplane, and returns once it is ready. */
-  async function startAgent(host: Host, dataplane: object, flags: string[] = []) {
+  /** Starts an agent, with a Dataplane to register or the id of one that exists, and returns once it is ready. */
+  async function startAgent(host: Host, dataplane: object | string, flags: string[] = []) {
     host.write("dataplane.json", JSON.stringify(dataplane));
-    const usual = `--dataplane dataplane.json --xds ${xds} --envoy ${host.envoyPath} --proxy-uid 5678 --concurrency 1 --drain-time 0 --admin 127.0.0.1:${ADMIN_PORT}`;
+    const proxy = typeof dataplane === "string" ? `--proxy ${dataplane}` : "--dataplane dataplane.json";
+    const usual = `${proxy} --xds ${xds} --envoy ${host.envoyPath} --proxy-uid 5678 --concurrency 1 --drain-time 0 --admin 127.0.0.1:${ADMIN_PORT}`;
     const agent = host.daemon([...MESHLOOM, "agent", ...usual.split(" "), ...flags]);
     await Promise.race([until(() => agent.log().includes("the proxy is ready"), 60_000), agent.ended]);
     expect(agent.child.exitCode, agent.log()).toBeNull();
@@ -81,7 +82,7 @@ export async function startCapturedMesh(resources: object[], options: ControlPla
     xds,
     startAgent,
     /** Installs the rules on a host, and starts its agent. */
-    async join(host: Host, dataplane: object = capturedDataplane(host), flags: string[] = []) {
+    async join(host: Host, dataplane: object | string = capturedDataplane(host), flags: string[] = []) {
       expect(await host.meshloom("transparent-proxy", "install")).toMatchObject({ status: 0 });
       return startAgent(host, dataplane, flags);
     },

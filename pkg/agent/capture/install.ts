@@ -1,6 +1,6 @@
 // Puts the capture rules into this network namespace, and takes them out.
 import { spawnSync } from "node:child_process";
-import { captureTable, DELETE_TABLE, LOCAL_ROUTES, type CaptureSettings } from "./rules.ts";
+import { captureTable, DELETE_TABLE, LOCAL_ROUTES, VIPS, type CaptureSettings } from "./rules.ts";
 
 const PACKAGES = { nft: "nftables", ip: "iproute2" };
 
@@ -31,6 +31,8 @@ export const routeCommands = (withIpv6: boolean): string[] =>
 export function installCapture(settings: CaptureSettings): void {
   if (!run("ip", "link show dev lo up"))
     throw new Error("the loopback interface is down, and the proxy needs it; run `ip link set lo up`");
+  if (run("ip", `address show to ${VIPS}`))
+    throw new Error(`this machine has an address in ${VIPS}, which the virtual IPs need; move it to another network`);
   // The table goes first, since without its guard the routes would make a virtual IP reach this machine's own ports.
   run("nft", "-f -", captureTable(settings));
   run("ip", "-batch -", routeCommands(hasIpv6()).join("\n"));

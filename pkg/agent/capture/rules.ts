@@ -5,7 +5,7 @@ import {
   CAPTURE_PORTS,
   INBOUND_SOURCES,
   INBOUND_UDP_PREFIXES,
-  OUTBOUND_UDP_SHIFT,
+  OUTBOUND_UDP,
   VIRTUAL_IPS,
 } from "../../model/capture.ts";
 
@@ -34,7 +34,7 @@ export interface CaptureSettings {
 }
 
 const TABLE = "table inet meshloom";
-const VIPS = `${VIRTUAL_IPS.address}/${VIRTUAL_IPS.bits}`;
+export const VIPS = `${VIRTUAL_IPS.address}/${VIRTUAL_IPS.bits}`;
 const TCP_OR_UDP = "meta l4proto { tcp, udp }";
 
 /** Local routes, which let a namespace with no default route dial a virtual IP, and Envoy use its special addresses. */
@@ -104,13 +104,14 @@ function fromProxyRules(settings: CaptureSettings): string[] {
   ];
 }
 
-/** nftables can XOR a field only with a constant, so there is a rule for each bit of the port. */
+/** nftables can XOR a field only with a constant, so there is a rule for each range of ports. */
 function udpToVirtualIpRules(): string[] {
-  const flips = Array.from({ length: 16 }, (_, bit) => {
-    const mask = addressText(1n << BigInt(bit + OUTBOUND_UDP_SHIFT), "IPv4");
-    return `udp dport & ${1 << bit} != 0 ip daddr set ip daddr ^ ${mask}`;
+  const { keep, flip, shift } = OUTBOUND_UDP;
+  return Array.from({ length: 65_536 / (keep + 1) }, (_, index) => {
+    const first = index * (keep + 1);
+    const mask = addressText(BigInt(first << shift), "IPv4");
+    return `udp dport ${first}-${first + keep} dnat ip to ip daddr ^ ${mask} : udp dport & ${keep} ^ ${flip}`;
   });
-  return [...flips, `meta l4proto udp dnat ip to ip daddr : ${CAPTURE_PORTS.outbound}`];
 }
 
 /** What the redirections leave over is refused here: other protocols, broadcasts, and calls straight to a capture port. */
@@ -120,7 +121,8 @@ function guardRules(settings: CaptureSettings): string[] {
     "ct state established,related accept",
     "meta l4proto { icmp, icmpv6, igmp } accept",
     `ct status dnat tcp dport { ${inbound}, ${outbound} } accept`,
-    `ct status dnat udp dport { ${CAPTURE_PORTS.inbound}, ${CAPTURE_PORTS.outbound} } accept`,
+    `ct status dnat udp dport ${CAPTURE_PORTS.inbound} accept`,
+    `ct status dnat meta l4proto udp ip daddr ${VIPS} accept`,
     `ct state new tcp dport { ${inbound}, ${outbound} } reject with tcp reset`,
     `ip daddr ${VIPS} reject`,
     "iif lo accept",

@@ -5,7 +5,7 @@ import { addressesOf, clusterIpOwner, servicesInShard, SHARDS, virtualIpOf } fro
 import { hasTagMeshServices } from "../../context/tables/workloads.ts";
 import type { PortDefinition, ResolvedDestination, Service } from "../../context/types.ts";
 import { joinedAddress } from "../../envoy/bootstrap.ts";
-import { outboundUdpAddress } from "../../model/addresses.ts";
+import { outboundUdpSocket } from "../../model/addresses.ts";
 import { compareText, quoted, type Finding } from "../../model/diagnostic.ts";
 import type { Dataplane } from "../../model/kinds/dataplane.ts";
 import { LABELS, resourceKey } from "../../model/resource.ts";
@@ -70,20 +70,20 @@ export function outboundsAwayFrom(scope: Scope, address: string): OutboundPlan[]
 }
 
 const isUdp = ({ destination }: OutboundPlan) => destination.transport === "UDP";
-const udpAddressOf = ({ listen }: OutboundPlan) => outboundUdpAddress(listen.address, listen.port);
+const udpSocketOf = ({ listen }: OutboundPlan) => JSON.stringify(outboundUdpSocket(listen.address, listen.port));
 
-/** The addresses that the capture rules send more than one UDP port of the mesh to. That is one pair in 16 million. */
-function contestedUdpAddresses(scope: Scope): Set<string> {
+/** The sockets that the capture rules send more than one UDP port of the mesh to, which chance all but never brings about. */
+function contestedUdpSockets(scope: Scope): Set<string> {
   const udpPorts = ({ ports }: Service) => ports.filter(({ transport }) => transport === "UDP");
   const inShard = (shard: number) => {
     const plans = () => servicesInShard(scope, shard).flatMap((each) => serviceOutbounds(scope, each, udpPorts(each)));
-    return scope.cached(`udp addresses ${shard}`, () => plans().map(udpAddressOf), isDeepStrictEqual);
+    return scope.cached(`udp sockets ${shard}`, () => plans().map(udpSocketOf), isDeepStrictEqual);
   };
   const compute = () => {
     const seen = new Set<string>();
-    return new Set(ALL_SHARDS.flatMap(inShard).filter((address) => seen.has(address) || !seen.add(address)));
+    return new Set(ALL_SHARDS.flatMap(inShard).filter((socket) => seen.has(socket) || !seen.add(socket)));
   };
-  return scope.cached("contested udp addresses", compute, isDeepStrictEqual);
+  return scope.cached("contested udp sockets", compute, isDeepStrictEqual);
 }
 
 const contested = ({ destination, listen }: OutboundPlan): Finding => ({
@@ -119,7 +119,7 @@ function planPart(scope: Scope, part: Reach, withUdp: boolean): VirtualOutbounds
   const isWanted = ({ port, transport }: PortDefinition) =>
     (withUdp || transport === "TCP") && (wanted === undefined || port === null || port === wanted);
   const all = services.flatMap((service) => serviceOutbounds(scope, service, service.ports.filter(isWanted)));
-  const lost = all.filter((each) => isUdp(each) && contestedUdpAddresses(scope).has(udpAddressOf(each)));
+  const lost = all.filter((each) => isUdp(each) && contestedUdpSockets(scope).has(udpSocketOf(each)));
   const homeless = services.filter((service) => addressesOf(scope, service).length === 0);
   return {
     outbounds: all.filter((each) => !lost.includes(each)),

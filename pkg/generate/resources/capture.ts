@@ -1,7 +1,7 @@
 // Builders for the listeners that take captured connections, and the clusters that pass them on to where they were going.
 import { HTTP_OPTIONS, socketAddress, TCP_PROXY, typed } from "../../envoy/builders.ts";
 import type { Cluster, Listener, Message } from "../../envoy/types.ts";
-import { familyOf, inboundUdpAddress, outboundUdpAddress, type Family } from "../../model/addresses.ts";
+import { familyOf, inboundUdpAddress, outboundUdpSocket, type Family } from "../../model/addresses.ts";
 import { CAPTURE_PORTS, INBOUND_SOURCES, VIRTUAL_IPS } from "../../model/capture.ts";
 import type { CapturePlan, Socket } from "../plan/types.ts";
 import type { ResourceBuilder } from "./builder.ts";
@@ -27,7 +27,7 @@ export const inboundSource = (family: Family): Cluster["upstreamBindConfig"] => 
 const MAY_FRAGMENT = { IPv4: { level: 0, name: 10 }, IPv6: { level: 41, name: 23 } };
 
 /** The address belongs to no interface, and has a route only once the rules are installed. */
-function bindUdp(listener: Listener, address: string, port: number): void {
+function bindUdp(listener: Listener, { address, port }: Socket): void {
   listener.address = udpAddress(address, port);
   listener.freebind = true;
   listener.socketOptions = [{ ...MAY_FRAGMENT[familyOf(address)], intValue: 0, state: "STATE_BOUND" }];
@@ -38,14 +38,21 @@ export function takeCaptured(listener: Listener, listen: Socket, workload: Socke
   const { address } = listener;
   const isPortFree = workload.port !== listen.port;
   if (listener.udpListenerConfig) {
-    bindUdp(listener, inboundUdpAddress(familyOf(listen.address), listen.port), CAPTURE_PORTS.inbound);
+    bindUdp(listener, {
+      address: inboundUdpAddress(familyOf(listen.address), listen.port),
+      port: CAPTURE_PORTS.inbound,
+    });
     if (isPortFree) listener.additionalAddresses = [{ address }];
-  } else if (!isPortFree) listener.bindToPort = false;
+  } else if (!isPortFree) {
+    listener.bindToPort = false;
+    // Envoy binds anew only when a socket option changes, so this lets the listener bind its port if capture ends.
+    listener.freebind = true;
+  }
 }
 
 /** Has the listener of a virtual IP take what the workload sends there. */
 export function takeHandedOver(listener: Listener, { address, port }: Socket): void {
-  if (listener.udpListenerConfig) bindUdp(listener, outboundUdpAddress(address, port), CAPTURE_PORTS.outbound);
+  if (listener.udpListenerConfig) bindUdp(listener, outboundUdpSocket(address, port));
   else listener.bindToPort = false;
 }
 

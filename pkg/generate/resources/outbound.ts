@@ -2,7 +2,7 @@
 import type { Endpoint, ResolvedDestination } from "../../context/types.ts";
 import { prioritized } from "../../context/zonal.ts";
 import { adsSource, socketAddress } from "../../envoy/builders.ts";
-import type { ClusterLoadAssignment, Route } from "../../envoy/types.ts";
+import type { ClusterLoadAssignment, Listener, Route } from "../../envoy/types.ts";
 import { isHttp, type Protocol } from "../../model/protocol.ts";
 import { LABELS } from "../../model/resource.ts";
 import type { Origin } from "../../policy/hooks.ts";
@@ -197,6 +197,18 @@ function routesBuilder(scope: Scope, destination: ResolvedDestination): Resource
   };
 }
 
+const otherAddresses = ({ alsoAt, listen }: OutboundPlan) =>
+  alsoAt.map((each) => ({ address: socketAddress(each, listen.port) }));
+
+/** With no listener at a cluster IP, a call to it would pass through, and so get round the guard. */
+const closedListener = (plan: OutboundPlan): Listener => ({
+  name: plan.name,
+  address: socketAddress(plan.listen.address, plan.listen.port),
+  additionalAddresses: otherAddresses(plan),
+  bindToPort: false,
+  filterChains: [{ filters: [] }],
+});
+
 export function outboundListenerBuilder(
   scope: Scope,
   plan: OutboundPlan,
@@ -225,14 +237,14 @@ export function outboundListenerBuilder(
       const listener = listenerDraft(name, listen, "OUTBOUND", protocol(), destination.cluster);
       if (virtual) takeHandedOver(listener, listen);
       if (plan.callers) confineTo(listener, plan.callers);
-      if (alsoAt.length > 0)
-        listener.additionalAddresses = alsoAt.map((each) => ({ address: socketAddress(each, listen.port) }));
+      if (alsoAt.length > 0) listener.additionalAddresses = otherAddresses(plan);
       for (const each of policies) {
         const routeConfs = new Map(Array.from(each.byRoute ?? [], ([route, { conf }]) => [route, conf]));
         run(each, (context) => hooksOf(each)?.listener?.(listener, { destination, routeConfs, ...context }));
       }
       return listener;
     },
+    ifGuardFails: alsoAt.length > 0 ? () => closedListener(plan) : undefined,
     needs: ({ routes, clusters }) => [
       ...(routes.includes(destination.cluster) ? [ownRoutes()] : []),
       ...(clusters.includes(destination.cluster) ? [cluster()] : []),
