@@ -26,6 +26,7 @@ conformance: build
 interop: build
 	vitest run --project interop
 	ENVOY_BIN=$$(test/support/envoy.sh $(OLDEST_ENVOY) || echo none) CI=true SOAK_CHANGES=200 vitest run --project default test/e2e test/xds/envoy
+	ENVOY_BIN=$$(test/support/envoy.sh $(OLDEST_ENVOY) || echo none) vitest run --project interop capture by-name passthrough
 
 bench: build
 	@jiti test/bench/run.ts $(ARGS)

@@ -167,17 +167,64 @@ describeWithNamespaces("a captured workload", () => {
     expect((await accepted()) - before).toBe(2);
   });
 
-  test("is closed while its Envoy is down, and has one listener for a port that two inbounds share", async () => {
+  test("is closed in both directions while its Envoy is down", async () => {
     const mesh = await startCapturedMesh([]);
     const [{ hub }, shop] = [mesh, await mesh.addHost("shop")];
     await Promise.all([tcpEcho(shop, "shop", 8080), udpEcho(shop, "shop", 8080), tcpEcho(hub, "hub", 80)]);
-    const inbound = [tagged("shop", 8080, "tcp"), tagged("till", 8080, "tcp"), tagged("shop", 8080, "udp")];
+    const inbound = [tagged("shop", 8080, "tcp"), tagged("shop", 8080, "udp")];
     const agent = await mesh.join(shop, capturedDataplane(shop, { inbound }));
     const calls = () =>
       Promise.all([tcpCall(hub, 8080, shop.address), udpCall(hub, 8080, shop.address), tcpCall(shop, 80, hub.address)]);
     await until(async () => expect(await calls()).toEqual(["shop:hi", "shop:hi", "hub:hi"]));
     agent.kill("SIGKILL");
     await until(async () => expect(await calls()).toEqual(Array(3).fill("closed")));
+  });
+
+  test("has listeners that Envoy accepts with two inbounds on one port, with none, and with nothing let through", async () => {
+    const mesh = await startCapturedMesh([
+      { type: "Mesh", name: "default", networking: { outbound: { passthrough: false } } },
+    ]);
+    const [{ hub }, shop] = [mesh, await mesh.addHost("shop")];
+    await tcpEcho(shop, "shop", 8080);
+    await mesh.apply(capturedDataplane(shop, { inbound: [tagged("shop", 8080, "tcp"), tagged("till", 8080, "tcp")] }));
+    const agent = await mesh.join(shop, "default.shop");
+    expect(await tcpCall(hub, 8080, shop.address)).toBe("shop:hi");
+    await mesh.apply(mtlsMesh(), capturedDataplane(shop));
+    await until(async () => (await httpCall(hub, 8080, shop.address)) === "closed");
+    expect(await agent.stat("update_rejected$")).toBe(0);
+  });
+
+  test("can stop being captured, and start again, while its Envoy runs", async () => {
+    const mesh = await startCapturedMesh([]);
+    const [{ hub }, shop] = [mesh, await mesh.addHost("shop")];
+    await Promise.all([tcpEcho(shop, "moved", 8081), tcpEcho(shop, "local", 8080, "127.0.0.1")]);
+    const captured = capturedDataplane(shop, {
+      inbound: [tagged("shop", 8080, "tcp", { serviceAddress: "127.0.0.1" })],
+    });
+    const explicit = {
+      ...captured,
+      networking: { address: shop.address, inbound: [tagged("shop", 8080, "tcp", { servicePort: 8081 })] },
+    };
+    await mesh.apply(captured);
+    await mesh.join(shop, "default.shop");
+    for (const [dataplane, action, answer] of [
+      [explicit, "uninstall", "moved:hi"],
+      [captured, "install", "local:hi"],
+    ] as const) {
+      await shop.meshloom("transparent-proxy", action);
+      await mesh.apply(dataplane);
+      await until(async () => (await tcpCall(hub, 8080, shop.address)) === answer);
+    }
+  });
+
+  test("works where IPv6 is turned off", async () => {
+    const mesh = await startCapturedMesh([]);
+    const shop = await mesh.addHost("shop");
+    await shop.sh("echo 1 > /proc/sys/net/ipv6/conf/all/disable_ipv6");
+    await tcpEcho(shop, "shop", 8080, "0.0.0.0");
+    await mesh.join(shop, capturedDataplane(shop, { inbound: [tagged("shop", 8080, "tcp")] }));
+    await until(async () => (await tcpCall(shop, 80, "shop.mesh")) === "shop:hi");
+    expect(await shop.meshloom("transparent-proxy", "uninstall")).toMatchObject({ status: 0 });
   });
 
   test("keeps an upload going past a segment that conntrack calls invalid", async () => {

@@ -10,7 +10,7 @@ import { parsed } from "../conformance/kuma/files.ts";
 import { capturedDataplane, httpApp, httpCall, startCapturedMesh } from "../support/captured.ts";
 import { describeWithNamespaces, type Host } from "../support/namespaces.ts";
 import { say, tcpCall, tcpEcho } from "../support/probes.ts";
-import { policy } from "../support/resources.ts";
+import { policy, service, toPolicy } from "../support/resources.ts";
 import { opensslCertificate } from "../support/tls.ts";
 import { until } from "../support/wait.ts";
 
@@ -88,6 +88,27 @@ describeWithNamespaces("passthrough", () => {
       await mesh.remove(faulty);
       await expectOpen(true);
     }
+  });
+
+  test("is no way round a guard that fails on a service with a cluster IP", async () => {
+    const failing = definePolicy({
+      kind: "Failing",
+      guardsTraffic: true,
+      conf: z.object({}),
+      outbound: { listener: () => JSON.parse("") },
+    });
+    const { mesh, web, outside, expectMeshWorks } = await start([], { plugins: [failing] });
+    await outside.listen(greeter("hello"), 3306);
+    expect(await greeting(web, 3306, outside.address)).toBe("hello");
+    const spec = { clusterIP: outside.address, ports: [{ port: 3306 }] };
+    const metadata = { name: "db", namespace: "shop" };
+    const { revision } = await mesh.plane.apply([
+      { apiVersion: "v1", kind: "Service", metadata, spec },
+      toPolicy("Failing", "db", {}, service("db", { namespace: "shop" })),
+    ]);
+    await mesh.plane.acknowledged(revision);
+    await until(async () => (await greeting(web, 3306, outside.address)) === "closed");
+    await expectMeshWorks();
   });
 
   test("keeps all that is allowed reachable where matches overlap, and sniffs nothing that speaks first", async () => {
