@@ -16,6 +16,7 @@ import {
   udpCall,
   udpServer,
 } from "./apps.ts";
+import { showCallByName } from "./by-name.ts";
 
 const root = join(import.meta.dirname, "../..");
 const [source, cli] = [join(root, "examples/mesh"), join(root, "dist/cli/main.js")];
@@ -114,6 +115,9 @@ async function withTraffic(envoy: string): Promise<void> {
     await show("UDP  > dns.infra", () => udpCall(port(18053)), zone);
   }
   if (logs.includes("rejected")) throw new Error(`a proxy rejected its configuration:\n${logs}`);
+
+  heading("Calling a service by its name, in a network namespace: meshloom transparent-proxy install");
+  await showCallByName(envoy, folder);
 }
 
 async function cleanUp(): Promise<void> {
