@@ -140,11 +140,23 @@ export function wideMesh(services: number): Mesh {
   return { ...replicatedServices(services, reach), name: "wide", calls: services };
 }
 
+interface OpenOptions {
+  varied?: boolean;
+  listOutbounds?: boolean | undefined;
+  reachableBackends?: object;
+}
+
 /** Every proxy reaches every service: by transparent proxying, or with `listOutbounds` by a list of them all. */
-export function openMesh(services: number, { varied = false, listOutbounds = false } = {}): Mesh {
+export function openMesh(
+  services: number,
+  { varied = false, listOutbounds = false, ...narrowing }: OpenOptions = {},
+): Mesh {
   const reach = listOutbounds
     ? { outbound: range(services, outboundTo) }
-    : { transparentProxying: { redirectPortInbound: 15_006, redirectPortOutbound: 15_001 } };
+    : {
+        inbound: [{ name: "http", port: 8080, protocol: "http" }],
+        transparentProxying: { redirectPortInbound: 15_006, redirectPortOutbound: 15_001, ...narrowing },
+      };
   const mesh = replicatedServices(services, () => reach, { mutualTls: varied, zonal: varied });
   if (varied) mesh.resources.push(...range(services, workloadPolicies).flat());
   return { ...mesh, name: varied ? "varied" : "open", calls: services };

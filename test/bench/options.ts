@@ -19,6 +19,7 @@ const MEASURES = [
   "secure",
   "sustained",
   "wide",
+  "envoy",
 ] as const;
 const MODES = ["delta", "sotw"] as const;
 

@@ -1,6 +1,7 @@
 // `make bench`, or `npx jiti test/bench/run.ts [measure...] [delta|sotw] [flag...]` for a part. See docs/performance.md.
 import { cpus } from "node:os";
 import { measureOpen, measurePolicyEdit, measureVaried, measureWide } from "./dense.ts";
+import { measureEnvoy } from "./envoy.ts";
 import { resting } from "./methods.ts";
 import { flags, modes, scale, wanted } from "./options.ts";
 import { buildGo } from "./processes.ts";
@@ -25,4 +26,5 @@ if (wanted("secure")) await measureSecure();
 if (wanted("sustained")) await measureSustained();
 if (wanted("wide")) for (const mode of modes) await measureWide(mode);
 await Promise.all(resting);
+if (wanted("envoy")) measureEnvoy();
 printResults({ ...flags, scale: scale === 1 ? undefined : scale });

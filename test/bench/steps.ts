@@ -46,11 +46,11 @@ export function serviceStep({ name, services, proxies }: Mesh, index: number): S
 export const policyStep = ({ proxies, calls }: Mesh, index: number): Step =>
   timeoutStep(`policy-${index}`, index, meshWideTimeout, proxies.length * calls);
 
-/** A new service with one endpoint, for which every proxy gets a cluster, endpoints, a listener and routes. */
+/** A new service with one endpoint, for which every proxy gets a cluster, endpoints, a listener, routes and a shard of names. */
 export function addServiceStep({ proxies }: Mesh, index: number): Step {
   const name = `added-${String(index).padStart(4, "0")}`;
   const apply = [meshService(name), dataplane(`${name}-0`, name, addressOf(5, index))];
-  return { name, apply, marker: Buffer.from(name), receipts: 4 * proxies.length };
+  return { name, apply, marker: Buffer.from(name), receipts: 5 * proxies.length };
 }
 
 /** A new policy for one proxy's calls to one service. It changes so little that any cost for the other proxies shows. */

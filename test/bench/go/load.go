@@ -126,9 +126,12 @@ func (l *load) run(p *proxy, self identity) {
 	if self.Zone != "" {
 		node.Locality = &core.Locality{Zone: self.Zone}
 	}
+	// As under an agent, a transparent proxy is also sent the mesh's names.
+	metadata := map[string]any{"features": []any{"feature-meshloom-dns"}}
 	if self.Dataplane != "" {
-		node.Metadata = must(structpb.NewStruct(map[string]any{"dataplane.resource": self.Dataplane}))
+		metadata["dataplane.resource"] = self.Dataplane
 	}
+	node.Metadata = must(structpb.NewStruct(metadata))
 	p.node = append(must(proto.Marshal(node)), l.build...)
 	p.stream = dial(l.settings.Address, method, self.Token, l.secure)
 	l.Lock()
