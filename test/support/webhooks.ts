@@ -3,6 +3,10 @@ import { once } from "node:events";
 import https from "node:https";
 import { text } from "node:stream/consumers";
 import jsonPatch from "fast-json-patch";
+import { injection, type Injector } from "../../pkg/api/webhooks/inject.ts";
+import { podSchema } from "../../pkg/api/webhooks/pod.ts";
+import { reviewResponse } from "../../pkg/api/webhooks/review.ts";
+import type { Marked } from "../../pkg/model/pod-annotations.ts";
 
 export const review = (request: object) => ({
   apiVersion: "admission.k8s.io/v1",
@@ -19,4 +23,20 @@ export async function post(address: string, path: string, body: object | string,
   const [response] = await once(request.end(typeof body === "string" ? body : JSON.stringify(body)), "response");
   request.on("error", () => {});
   return { status: response.statusCode as number, body: JSON.parse(await text(response)) };
+}
+
+export const ENABLED = { labels: { "kuma.io/sidecar-injection": "enabled" } };
+
+/** What `/inject` makes of a Pod in that namespace, with no network. */
+export async function injected(pod: object, namespace: Marked = ENABLED, settings: Partial<Injector> = {}) {
+  const injector = {
+    image: "meshloom:test",
+    xds: "meshloom.kuma-system.svc:5678",
+    caCert: () => "the CA",
+    annotations: {},
+    hasMesh: async () => true,
+    ...settings,
+  };
+  const { response }: any = reviewResponse("", await injection(podSchema.parse(pod), namespace, injector));
+  return { ...response, warnings: response.warnings ?? [], pod: patched(pod, response) };
 }
