@@ -15,7 +15,7 @@ RUN npm run build && npm ci --ignore-scripts --omit=dev
 
 FROM ${NODE_IMAGE}
 # Envoy checks external services against these CAs.
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates nftables && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates iproute2 nftables && rm -rf /var/lib/apt/lists/*
 COPY --from=envoy /usr/local/bin/envoy /usr/local/bin/envoy
 WORKDIR /opt/meshloom
 COPY --from=build /source/package.json /source/LICENSE ./

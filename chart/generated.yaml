@@ -7088,6 +7088,16 @@ rules:
     verbs:
       - create
   - apiGroups:
+      - admissionregistration.k8s.io
+    resources:
+      - mutatingwebhookconfigurations
+      - validatingwebhookconfigurations
+    verbs:
+      - get
+      - patch
+    resourceNames:
+      - meshloom
+  - apiGroups:
       - authentication.k8s.io
     resources:
       - tokenreviews

@@ -77,8 +77,8 @@ webhooks:
     {{- include "meshloom.webhook" (dict "namespace" .Release.Namespace "path" "/validate") }}
     failurePolicy: Ignore
     rules:
-      - { operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [secrets] }
+      - { operations: [CREATE, UPDATE, DELETE], apiGroups: [""], apiVersions: [v1], resources: [secrets] }
     namespaceSelector:
       matchLabels: { kubernetes.io/metadata.name: {{ quote .Release.Namespace }} }
     matchConditions:
-      - { name: is-kumas, expression: "object.type == 'system.kuma.io/secret'" }
+      - { name: is-kumas, expression: "(object == null ? oldObject : object).type == 'system.kuma.io/secret'" }

@@ -27,20 +27,23 @@ export const builtInCaSecret = (mesh: string, backend: string, part: "cert" | "k
   `${mesh}.ca-builtin-${part}-${backend}`;
 
 /** A CA that is not enabled counts too, since it may be next. */
-function holdsCaKey(reader: Reader, { name }: Secret): boolean {
-  const keys = [
+export function holdsCaPart(reader: Reader, name: string, part: "cert" | "key"): boolean {
+  const sources = [
     ...(resourceOf(reader, MESH, reader.mesh)?.spec.mtls?.backends ?? []).map(
-      (backend) => backend.conf.key ?? { secret: builtInCaSecret(reader.mesh, backend.name, "key") },
+      (backend) => backend.conf[part] ?? { secret: builtInCaSecret(reader.mesh, backend.name, part) },
     ),
-    ...resourcesOf(reader, MESH_IDENTITY).map(({ spec }) => spec.provider?.bundled?.ca?.privateKey),
+    ...resourcesOf(reader, MESH_IDENTITY).map(
+      ({ spec }) => spec.provider?.bundled?.ca?.[part === "key" ? "privateKey" : "certificate"],
+    ),
   ];
-  return keys.some((key) => key && "secret" in key && meanings(key.secret).includes(name));
+  return sources.some((each) => each && "secret" in each && meanings(each.secret).includes(name));
 }
 
 /** Why no policy may send the Secret to a proxy, with the fix. */
 export function secretRefusal(reader: Reader, secret: Secret): string | undefined {
   const [subject, size] = [`the Secret ${quoted(secret.name)}`, Buffer.byteLength(secret.spec.data, "base64")];
-  if (holdsCaKey(reader, secret)) return `${subject} is the key of a CA, which no proxy is sent; name another`;
+  if (holdsCaPart(reader, secret.name, "key"))
+    return `${subject} is the key of a CA, which no proxy is sent; name another`;
   if (size === 0) return `${subject} is empty; give it data`;
   return size > SECRET_BYTES_AT_MOST ? `${subject} is over 1 MiB; make it smaller` : undefined;
 }

@@ -35,17 +35,29 @@ const listOf = (item: z.ZodType<string, string>, separator = /[\s,]+/) =>
     .transform((value) => value.split(separator).filter(Boolean))
     .pipe(z.array(item));
 
-const portRange = z
-  .string()
-  .refine((text) => /^\d+(-\d+)?$/.test(text) && z.array(port).safeParse(text.split("-")).success, {
-    error: ({ input }) => `${quoted(input)} is not a port; write one from 1 to 65535, or a range such as 80-90`,
-  });
+/** A number, or two with a dash between them and the lesser first. */
+function isRange(text: string, least: number, most: number): boolean {
+  const [, first, last = first] = /^(\d+)(?:-(\d+))?$/.exec(text) ?? [];
+  return least <= Number(first) && Number(first) <= Number(last) && Number(last) <= most;
+}
+
+const isPortRange = (text: string) => isRange(text, 1, 65_535);
+
+const portRange = z.string().refine(isPortRange, {
+  error: ({ input }) => `${quoted(input)} is not a port; write one from 1 to 65535, or a range such as 80-90`,
+});
 
 const block = z.string().refine((text) => cidr.safeParse(text).success, {
   error: ({ input }) => `${quoted(input)} is not an address or a CIDR block; write it like 10.0.0.0/8`,
 });
 
-const uidExclusion = z.string().regex(/^(((tcp|udp|\*):)?([\d,-]+|\*):)?[\d,-]+$/, {
+function isUidExclusion(text: string): boolean {
+  const [, ports = "*", uids = ""] = /^(?:(?:(?:tcp|udp|\*):)?([^:]+):)?([^:]+)$/.exec(text) ?? [];
+  const hasPorts = ports === "*" || ports.split(",").every(isPortRange);
+  return hasPorts && uids.split(",").every((each) => isRange(each, 0, 2 ** 32 - 2));
+}
+
+const uidExclusion = z.string().refine(isUidExclusion, {
   error: ({ input }) => `${quoted(input)} is not [[PROTOCOL:]PORTS:]UIDS; write it like tcp:443:1000`,
 });
 

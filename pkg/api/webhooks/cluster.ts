@@ -2,12 +2,12 @@
 import { z } from "zod";
 import { errorText } from "../../model/diagnostic.ts";
 import { apiObject, hasStatus, obeyRetryAfter, type Api } from "../../sources/kubernetes/api.ts";
+import { WEBHOOK_CONFIGURATIONS } from "../../sources/kubernetes/collections.ts";
 import { pause } from "../../sources/kubernetes/timing.ts";
 import type { Logger } from "../../xds/logger.ts";
 import { ApiError } from "../errors.ts";
 import { objectMeta } from "./review.ts";
 
-const CONFIGURATIONS = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
 const CHECK_MS = 2000;
 /** The API server waits 10 s for a webhook. */
 const PATIENCE_MS = 5000;
@@ -55,7 +55,7 @@ async function setCaBundle(api: Api, plural: string, caBundle: string, signal: A
 export async function keepCaBundles(api: Api, caCert: string, logger: Logger, signal: AbortSignal): Promise<void> {
   const problems = new Map<string, string>();
   for (; !signal.aborted; await pause(CHECK_MS, signal)) {
-    for (const plural of CONFIGURATIONS) {
+    for (const plural of WEBHOOK_CONFIGURATIONS) {
       try {
         await setCaBundle(api, plural, Buffer.from(caCert).toString("base64"), signal);
         problems.delete(plural);

@@ -1,6 +1,7 @@
 // What keeps a Pod from joining the mesh, and what in it will not work there.
 import { DEFAULT_PROXY_UID } from "../../model/capture.ts";
 import { quoted, type Finding, type Path } from "../../model/diagnostic.ts";
+import { DATAPLANE } from "../../model/kinds/dataplane.ts";
 import {
   INJECTION_LABEL,
   podAnnotation,
@@ -10,6 +11,7 @@ import {
   type Marked,
   type PodSettings,
 } from "../../model/pod-annotations.ts";
+import { validated } from "../../model/validate.ts";
 import { isObject } from "../../util/plain.ts";
 import type { Pod } from "./pod.ts";
 import { refusal, warning } from "./review.ts";
@@ -63,8 +65,20 @@ export function ownToken({ spec }: Pod, { tokenVolume }: PodSettings): Sidecar["
   return volume && token && { volume: volume.name, path: token.path };
 }
 
+/** These are copied to the Pod's Dataplane, so it is the Dataplane's schema that knows what is wrong with them. */
+function reachFindings(settings: PodSettings): Finding[] {
+  return (["reachableBackends", "directAccessServices"] as const).flatMap((setting) => {
+    if (settings[setting] === undefined) return [];
+    const networking = { address: "127.0.0.1", transparentProxying: { [setting]: settings[setting] } };
+    return validated(DATAPLANE.schema, { networking }).findings.map((finding) => ({
+      ...finding,
+      path: [...annotationPath(podAnnotation(setting)), ...(finding.path ?? []).slice(3)],
+    }));
+  });
+}
+
 export function settingFindings(pod: Pod, settings: PodSettings, appPorts: ReadonlySet<number>): Finding[] {
-  const findings: Finding[] = [];
+  const findings = reachFindings(settings);
   const pathOf = (setting: keyof PodSettings) => annotationPath(podAnnotation(setting));
   const taken = new Set(appPorts);
   for (const setting of ["inboundPort", "outboundPort", "builtinDnsPort", "probeProxyPort"] as const) {

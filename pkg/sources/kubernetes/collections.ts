@@ -98,3 +98,5 @@ export const apiVersionOf = ({ group, version }: Collection): string => (group ?
 
 /** For a custom resource, this is also the name of its definition. */
 export const fullName = ({ group, plural }: Collection): string => (group ? `${plural}.${group}` : plural);
+
+export const WEBHOOK_CONFIGURATIONS = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];

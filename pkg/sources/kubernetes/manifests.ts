@@ -14,6 +14,7 @@ import {
   fullName,
   NATIVE_COLLECTIONS,
   POD_COLLECTION,
+  WEBHOOK_CONFIGURATIONS,
 } from "./collections.ts";
 import { LEASE_NAME } from "./lease.ts";
 
@@ -92,6 +93,7 @@ export function clusterManifests(kinds: ReadonlyMap<string, Kind>, namespace: st
       ...reading,
       rule("", ["services/status"], ["patch"]),
       rule("", ["events"], ["create"]),
+      { ...rule("admissionregistration.k8s.io", WEBHOOK_CONFIGURATIONS, ["get", "patch"]), resourceNames: [NAME] },
       rule("authentication.k8s.io", ["tokenreviews"], ["create"]),
     ]),
     ...boundRole("Role", namespace, [

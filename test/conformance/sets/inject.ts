@@ -44,7 +44,9 @@ function annotationsOf({ sidecarContainer: sidecar, sidecarTraffic = {}, builtin
     "traffic.kuma.io/exclude-inbound-ips": sidecarTraffic.excludeInboundIPs,
     "traffic.kuma.io/exclude-outbound-ips": sidecarTraffic.excludeOutboundIPs,
   };
-  return Object.fromEntries(Object.entries(values).flatMap(([key, value]) => (value === undefined ? [] : [[key, String(value)]])));
+  return Object.fromEntries(
+    Object.entries(values).flatMap(([key, value]) => (value === undefined ? [] : [[key, String(value)]])),
+  );
 }
 
 const containersOf = ({ spec }) => [...(spec.initContainers ?? []), ...spec.containers];
@@ -81,13 +83,20 @@ function assertCommandsAgree(pod, { capture, uid, exclusions, dns }: ReturnType<
   assert.deepEqual(flags.map(valueOf), [...capture, uid, dns || "0"]);
   assert.equal(String(sidecar.securityContext.runAsUser), uid);
   const [inbound, ...others] = exclusions;
-  const ownPorts = pod.metadata.annotations["kuma.io/gateway"] ? "1-65535" : [...inbound, sidecar.startupProbe.httpGet.port].join();
-  assert.deepEqual(EXCLUSIONS.map((name) => setOf(valueOf(`exclude-${name}`))), [setOf(ownPorts), ...others]);
+  const ownPorts = pod.metadata.annotations["kuma.io/gateway"]
+    ? "1-65535"
+    : [...inbound, sidecar.startupProbe.httpGet.port].join();
+  assert.deepEqual(
+    EXCLUSIONS.map((name) => setOf(valueOf(`exclude-${name}`))),
+    [setOf(ownPorts), ...others],
+  );
 }
 
 function ownParts({ metadata, spec, ...rest }, input) {
   const withoutProbes = (all: any[] = []) =>
-    all.filter(({ name }) => !OURS.includes(name)).map(({ startupProbe, readinessProbe, livenessProbe, ...own }) => own);
+    all
+      .filter(({ name }) => !OURS.includes(name))
+      .map(({ startupProbe, readinessProbe, livenessProbe, ...own }) => own);
   const annotations = Object.keys(input.metadata.annotations ?? {}).filter((key) => !key.includes("kuma.io/"));
   return {
     ...rest,
