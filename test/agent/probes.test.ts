@@ -35,7 +35,8 @@ async function served(probes: Probes) {
 test("HTTP, HTTPS and TCP probes pass and fail as they would for the kubelet", async () => {
   const app: http.RequestListener = ({ url }, response) => {
     const { status = "200", location } = Object.fromEntries(new URL(url!, "http://app").searchParams);
-    if (url !== "/hang") response.writeHead(Number(status), location ? { location } : {}).end("private");
+    if (url === "/endless") response.write("private");
+    else if (url !== "/hang") response.writeHead(Number(status), location ? { location } : {}).end("private");
   };
   const [port, closed] = [await listening(http.createServer(app)), nextPort()];
   const secure = await listening(https.createServer((await testAuthority()).issue(["spiffe://app"]), app));
@@ -45,6 +46,7 @@ test("HTTP, HTTPS and TCP probes pass and fail as they would for the kubelet", a
     "/plain": at("?status=204"),
     "/tls": { httpGet: { port: secure, scheme: "HTTPS" }, timeoutSeconds: 30 },
     "/tcp": { tcpSocket: { port }, timeoutSeconds: 30 },
+    "/endless": at("/endless"),
     "/moved": redirect("/"),
     "/away": redirect(`http://localhost:${closed}/`),
   };

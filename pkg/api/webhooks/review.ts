@@ -6,7 +6,12 @@ import { traced } from "../../sources/catalog.ts";
 const VERSION = { apiVersion: "admission.k8s.io/v1", kind: "AdmissionReview" } as const;
 const MAX_LINES = 20;
 
-const texts = z.record(z.string(), z.string());
+/** The API server's limit for annotations, which it applies only after injection. */
+const MAX_TEXT = 256 * 1024;
+
+const texts = z
+  .record(z.string(), z.string())
+  .refine((all) => Object.entries(all).flat().join("").length <= MAX_TEXT, "are over 256 KiB; shorten them");
 
 export const objectMeta = z.looseObject({
   name: z.string().optional(),

@@ -7,11 +7,13 @@ import { fieldName, type Path } from "../../model/diagnostic.ts";
 import type { Marked } from "../../model/pod-annotations.ts";
 import { createApp } from "../app.ts";
 import { ApiError, invalidParameter } from "../errors.ts";
-import { MAX_BODY_BYTES } from "../limits.ts";
 import { injection, type Injector } from "./inject.ts";
 import { podSchema } from "./pod.ts";
 import { admissionReview, isPod, reviewResponse, type AdmissionRequest, type Verdict } from "./review.ts";
 import { validation } from "./validate.ts";
+
+/** A review holds up to two objects, and etcd stores none of over 1.5 MiB. */
+const MAX_BODY_BYTES = 4 * 2 ** 20;
 
 function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
   const { data, error } = schema.safeParse(value);

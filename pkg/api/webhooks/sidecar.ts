@@ -116,7 +116,7 @@ export function sidecarContainer(pod: Pod, sidecar: Sidecar): Container {
     // The containers that follow wait for this. A restart would not bring the control plane back, so it is patient.
     startupProbe: { httpGet, periodSeconds: 1, timeoutSeconds: 3, failureThreshold: 600 },
     readinessProbe: { httpGet, periodSeconds: 5, timeoutSeconds: 3, failureThreshold: 3 },
-    resources: { requests: { cpu: "50m", memory: "128Mi" }, limits: { cpu: "2", memory: "512Mi" } },
+    resources: { requests: { cpu: "50m", memory: "128Mi" }, limits: { cpu: "1", memory: "512Mi" } },
     securityContext: confinedTo(DEFAULT_PROXY_UID),
     volumeMounts: [CREDENTIALS, TMP, ...(token ? [{ name: token.volume, ...OWN_TOKEN }] : [])],
   };

@@ -79,7 +79,9 @@ test("with no certificate it makes a CA, serves every port by it, and has the AP
   expect(await statusOf("/validate", "{")).toBe(400);
   expect(await statusOf("/validate", { ...review({}), apiVersion: "admission.k8s.io/v1beta1" })).toBe(400);
   expect(await statusOf("/inject", review({ object: { ...POD, spec: { containers: 1 } } }))).toBe(400);
-  expect(await statusOf("/validate", "", { "content-length": 9 * 2 ** 20 })).toBe(413);
+  expect(await statusOf("/validate", "", { "content-length": 5 * 2 ** 20 })).toBe(413);
+  const wordy = { ...POD, metadata: { annotations: { a: "a".repeat(300_000) } } };
+  expect(await statusOf("/inject", review({ object: wordy }))).toBe(400);
   expect(await statusOf("/meshes", {})).toBe(404);
   expect(run.log()).not.toContain("PRIVATE KEY");
 
