@@ -4,6 +4,7 @@ import type { Codec } from "../envoy/codec.ts";
 import { fieldName, quoted, type Finding } from "../model/diagnostic.ts";
 import { coreKinds, RESERVED_KINDS } from "../model/kinds/index.ts";
 import { ENDPOINTS } from "../model/kinds/kubernetes.ts";
+import { WORKLOAD } from "../model/kinds/services.ts";
 import { suggestion } from "../model/nearest.ts";
 import { pluralOf, type Kind } from "../model/resource.ts";
 import { validated } from "../model/validate.ts";
@@ -129,10 +130,14 @@ export function createRegistry(given: PluginList, envoyApi?: EnvoyApi): Registry
   const codec = extendedCodec(policies, envoyApi);
   const plugins = inHookOrder(policies).map((definition) => preparedPlugin(definition, codec));
   const validating = <T>(validate: () => T) => withCodec(codec, validate);
-  const kinds = kindsByName([
-    ...coreKinds(pluginProtocols(protocols)),
+  const added = [
     ...plugins.map((plugin) => plugin.kind),
     ...customKinds(custom).map((kind) => ({ ...kind, validating })),
-  ]);
+  ];
+  // Earlier releases left that name to plugins.
+  const core = coreKinds(pluginProtocols(protocols)).filter(
+    (kind) => kind !== WORKLOAD || !added.some(({ name }) => name === kind.name),
+  );
+  const kinds = kindsByName([...core, ...added]);
   return { plugins, kinds, facts, codec, findings: orderFindings(plugins) };
 }

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { createControlPlane } from "../../pkg/control-plane/index.ts";
-import { definePolicy, z } from "../../pkg/policy/index.ts";
+import { defineKind, definePolicy, z } from "../../pkg/policy/index.ts";
 import { workload } from "../support/meshes.ts";
 import { rendered } from "../support/plane.ts";
 
@@ -62,4 +62,22 @@ test("only a guard may take over a guard's kind", async () => {
 test("options of the wrong shape are refused with the fix", async () => {
   await expect(createControlPlane({ builtIns: [] })).rejects.toThrow("builtIns must return a list");
   await expect(createControlPlane({ store: { open() {} } })).rejects.toThrow("store has no write()");
+});
+
+test("a plugin keeps a kind that was free when it was written, and is built in now", async () => {
+  const spec = z.object({ team: z.string() });
+  const kinds = ["Workload", "MeshOpenTelemetryBackend"].map((kind) => defineKind({ kind, spec }));
+  const policies = ["MeshMetric", "MeshPassthrough"].map((kind) =>
+    definePolicy({ kind, conf: spec, proxy: { resources: ({ conf }) => ({ runtime: { [kind]: conf.team } }) } }),
+  );
+  const resources = [
+    ...kinds.map(({ kind }) => ({ type: kind, name: "web", spec: { team: "shop" } })),
+    ...policies.map(({ kind }) => ({ type: kind, name: "web", spec: { default: { team: "shop" } } })),
+  ];
+  const { plane, diagnostics, runtimes } = await rendered([...WORLD, ...resources], "default.web", {
+    plugins: [kinds, policies],
+  });
+  expect(diagnostics).toEqual([]);
+  expect(runtimes![0]!.layer).toEqual({ MeshMetric: "shop", MeshPassthrough: "shop" });
+  expect(kinds.map((kind) => plane.mesh().resource(kind, "web")?.spec.team)).toEqual(["shop", "shop"]);
 });

@@ -18,10 +18,13 @@ import { ownMeta, shownMeta } from "../views.ts";
 const DEFAULT_MESH_KEY = `${MESH.name}/${DEFAULT_MESH}/${DEFAULT_MESH}`;
 
 const derived = ({ store }: Internals, values: readonly (object | undefined)[]): Definition[] =>
-  store.catalog.read(
-    "the mesh's other resources",
-    values.flatMap((value) => (value ? { value } : [])),
-  );
+  store.catalog
+    .read(
+      "the mesh's other resources",
+      values.flatMap((value) => (value ? { value } : [])),
+    )
+    // A plugin may have a kind of its own called Workload.
+    .filter(({ parsed: { resource } }) => resource && !resource.isCustom);
 
 const generatedByKind = oncePer((_: MeshState) => new Map<string, Definition[]>());
 

@@ -101,7 +101,7 @@ export function computedFields(
       ? meshServiceFields(internals, state, resource)
       : { spec: { state: resource.spec.state ?? "Unavailable" }, status: written ?? {} };
   if (!hasProxies && written !== undefined) return {};
-  if (resource.kind === WORKLOAD.name) {
+  if (resource.kind === WORKLOAD.name && !resource.isCustom) {
     const isHealthy = (dataplane: Dataplane) =>
       dataplane.spec.inbounds.some((inbound) => isInboundReady(state, dataplane, inbound));
     return {

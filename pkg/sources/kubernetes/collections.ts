@@ -88,7 +88,7 @@ export function customCollection(kind: string): Collection {
 
 /** A Secret is no custom resource, and we do not ask to read the cluster's own. A Workload says nothing that we need. */
 export const customKinds = (kinds: ReadonlyMap<string, Kind>): Kind[] =>
-  [...kinds.values()].filter(({ name }) => name !== SECRET.name && name !== WORKLOAD.name);
+  [...kinds.values()].filter((kind) => kind !== SECRET && kind !== WORKLOAD);
 
 /** Also Kuma's guards that no plugin provides: where they exist, they must fail closed. */
 export const customCollections = (kinds: ReadonlyMap<string, Kind>): Collection[] =>
