@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
-import { Set as ImmutableSet, type Map as ImmutableMap } from "immutable";
+import type { Map as ImmutableMap } from "immutable";
+import { NameSet } from "../util/name-set.ts";
 import { deepFrozen } from "../util/plain.ts";
 import { MeshState, type Rows } from "./state.ts";
 import { KEY_LIST, type RowId } from "./tracking.ts";
@@ -34,9 +35,9 @@ export class Draft extends MeshState {
   reindex(item: string, before: readonly string[], after: readonly string[]): void {
     for (const key of before) {
       const rest = after.includes(key) ? undefined : this.get("index", key)?.delete(item);
-      if (rest) this.set("index", key, rest.isEmpty() ? undefined : rest);
+      if (rest) this.set("index", key, rest.size > 0 ? rest : undefined);
     }
-    for (const key of after) this.set("index", key, (this.get("index", key) ?? ImmutableSet<string>()).add(item));
+    for (const key of after) this.set("index", key, (this.get("index", key) ?? NameSet.EMPTY).add(item));
   }
 
   finished(): MeshState {

@@ -1,5 +1,6 @@
-import { Map as ImmutableMap, type Set as ImmutableSet } from "immutable";
+import { Map as ImmutableMap } from "immutable";
 import type { Kind, Resource } from "../model/resource.ts";
+import type { NameSet } from "../util/name-set.ts";
 import type { Balanced } from "./tables/balanced.ts";
 import type {
   CustomResource,
@@ -22,7 +23,7 @@ export interface Rows {
   /** By `<kind>/<name>`, the resources of plugins' kinds. */
   custom: CustomResource;
   /** What has a given tag, label or selector. Unordered. */
-  index: ImmutableSet<string>;
+  index: NameSet;
   /** By service id. */
   services: Service;
   /** The endpoint map, by port id. */

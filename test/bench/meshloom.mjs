@@ -55,6 +55,12 @@ await obey({
           .some(({ ready }) => !ready),
       ).length,
   }),
+  secured: () => ({
+    secured: plane
+      .mesh()
+      .services()
+      .filter(({ name }) => plane.mesh().tls(name)).length,
+  }),
   async tokens({ proxies }) {
     for (const proxy of proxies) proxy.token = await plane.issueToken({ proxy: proxy.id });
     return { proxies };

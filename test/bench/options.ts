@@ -16,6 +16,7 @@ const MEASURES = [
   "load",
   "files",
   "register",
+  "pods",
   "secure",
   "sustained",
   "wide",

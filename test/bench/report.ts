@@ -16,6 +16,7 @@ const TARGETS = {
   bystanderGrowth: 1.5,
   policyEditGrowth: 2,
   registerVsCold: 1.5,
+  podsHeapMb: 100,
 };
 
 export type Key = keyof typeof TARGETS;

@@ -4,6 +4,7 @@ import { measureOpen, measurePolicyEdit, measureVaried, measureWide } from "./de
 import { measureEnvoy } from "./envoy.ts";
 import { resting } from "./methods.ts";
 import { flags, modes, scale, wanted } from "./options.ts";
+import { measurePods } from "./pods.ts";
 import { buildGo } from "./processes.ts";
 import { measureRegistration } from "./registration.ts";
 import { printHeading, printResults } from "./report.ts";
@@ -22,6 +23,7 @@ if (wanted("policy-edit")) for (const mode of modes) await measurePolicyEdit(mod
 if (wanted("load")) await measureLoad();
 if (wanted("files")) await measureFiles();
 if (wanted("register")) for (const mode of modes) await measureRegistration(mode);
+if (wanted("pods")) await measurePods();
 if (wanted("secure")) await measureSecure();
 if (wanted("sustained")) await measureSustained();
 if (wanted("wide")) for (const mode of modes) await measureWide(mode);

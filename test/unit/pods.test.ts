@@ -449,7 +449,7 @@ describe("with an API server", () => {
         [WEB, web(1), web(2), injectedPod("cart-1", "10.1.0.9")],
         [mtlsMesh({ mode }), ALLOW_ALL],
       );
-      await agentOf(xds, "web-1").envoy.follow();
+      (await agentOf(xds, "web-1").envoy.follow()).subscribe("secrets", ["identity", "mesh_trust"]);
       await until(() => plane.mesh().tls("web.shop")?.ready === true);
       const caller = await agentOf(xds, "cart-1").envoy.follow();
       await put(web(3, { ready: false }));

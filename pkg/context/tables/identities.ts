@@ -45,6 +45,16 @@ const segment = (value: string) => encodeURIComponent(value.toWellFormed());
 export const tagUri = (key: string, value: string): string =>
   `kuma://${key.split("/").map(segment).join("/")}/${segment(value)}`;
 
+// A workload's instances have most of their tags in common, and their URIs are much of a large mesh's memory.
+const recentUris = new Map<string, string>();
+const RECENT_AT_MOST = 10_000;
+
+function sharedUri(uri: string): string {
+  if (recentUris.size >= RECENT_AT_MOST) recentUris.clear();
+  if (!recentUris.has(uri)) recentUris.set(uri, uri);
+  return recentUris.get(uri)!;
+}
+
 /** How `summaryUri` writes a URI, or the start of a SPIFFE ID. Tags are hashed, to keep certificates and headers small. */
 export const summaryItem = (uri: string): string =>
   uri.startsWith("kuma://") ? contentHash(uri).slice(0, 10) : segment(uri);
@@ -196,7 +206,7 @@ function identityOf(reader: Reader, dataplane: Dataplane, modeOf: ModeOf | undef
     dataplane.spec.inbounds.length > 0
       ? dataplane.spec.inbounds.map((inbound) => inboundTags(dataplane, inbound))
       : [dataplane.spec.gatewayTags ?? dataplane.labels];
-  const sorted = (uris: string[]) => [...new Set(uris)].toSorted();
+  const sorted = (uris: string[]) => [...new Set(uris)].toSorted().map(sharedUri);
   const ids = sorted(tagSets.map(idOf));
   const issuer = chosen ? `identity.${chosen.name}` : `backend.${backend?.name}`;
   const byDefault = backend?.mode === "PERMISSIVE" ? "permissive" : "strict";

@@ -73,18 +73,20 @@ export function* selectedDataplanes(reader: Reader, policy: Selector): Generator
   const ref = policy.spec.targetRef ?? { kind: "Mesh" };
   const isSelected = (dataplane: Dataplane) => selectionMiss(policy, dataplane) === undefined;
   // Most selectors are right, and the snapshot's own index shows that without a look at the whole mesh.
+  const { namespace } = reach(policy);
+  const matchLabels = { ...ref.labels, ...(namespace !== undefined && { [LABELS.namespace]: namespace }) };
   const likely = likelyDataplane(
     reader,
-    ref.kind !== "Dataplane"
+    ref.kind !== "Dataplane" && ref.kind !== "Mesh"
       ? { dataplaneTags: wantedTags(ref) }
       : ref.name === undefined
-        ? { dataplaneLabels: { matchLabels: ref.labels } }
+        ? { dataplaneLabels: { matchLabels } }
         : { dataplaneRef: { name: ref.name } },
   );
   if (likely && isSelected(likely)) yield likely;
   const traits = {
     ...meantTraits(reader, policy, ref),
-    ...inNamespace(reach(policy).namespace),
+    ...inNamespace(namespace),
     ...(ref.kind === "Dataplane" && ref.sectionName !== undefined && { section: ref.sectionName }),
   };
   for (const { name } of byTrait(reader).having(traits)) {
