@@ -1,4 +1,5 @@
 import { Client, credentials } from "@grpc/grpc-js";
+import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { generatedResources } from "../../pkg/context/generated.ts";
 import { meshState, resourceOf } from "../../pkg/context/state.ts";
@@ -524,4 +525,54 @@ describe("with an API server", () => {
     api.intercept = undefined;
     await until(() => source() === "Dataplane/default/web-1.shop" && plane.diagnostics().length === 0);
   });
+});
+
+test("whatever order a cluster's objects come, change and go in, the mesh is the one that a new reader gets", async () => {
+  const [app, number] = [fc.constantFrom("web", "db"), fc.integer({ min: 1, max: 3 })];
+  const object = fc.oneof(
+    fc.tuple(number, app, fc.boolean(), fc.boolean()).map(([at, label, ready, hasAddress]) =>
+      injectedPod(`p-${at}`, hasAddress ? `10.1.0.${at}` : undefined, {
+        ready,
+        labels: { app: label, "apps.kubernetes.io/pod-index": label },
+        spec: { nodeName: "n1" },
+        metadata: { ownerReferences: [{ kind: "Job", name: "job" }] },
+      }),
+    ),
+    fc
+      .tuple(app, fc.boolean(), fc.option(app))
+      .map(([name, isHeadless, label]) =>
+        podService(name, isHeadless ? "None" : `10.96.0.${name.length}`, { selector: label && { app: label } }),
+      ),
+    fc.tuple(app, fc.uniqueArray(number)).map(([name, pods]) =>
+      podSlice(
+        name,
+        pods.map((at) => [`p-${at}`, `10.1.0.${at}`]),
+      ),
+    ),
+    fc.constantFrom("default", "blue").map((mesh) => meshedNamespace("shop", { "kuma.io/mesh": mesh })),
+    app.map((zone) => node("n1", { "topology.kubernetes.io/zone": zone })),
+    app.map((name) => owned("Job", "job", ["CronJob", name])),
+  );
+  const rows = ({ engine }) =>
+    engine.store
+      .meshes()
+      .map(({ tables: { resources, services, endpoints, identities, tls } }) =>
+        [resources.filter(({ kind }) => kind !== "Authority"), services, endpoints, identities, tls].map((table) =>
+          table.toObject(),
+        ),
+      );
+  const converges = fc.asyncProperty(
+    fc.array(fc.tuple(object, fc.nat(4)), { minLength: 25, maxLength: 40 }),
+    async (steps) => {
+      const [live, last] = [await cluster([]), new Map<string, object>()];
+      for (const [each, chance] of steps) {
+        const id = `${each.kind} ${each.metadata.name}`;
+        live[chance ? "put" : "remove"](each);
+        if (chance) last.set(id, each);
+        else last.delete(id);
+      }
+      expect(rows(live)).toEqual(rows(await cluster([...last.values()])));
+    },
+  );
+  await fc.assert(converges, { seed: 17, numRuns: Number(process.env.RUNS ?? 40) });
 });

@@ -3,6 +3,7 @@ import { compareText } from "../../model/diagnostic.ts";
 import { requestedAffinity } from "../../model/kinds/affinity.ts";
 import { SERVICE } from "../../model/kinds/kubernetes.ts";
 import { ALLOCATION } from "../../model/kinds/load-balancer.ts";
+import { GENERATED_MESH_SERVICE } from "../../model/kinds/services.ts";
 import { appProtocolOf } from "../../model/protocol.ts";
 import { kept } from "../../util/lists.ts";
 import { serviceIndexTerms } from "../destinations.ts";
@@ -50,9 +51,10 @@ export const SERVICES: BuiltInFact = {
     const { reader, cluster, zonalAffinity, backendProtocol = "mixed-only" } = sources;
     const [kind, name] = splitServiceId(id);
     const definition = DEFINITIONS[kind](reader, name, cluster);
-    // A workload whose name is taken stays tracked, since it becomes a service when the name comes free.
-    if (!definition)
-      return kind === "MeshService" && workloadDataplanes(reader, name).length > 0 ? { rows: [] } : undefined;
+    // These stay tracked, since they become services when their name comes free, or their Pod gets its Dataplane.
+    const isAwaited = () =>
+      workloadDataplanes(reader, name).length > 0 || resourceOf(reader, GENERATED_MESH_SERVICE, name);
+    if (!definition) return kind === "MeshService" && isAwaited() ? { rows: [] } : undefined;
     const { ports, distributed, ...rest } = definition;
     const service = { kind, name, ...rest, ports: ports.map(({ endpoints: _, external: __, ...port }) => port) };
     const rows: Row[] = [["services", id, service], ...ports.flatMap((port) => portRows(sources, service, port))];

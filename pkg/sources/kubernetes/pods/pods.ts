@@ -5,6 +5,7 @@ import { compareText } from "../../../model/diagnostic.ts";
 import type { Labels } from "../../../model/fields.ts";
 import { isKind } from "../../../model/kinds/index.ts";
 import { ENDPOINT_SLICE, NODE, SERVICE, SERVICE_NAME_LABEL } from "../../../model/kinds/kubernetes.ts";
+import type { GeneratedMeshServiceSpec } from "../../../model/kinds/services.ts";
 import { podMesh, wantsSidecar } from "../../../model/pod-annotations.ts";
 import { hasLabels, LABELS, resourceKey, type Resource, type ResourceChange } from "../../../model/resource.ts";
 import { isObject } from "../../../util/plain.ts";
@@ -55,9 +56,10 @@ export class Pods extends EventEmitter<{ gone: [proxyId: string, pod: Pod] }> {
   /** Each is filed under one term of its selector, or if it has none, under the names of the Pods in its slices. */
   readonly #servicesByTerm = new SetMap<string, Service>();
   readonly #slices = new SetMap<string, Slice>();
-  /** By Service, the terms that it is filed under, and the keys of the MeshServices that it gave. */
+  /** By Service, the terms that it is filed under, and the MeshServices that it gave. */
   readonly #filed = new Map<string, string[]>();
-  readonly #generated = new Map<string, string[]>();
+  readonly #generated = new Map<string, Resource<GeneratedMeshServiceSpec>[]>();
+  readonly #headlessByPod = new SetMap<string, string>();
   /** What the next `derive` has to do. */
   readonly #duePods = new Set<string>();
   readonly #dueServices = new Set<string>();
@@ -128,8 +130,8 @@ export class Pods extends EventEmitter<{ gone: [proxyId: string, pod: Pod] }> {
     else this.#pods.delete(name);
     this.#duePods.add(name);
     // A headless Service's MeshServices have some of their Pods' labels.
-    for (const service of pod && pod.labels !== before?.labels ? this.#servicesOf(pod) : [])
-      if (service.spec.clusterIP === "None") this.#dueServices.add(service.name);
+    if (pod?.labels === before?.labels) return;
+    for (const service of this.#headlessByPod.get(name)) this.#dueServices.add(service);
   }
 
   /** Returns whether it differs. */
@@ -249,10 +251,13 @@ export class Pods extends EventEmitter<{ gone: [proxyId: string, pod: Pod] }> {
     const labelsOfPod = (pod: string) => this.#pods.get(nameOf({ name: pod, namespace }))?.labels;
     const slices = [...this.#slices.get(name)].toSorted((a, b) => compareText(a.name, b.name));
     const resources = isMeshed ? meshServicesOf(service, slices, labelsOfPod, this.options) : [];
-    const keys = new Set(resources.map(resourceKey));
-    if (keys.size > 0) this.#generated.set(name, [...keys]);
+    const podsOf = (list: typeof resources) => list.flatMap(({ spec }) => spec.selector.dataplaneRef?.name ?? []);
+    for (const pod of podsOf(before)) this.#headlessByPod.delete(pod, name);
+    for (const pod of podsOf(resources)) this.#headlessByPod.add(pod, name);
+    if (resources.length > 0) this.#generated.set(name, resources);
     else this.#generated.delete(name);
-    const gone = before.filter((key) => !keys.has(key));
+    const keys = new Set(resources.map(resourceKey));
+    const gone = before.map(resourceKey).filter((key) => !keys.has(key));
     return [this.#catalog.remove(PODS, gone), this.#catalog.putOwn(PODS, resources)];
   }
 }
