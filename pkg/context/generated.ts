@@ -33,7 +33,6 @@ export interface GeneratedResource {
     readonly selector?: MeshServiceSpec["selector"];
     readonly ports?: GeneratedMeshServiceSpec["ports"];
   };
-  readonly status?: { readonly vips: readonly { ip: string }[] };
 }
 
 const portsOf = (ports: readonly PortDefinition[]) =>
@@ -67,9 +66,8 @@ function generatedSpec(reader: Reader, type: string, name: string): GeneratedRes
 function ofKubernetesService(reader: Reader, name: string): GeneratedResource | undefined {
   const generated = resourceOf(reader, GENERATED_MESH_SERVICE, name);
   if (!generated || !hasTagMeshServices(reader) || resourceOf(reader, MESH_SERVICE, name)) return undefined;
-  const [{ mesh, labels }, { selector, ports, vips }] = [generated, generated.spec];
-  const status = { vips: vips.map((ip) => ({ ip })) };
-  return { type: MESH_SERVICE.name, mesh, name, labels, spec: { selector, ports }, status };
+  const [{ mesh, labels }, { selector, ports }] = [generated, generated.spec];
+  return { type: MESH_SERVICE.name, mesh, name, labels, spec: { selector, ports } };
 }
 
 /** Nothing for a kind that is not generated, or where a resource of that name is written. */

@@ -1,6 +1,7 @@
 import { Client, credentials } from "@grpc/grpc-js";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { createApi } from "../../pkg/api/index.ts";
 import { generatedResources } from "../../pkg/context/generated.ts";
 import { meshState, resourceOf } from "../../pkg/context/state.ts";
 import { partsOf } from "../../pkg/control-plane/control-plane.ts";
@@ -47,7 +48,7 @@ async function cluster(objects: object[], options: object = {}, resources: objec
     said: () => engine.diagnostics().map(({ code, field }) => `${code} ${field}`),
     config: async (id: string): Promise<any> => (await engine.render(`default.${id}`, { kind: "envoy" })).config,
     /** How many Pods are derived, and how many revisions are made. */
-    cost(change: () => void) {
+    cost: (change: () => void) => {
       const [derivations, revision] = [engine.pods.derivations, engine.store.revision];
       change();
       return [engine.pods.derivations - derivations, engine.store.revision - revision];
@@ -83,7 +84,7 @@ describe("a Pod's Dataplane", () => {
       podSlice("muted", [["web-1", "10.1.0.1"]]),
       podSlice("web", [], 8080, "other"),
       node("n1", { "topology.kubernetes.io/zone": "a" }),
-      injectedPod("web-1", "10.1.0.1", { spec: { nodeName: "n1" } }),
+      injectedPod("web-1", "10.1.0.1", { labels: { "topology.kubernetes.io/zone": "z" }, spec: { nodeName: "n1" } }),
     ]);
     expect(tags("web-1.shop")).toEqual(["dns_shop_svc_53", "web_shop_svc_80"]);
     expect(endpoints("dns.shop")).toMatchObject([{ port: 5353, protocol: "udp", zone: "a" }]);
@@ -460,6 +461,34 @@ describe("with an API server", () => {
     },
   );
 
+  test("callers wait for a sidecar each time that permissive mutual TLS comes on", async () => {
+    const { xds, apply, plane } = await served([WEB, injectedPod("web-1", "10.1.0.1")]);
+    for (const _ of [1, 2]) {
+      await apply(mtlsMesh({ mode: "PERMISSIVE" }));
+      expect(plane.mesh().tls("web.shop")?.ready).toBe(false);
+      const envoy = await agentOf(xds, "web-1").envoy.follow();
+      envoy.subscribe("secrets", ["identity", "mesh_trust"]);
+      await until(() => plane.mesh().tls("web.shop")?.ready === true);
+      envoy.close();
+      await apply({ type: "Mesh", name: "default" });
+    }
+  });
+
+  test("the HTTP API shows Pods' Dataplanes and Services' MeshServices", async () => {
+    const manual = podService("manual", "10.96.0.2", { selector: undefined });
+    const objects = [meshedNamespace(), WEB, manual, injectedPod("web-1", "10.1.0.1")];
+    const { plane } = await served(objects, [{ type: "Mesh", name: "default", meshServices: { mode: "Exclusive" } }]);
+    const get = async (path: string) =>
+      (await createApi(plane).fetch(new Request(`http://localhost/meshes/default/${path}`))).json();
+    expect(await get("dataplanes/web-1.shop")).toMatchObject({ networking: { inbound: [{ port: 8080 }] } });
+    expect(await get("meshservices/web.shop")).toMatchObject({
+      spec: { state: "Available" },
+      status: { vips: [{}, { ip: "10.96.0.1" }] },
+    });
+    expect(await get("meshservices/web.shop/_dataplanes")).toMatchObject({ items: [{ name: "web-1.shop" }] });
+    expect(await get("meshservices/manual.shop/_dataplanes")).toMatchObject({ total: 0 });
+  });
+
   test("an agent is confirmed, but neither it nor a lease marks its Pod or writes to the store", async () => {
     const [store, written] = [memoryStore(), [] as string[]];
     const shared = {
@@ -574,5 +603,5 @@ test("whatever order a cluster's objects come, change and go in, the mesh is the
       expect(rows(live)).toEqual(rows(await cluster([...last.values()])));
     },
   );
-  await fc.assert(converges, { seed: 17, numRuns: Number(process.env.RUNS ?? 40) });
+  await fc.assert(converges, { seed: 17, numRuns: 40 });
 });

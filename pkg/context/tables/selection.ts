@@ -36,8 +36,14 @@ const selecting = (key: string) => `selects ${key}`;
 /** A service is filed under any one of these. */
 export const meshServiceTerms = (service: MeshService): string[] => wantedTerms(service.spec.selector).map(selecting);
 
+/** The names of the Kubernetes Services that a Pod is an endpoint of. */
+export const kubernetesServicesOf = ({ spec }: Dataplane): Set<string> =>
+  new Set(spec.inbounds.flatMap(({ servicePorts = [] }) => servicePorts.map((key) => key.slice(0, key.indexOf(":")))));
+
 /** A tenant chooses its Pods' labels, so those count only in the namespace that the service names, or is in. */
-function reachesPod({ spec: { selector }, labels }: MeshService, pod: Dataplane): boolean {
+function reachesPod({ spec: { selector }, labels, name }: MeshService, pod: Dataplane): boolean {
+  // Kuma's selector for a Service that has none would pick its whole namespace.
+  if (labels[LABELS.managedBy] === "k8s-controller") return kubernetesServicesOf(pod).has(name);
   const wanted = selector.dataplaneTags ?? selector.dataplaneLabels?.matchLabels ?? {};
   // A Pod's service tag has its namespace in it.
   return (

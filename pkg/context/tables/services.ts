@@ -30,6 +30,7 @@ import type { PortWithEndpoints } from "./protocols.ts";
 import {
   candidateDataplanes,
   dataplaneTerms,
+  kubernetesServicesOf,
   meshServiceTerms,
   selectingServices,
   servesPort,
@@ -89,9 +90,6 @@ export function servicesNamedBy(resource: Resource): [ServiceKind, string][] {
   const [named, workload] = [tagged.map((name): [ServiceKind, string] => ["Tag", name]), workloadServiceName(resource)];
   return workload === undefined ? named : [...named, ["MeshService", workload]];
 }
-
-const kubernetesServicesOf = ({ spec }: Dataplane) =>
-  new Set(spec.inbounds.flatMap(({ servicePorts = [] }) => servicePorts.map((key) => key.slice(0, key.indexOf(":")))));
 
 /** The services that a Dataplane is an endpoint of. */
 export const servicesOf = (reader: Reader, dataplane: Dataplane): [ServiceKind, string][] => [

@@ -116,15 +116,15 @@ async function judgeService(stem: string) {
   );
   put(...documents);
   const ours = engine.store.meshes().flatMap((state) =>
-    generatedResources(state, "MeshService").map(({ labels: all, spec, status, name: full }) => {
+    generatedResources(state, "MeshService").map(({ labels: all, spec, name: full }) => {
       const { "kuma.io/display-name": name, "k8s.kuma.io/namespace": namespace, ...labels } = all;
-      const { service, selector } = resourceOf(
+      const { service, selector, vips } = resourceOf(
         meshState(engine.store.snapshot, state.mesh),
         GENERATED_MESH_SERVICE,
         full,
       )!.spec;
       const owner = selector.dataplaneRef ? `Pod ${selector.dataplaneRef.name}` : `Service ${service}`;
-      return { name, namespace, labels, spec, vips: status?.vips, owner };
+      return { name, namespace, labels, spec, vips: vips.map((ip) => ({ ip })), owner };
     }),
   );
   await engine.close();

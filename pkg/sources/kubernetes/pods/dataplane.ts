@@ -190,7 +190,7 @@ export function podDataplane(pod: Pod, surroundings: Surroundings, options: PodO
   const workload = workloadLabels.map((key) => pod.labels[key]).find(Boolean) ?? serviceAccount;
   const labels = {
     ...filtered(pod.labels, (key) => !RESERVED.test(key)),
-    ...(!hasTags && surroundings.node),
+    ...filtered(surroundings.node, (key) => !hasTags || key in pod.labels),
     [LABELS.mesh]: mesh,
     [LABELS.namespace]: namespace,
     "kuma.io/proxy-type": settings.gateway ? "gateway" : "sidecar",
