@@ -17,6 +17,8 @@ import { recordStep, RowInputs, TrackedReader, type RowId } from "./tracking.ts"
 export interface PolicyFacts {
   modeOf?: ModeOf;
   filingOf?(reader: Reader, resource: Resource): Filing | undefined;
+  /** Derived after all of ours. */
+  routes?: BuiltInFact;
 }
 
 /** The way from one snapshot to the next. */
@@ -58,6 +60,7 @@ export class SnapshotBuilder {
   readonly graph = new Graph();
   protocolsComputed = 0;
   readonly #options: MeshContextOptions & PolicyFacts;
+  readonly #facts: readonly BuiltInFact[];
   readonly #inputs = new RowInputs(this.graph);
   readonly #drafts = new Map<string, Draft>();
   readonly #cluster = this.#reader(CLUSTER_WIDE);
@@ -65,6 +68,7 @@ export class SnapshotBuilder {
 
   constructor(options: MeshContextOptions & PolicyFacts = {}) {
     this.#options = options;
+    this.#facts = BUILT_IN_FACTS.concat(options.routes ?? []);
   }
 
   /** An empty one with the same options. */
@@ -77,7 +81,7 @@ export class SnapshotBuilder {
     const { graph, snapshot: before } = this;
     const [changed, services]: [RowId[], { mesh: string; id: string }[]] = [(this.#changed = []), []];
     for (const change of changes) yield this.#store(change);
-    for (const fact of BUILT_IN_FACTS) {
+    for (const fact of this.#facts) {
       for (const derivation of graph.suspects) {
         const tracked = derivation.watchers?.[0];
         if (!(tracked instanceof Tracked) || tracked.fact !== fact) continue;
@@ -128,7 +132,7 @@ export class SnapshotBuilder {
       (each) => each && (this.#options.filingOf?.(draft, each) ?? filingOf(draft, each)),
     );
     draft.reindex((is ?? was)!.item, was?.possible ?? was?.terms ?? [], is?.terms ?? []);
-    for (const fact of BUILT_IN_FACTS) for (const key of after ? fact.keysOf(after) : []) this.#track(fact, mesh, key);
+    for (const fact of this.#facts) for (const key of after ? fact.keysOf(after) : []) this.#track(fact, mesh, key);
   }
 
   #track(fact: BuiltInFact, mesh: string, key: string): void {

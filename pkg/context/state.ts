@@ -22,6 +22,8 @@ export interface Rows {
   kinds: ImmutableMap<string, Resource>;
   /** By `<kind>/<name>`, the resources of plugins' kinds. */
   custom: CustomResource;
+  /** By `<kind>/<name>`, the policies that Gateway API's routes come to. */
+  derivedPolicies: Resource;
   /** What has a given tag, label or selector. Unordered. */
   index: NameSet;
   /** By service id. */
@@ -54,6 +56,7 @@ const NO_TABLES: Tables = {
   resources: NO_ROWS,
   kinds: NO_ROWS,
   custom: NO_ROWS,
+  derivedPolicies: NO_ROWS,
   index: NO_ROWS,
   services: NO_ROWS,
   endpoints: NO_ROWS,

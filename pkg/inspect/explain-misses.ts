@@ -1,12 +1,13 @@
 // The policies that came close to applying, and why each did not.
 import { resourcesOf, type Reader } from "../context/state.ts";
+import { policyById } from "../generate/plan/proxy-class.ts";
 import type { Scope } from "../generate/scope.ts";
 import { compareText, quoted, type Path } from "../model/diagnostic.ts";
 import type { Dataplane, DataplaneInbound } from "../model/kinds/dataplane.ts";
 import { nearestName } from "../model/nearest.ts";
 import { describeReference, refersTo, type TargetRef } from "../model/references.ts";
 import { BROKEN, displayName, LABELS, resourceKey } from "../model/resource.ts";
-import type { Policy } from "../policy/kind.ts";
+import { writtenAt, type Policy } from "../policy/kind.ts";
 import { coversTarget, type Target } from "../policy/match/rules.ts";
 import { selectionMiss } from "../policy/match/select.ts";
 import { traced, type Catalog } from "../sources/catalog.ts";
@@ -25,8 +26,8 @@ export interface PolicyMiss extends SourceLocation {
 
 const MISSES_AT_MOST = 25;
 
-export function placeOf(catalog: Catalog, policy: Policy, path: Path): SourceLocation {
-  const key = resourceKey(policy);
+export function placeOf(catalog: Catalog, policy: Policy, within: Path): SourceLocation {
+  const { resource: key, path } = writtenAt(policy, within);
   const definition = catalog.definition(key);
   const { file, line, field } = traced({ severity: "warning", code: "", message: "", path }, definition);
   // The lines of a document in error are not those of its last good version.
@@ -78,8 +79,10 @@ export class Misses {
   constructor(scope: Scope, catalog: Catalog, dataplane: Dataplane) {
     this.#catalog = catalog;
     this.#dataplane = dataplane;
+    const derived = [...scope.keys("derivedPolicies")].toSorted().map((id) => policyById(scope, id)!);
     this.#policies = scope.environment.registry.plugins
       .flatMap(({ kind }) => resourcesOf(scope, kind).toSorted((a, b) => compareText(a.name, b.name)))
+      .concat(derived)
       .map((policy) => [policy, selectionMiss(policy, dataplane)]);
   }
 

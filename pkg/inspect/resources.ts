@@ -9,6 +9,7 @@ import { hasLabels, type Kind } from "../model/resource.ts";
 import { BUILT_IN_PLUGINS } from "../plugins/index.ts";
 import { sortedPlugins } from "../policy/plugin-list.ts";
 import type { Definition } from "../sources/catalog.ts";
+import { ROUTE_KINDS } from "../sources/gateway-api/route.ts";
 import type { MeshStore } from "../sources/mesh-store.ts";
 import { isObject } from "../util/plain.ts";
 import { withoutKeys } from "./redact.ts";
@@ -34,7 +35,7 @@ export interface ResourceFilter {
 }
 
 /** Kubernetes' own kinds, which have no Universal form. */
-export const NATIVE_KINDS: readonly string[] = [SERVICE.name, ...CLUSTER_WIDE_KINDS];
+export const NATIVE_KINDS: readonly string[] = [SERVICE.name, ...CLUSTER_WIDE_KINDS, ...ROUTE_KINDS.keys()];
 
 /** What follows the name and the labels in Universal form, whichever form it was written in. */
 export function universalContent(kinds: ReadonlyMap<string, Kind>, kind: string, { document, parsed }: Definition) {

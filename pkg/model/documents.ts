@@ -30,11 +30,16 @@ const serviceStatus = z.object({
 });
 
 /** `null` leaves the namespace out. */
-function parsedNative(document: Json, metadata: Json, namespace: unknown): Parsed {
+function parsedNative(
+  document: Json,
+  metadata: Json,
+  namespace: unknown,
+  kinds: ReadonlyMap<string, Kind> = NATIVE_KINDS,
+): Parsed {
   const { namespace: _, ...rest } = metadata;
   return parsedDocument(
     { ...document, apiVersion: "meshloom.io/v1alpha1", metadata: namespace === null ? rest : { ...rest, namespace } },
-    NATIVE_KINDS,
+    kinds,
   );
 }
 
@@ -112,8 +117,8 @@ const LIVE = Symbol("live");
 
 /** An object as an API server gave it. That server has checked its own kinds' fields, and may know more than we do. */
 export function liveDocument({ metadata, ...object }: Json & { metadata: Json }): unknown {
-  const { name, namespace, labels, annotations } = metadata;
-  const envelope = plainCopy({ metadata: { name, namespace, labels, annotations } });
+  const { name, namespace, labels, annotations, creationTimestamp } = metadata;
+  const envelope = plainCopy({ metadata: { name, namespace, labels, annotations, creationTimestamp } });
   try {
     return Object.assign({ [LIVE]: true }, envelope, plainCopy(object));
   } catch (error) {
@@ -141,6 +146,15 @@ function parsedLeniently(document: Json, read: (document: Json) => Parsed): Pars
   }
   const parsed = read(pruned);
   return { ...parsed, findings: [...parsed.findings, ...warnings.values()] };
+}
+
+/** Reads a namespaced object of another project's, by one of these kinds. */
+export function parsedForeign(document: Json, kinds: ReadonlyMap<string, Kind>): Parsed {
+  const read = (each: Json) => {
+    const metadata = isObject(each.metadata) ? each.metadata : {};
+    return parsedNative(each, metadata, metadata.namespace ?? "default", kinds);
+  };
+  return LIVE in document ? parsedLeniently(document, read) : read(document);
 }
 
 /** A tenant's invalid guard closes its own namespace, and cannot take the whole mesh down. */

@@ -1,9 +1,9 @@
 // The schema of a policy resource: the host's part, around the plugin's.
 import { z } from "zod";
-import type { Finding } from "../model/diagnostic.ts";
+import type { Finding, Path } from "../model/diagnostic.ts";
 import { nonEmptyText, unsupported } from "../model/fields.ts";
 import { targetRef, type TargetKind, type TargetRef } from "../model/references.ts";
-import { LABELS, SYSTEM_NAMESPACE, type Kind, type Meta, type Resource } from "../model/resource.ts";
+import { LABELS, resourceKey, SYSTEM_NAMESPACE, type Kind, type Meta, type Resource } from "../model/resource.ts";
 import type { Use } from "../model/validate.ts";
 import { isObject } from "../util/plain.ts";
 import type { Definition } from "./define.ts";
@@ -17,7 +17,22 @@ export interface PolicySpec {
   readonly default?: unknown;
 }
 
-export type Policy = Resource<PolicySpec>;
+export interface Policy extends Resource<PolicySpec> {
+  /** The key of the Gateway API route that it stands for, and for each `to` entry its place in `parentRefs`. */
+  readonly derivedFrom?: { readonly resource: string; readonly parents: readonly number[] };
+}
+
+/** The resource that a user wrote for the policy, and where a part of the policy's spec is in that one's. */
+export function writtenAt(policy: Policy, path: Path = []): { resource: string; path: Path } {
+  if (!policy.derivedFrom) return { resource: resourceKey(policy), path };
+  const { resource, parents } = policy.derivedFrom;
+  const [, entry = 0, ...rest] = path;
+  const isRule = rest[0] === "rules";
+  return {
+    resource,
+    path: isRule ? rest.filter((part) => part !== "default") : ["parentRefs", parents[Number(entry)]!],
+  };
+}
 
 const CALLER_KINDS: TargetKind[] = ["Mesh", "MeshSubset", "MeshService", "MeshServiceSubset"];
 const TOP_KINDS: TargetKind[] = [...CALLER_KINDS, "Dataplane", "MeshGateway"];

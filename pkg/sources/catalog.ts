@@ -9,6 +9,7 @@ import { BROKEN, resourceKey, type Kind, type Resource, type ResourceChange } fr
 import type { Document } from "../model/yaml.ts";
 import { kept } from "../util/lists.ts";
 import { flatMapInSteps, runInSlices } from "../util/steps.ts";
+import { parsedRoute } from "./gateway-api/route.ts";
 
 /** One definition of a resource. */
 export interface Definition {
@@ -199,7 +200,11 @@ export class Catalog {
     return documents.map((document) => {
       const kinds = document.kind ? new Map([[document.kind.name, document.kind]]) : this.kinds;
       const parsed =
-        this.#parsed.get(document) ?? withNotPlainRefused(parsedResource(document.value, kinds), document.notPlain);
+        this.#parsed.get(document) ??
+        withNotPlainRefused(
+          parsedRoute(document.value, kinds) ?? parsedResource(document.value, kinds),
+          document.notPlain,
+        );
       this.#parsed.set(document, parsed);
       return { owner, document, parsed };
     });

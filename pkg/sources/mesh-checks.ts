@@ -17,6 +17,8 @@ import { serviceFindings } from "../policy/match/protocol-checks.ts";
 import { portFindings } from "../policy/match/workload-checks.ts";
 import type { Registry } from "../policy/registry.ts";
 import { flatMapInSteps, type Steps } from "../util/steps.ts";
+import { routeFindings } from "./gateway-api/attachment.ts";
+import { isRoute } from "./gateway-api/route.ts";
 
 /** What the checks of a few changes share is left in the graph, since the next change is likely to want it too. */
 const UNSWEPT_AT_MOST = 100;
@@ -97,6 +99,7 @@ export class MeshChecks {
   #ofResource(reader: Reader, id: string): Finding[] {
     const resource = reader.get("resources", id);
     if (!resource || resource.mesh === CLUSTER_WIDE) return [];
+    if (isRoute(resource)) return routeFindings(reader, this.#registry, resource);
     if (!this.#registry.kinds.has(resource.kind) && resource.kind !== SERVICE.name) return [];
     const findings = [...resourceFindings(reader, this.#registry, resource), ...secretFindings(reader, resource)];
     if (resource.kind !== "MeshService" || !resourceOf(reader, SERVICE, resource.name)) return findings;

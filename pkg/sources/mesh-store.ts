@@ -22,6 +22,7 @@ import { createRegistry, type Registry } from "../policy/registry.ts";
 import { flatMapInSteps, runAtOnce, runInSlices, type Steps } from "../util/steps.ts";
 import { withBuiltIns, type BuiltIns } from "./built-ins.ts";
 import { Catalog, ownDiagnostics, traced, type Definition, type Outcome } from "./catalog.ts";
+import { routeFiling, routesFact } from "./gateway-api/attachment.ts";
 import { MeshChecks } from "./mesh-checks.ts";
 
 /** Names a resource. A whole resource in Universal form will do. */
@@ -108,8 +109,13 @@ export class MeshStore {
     this.registry = createRegistry(withBuiltIns(plugins, builtIns), envoyApi);
     this.catalog = new Catalog(this.registry.kinds);
     this.checks = new MeshChecks(this.registry);
-    const [modeOf, filingOf] = [tlsModes(this.registry), policyFiling(this.registry)];
-    this.builder = new SnapshotBuilder({ backendProtocol, zonalAffinity, modeOf, filingOf });
+    const [modeOf, ofPolicy, routes] = [
+      tlsModes(this.registry),
+      policyFiling(this.registry),
+      routesFact(this.registry),
+    ];
+    const filingOf: typeof ofPolicy = (reader, resource) => ofPolicy(reader, resource) ?? routeFiling(resource);
+    this.builder = new SnapshotBuilder({ backendProtocol, zonalAffinity, modeOf, filingOf, routes });
   }
 
   get snapshot(): Snapshot {

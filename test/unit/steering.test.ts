@@ -127,7 +127,7 @@ test.for([
   [object("metallb.io/v1beta1", "L2Advertisement"), "announces no addresses"],
   [object("networking.k8s.io/v1", "NetworkPolicy"), "MeshTrafficPermission"],
   [object("cilium.io/v2", "CiliumClusterwideNetworkPolicy"), "MeshTrafficPermission"],
-  [object("gateway.networking.k8s.io/v1", "HTTPRoute"), "MeshHTTPRoute"],
+  [object("gateway.networking.k8s.io/v1alpha2", "TCPRoute"), "MeshHTTPRoute"],
   [object("discovery.k8s.io/v1beta1", "EndpointSlice"), "discovery.k8s.io/v1"],
   [object("v1", "Namespace", {}, { labels: { "kuma.io/mesh": "other" } }), "kuma.io/mesh"],
   [

@@ -4,9 +4,8 @@ import { resourceOf, type Reader } from "../../context/state.ts";
 import type { ResolvedDestination } from "../../context/types.ts";
 import { contentHash } from "../../envoy/resource.ts";
 import { MESH } from "../../model/kinds/mesh.ts";
-import { resourceKey } from "../../model/resource.ts";
 import type { InboundEntry } from "../../policy/hooks.ts";
-import type { Policy } from "../../policy/kind.ts";
+import { writtenAt, type Policy } from "../../policy/kind.ts";
 import {
   aimsOf,
   ANY_SERVICE,
@@ -51,7 +50,7 @@ function effective(
     inboundEntries,
   }: Partial<Pick<EffectivePolicy, "key" | "byRoute" | "inboundEntries">> = {},
 ): EffectivePolicy {
-  const policies = [...new Set(entries.map(({ policy }) => resourceKey(policy)))];
+  const policies = [...new Set(entries.map(({ policy }) => writtenAt(policy).resource))];
   const given = (conf: Merged | undefined, beyondRoutes?: EffectivePolicy): EffectivePolicy => {
     const key = `${plugin.kind.name}:${conf?.hash}${caller?.key ?? ""}${extraKey}`;
     return { plugin, caller, merged: conf, byRoute, inboundEntries, policies, key, beyondRoutes };

@@ -53,7 +53,7 @@ export const NO_CLASS: ProxyClass = {
 };
 
 export const policyById = (scope: Scope, id: string): Policy | undefined =>
-  scope.get("resources", id) as Policy | undefined;
+  (scope.get("resources", id) ?? scope.get("derivedPolicies", id)) as Policy | undefined;
 
 export const ofKind = (ids: readonly string[], { kind }: Plugin): string[] =>
   ids.filter((id) => id.startsWith(kind.name) && id[kind.name.length] === "/");

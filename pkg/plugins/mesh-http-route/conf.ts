@@ -1,4 +1,4 @@
-import { field, z } from "../../policy/index.ts";
+import { field, z, type Duration, type WeightedBackendRef } from "../../policy/index.ts";
 
 const path = z
   .string()
@@ -10,7 +10,7 @@ function checkValue(schema: z.ZodType, value: string, context: z.RefinementCtx):
     context.addIssue({ code: "custom", path: ["value"], message });
 }
 
-const match = z.object({
+export const match = z.object({
   path: z
     .object({ type: z.enum(["Exact", "PathPrefix", "RegularExpression"]), value: z.string() })
     .superRefine(({ type, value }, context) =>
@@ -40,40 +40,45 @@ const pathChange = z
 
 const headerModifier = field.headerChanges.extend({ remove: z.array(field.changeableHeaderName).max(16).optional() });
 
+export const FILTER_FIELDS = {
+  RequestHeaderModifier: "requestHeaderModifier",
+  ResponseHeaderModifier: "responseHeaderModifier",
+  RequestRedirect: "requestRedirect",
+  URLRewrite: "urlRewrite",
+  RequestMirror: "requestMirror",
+} as const;
+
+/** Those that Gateway API writes alike. */
+export const filterFields = {
+  requestHeaderModifier: headerModifier.optional(),
+  responseHeaderModifier: headerModifier.optional(),
+  requestRedirect: z
+    .object({
+      scheme: z.enum(["http", "https"]).optional(),
+      hostname: field.hostname.optional(),
+      path: pathChange.optional(),
+      port: field.port.optional(),
+      statusCode: z.literal([301, 302, 303, 307, 308]).default(302),
+    })
+    .optional(),
+  urlRewrite: z
+    .object({
+      hostname: field.hostname.optional(),
+      path: pathChange.optional(),
+      hostToBackendHostname: field
+        .unsupported(field.flag, "this is for built-in gateways", { when: (on) => on })
+        .optional(),
+    })
+    .optional(),
+};
+
 const filter = z
   .object({
     type: z.enum(["RequestHeaderModifier", "ResponseHeaderModifier", "RequestRedirect", "URLRewrite", "RequestMirror"]),
-    requestHeaderModifier: headerModifier.optional(),
-    responseHeaderModifier: headerModifier.optional(),
-    requestRedirect: z
-      .object({
-        scheme: z.enum(["http", "https"]).optional(),
-        hostname: field.hostname.optional(),
-        path: pathChange.optional(),
-        port: field.port.optional(),
-        statusCode: z.literal([301, 302, 303, 307, 308]).default(302),
-      })
-      .optional(),
-    urlRewrite: z
-      .object({
-        hostname: field.hostname.optional(),
-        path: pathChange.optional(),
-        hostToBackendHostname: field
-          .unsupported(field.flag, "this is for built-in gateways", { when: (on) => on })
-          .optional(),
-      })
-      .optional(),
+    ...filterFields,
     requestMirror: z.object({ backendRef: field.backendRef, percentage: field.percentage.optional() }).optional(),
   })
-  .superRefine(
-    field.chosenByType({
-      RequestHeaderModifier: "requestHeaderModifier",
-      ResponseHeaderModifier: "responseHeaderModifier",
-      RequestRedirect: "requestRedirect",
-      URLRewrite: "urlRewrite",
-      RequestMirror: "requestMirror",
-    }),
-  );
+  .superRefine(field.chosenByType(FILTER_FIELDS));
 
 /** Names a filter that another one leaves without effect. */
 function overriddenFilter(filters: readonly Filter[]): string | undefined {
@@ -91,6 +96,20 @@ function overriddenFilter(filters: readonly Filter[]): string | undefined {
   return undefined;
 }
 
+export function checkRewrites(
+  matches: readonly Match[],
+  filters: readonly Pick<Filter, "urlRewrite" | "requestRedirect">[],
+  at: readonly string[],
+  context: z.RefinementCtx,
+): void {
+  const index = filters.findIndex(
+    (each) => (each.urlRewrite ?? each.requestRedirect)?.path?.type === "ReplacePrefixMatch",
+  );
+  if (index === -1 || matches.every((each) => !each.path || each.path.type === "PathPrefix")) return;
+  const message = "replaces a prefix, but a match has none; use type PathPrefix in every match";
+  context.addIssue({ code: "custom", path: [...at, index], message });
+}
+
 const rule = z
   .object({
     matches: z.array(match).min(1),
@@ -101,18 +120,9 @@ const rule = z
       })
       .default({}),
   })
-  .superRefine(({ matches, default: { filters = [] } }, context) => {
-    const index = filters.findIndex(
-      (each) => (each.urlRewrite ?? each.requestRedirect)?.path?.type === "ReplacePrefixMatch",
-    );
-    if (index !== -1 && matches.some((each) => each.path && each.path.type !== "PathPrefix")) {
-      context.addIssue({
-        code: "custom",
-        path: ["default", "filters", index],
-        message: "replaces a prefix, but a match has none; use type PathPrefix in every match",
-      });
-    }
-  });
+  .superRefine(({ matches, default: { filters = [] } }, context) =>
+    checkRewrites(matches, filters, ["default", "filters"], context),
+  );
 
 export const conf = z.object({
   hostnames: field.unsupported(z.array(z.string()), "hostnames are for built-in gateways").optional(),
@@ -123,3 +133,20 @@ export type Match = z.output<typeof match>;
 export type Filter = z.output<typeof filter>;
 export type Rule = z.output<typeof rule>;
 export type PathChange = z.output<typeof pathChange>;
+
+/** A rule that comes from Gateway API, which can say more than a MeshHTTPRoute. */
+export interface GatewayRule extends Rule {
+  default: {
+    filters?: Filter[] | undefined;
+    backendRefs?: (WeightedBackendRef & { filters?: Filter[] })[] | undefined;
+    timeouts?: { request: Duration } | undefined;
+  };
+}
+
+export type GatewayKind = "HTTPRoute" | "GRPCRoute";
+
+/** A `to` entry. One that is derived from an HTTPRoute or a GRPCRoute has `gateway`. */
+export interface RouteConf {
+  rules: GatewayRule[];
+  gateway?: { kind: GatewayKind; createdAt: number; isConsumer: boolean };
+}

@@ -1,20 +1,23 @@
 import { definePolicy, mergeConfs, splitRoutes, type Entry, type Origin, type Route } from "../../policy/index.ts";
-import { conf as schema, type Rule } from "./conf.ts";
+import { conf as schema, type GatewayKind, type GatewayRule, type RouteConf } from "./conf.ts";
 import { applyFilter } from "./filters.ts";
+import { asGatewayApiAsks, gatewayEntries } from "./gateway-api.ts";
 import { bySpecificity, matchesEverything, routeMatches } from "./matches.ts";
 
-interface MergedRule extends Rule {
+interface MergedRule extends GatewayRule {
   /** The strongest policy that has this rule, and the rule's position there. */
   origin: Origin | undefined;
   index: number;
   /** The policy that gave its backends, whose namespace they are looked up in. */
   backendsFrom: Origin | undefined;
+  /** Set for a rule of Gateway API's. */
+  routeKind?: GatewayKind | undefined;
 }
 
 /** Rules with equal matches become one. Stronger policies come first; within a policy the earlier rule wins. */
-function mergedRules(entries: readonly Entry<{ rules: Rule[] }>[]): { rules: MergedRule[] } {
+function mergedRules(entries: readonly Entry<RouteConf>[]): { rules: MergedRule[] } {
   const byMatches = new Map<string, MergedRule>();
-  for (const { conf, origin } of entries) {
+  for (const { conf, origin } of entries.filter((entry) => !entry.conf.gateway)) {
     for (const [index, rule] of [...conf.rules.entries()].toReversed()) {
       const key = JSON.stringify(rule.matches);
       const weaker = byMatches.get(key);
@@ -29,7 +32,16 @@ function mergedRules(entries: readonly Entry<{ rules: Rule[] }>[]): { rules: Mer
       });
     }
   }
-  return { rules: [...byMatches.values()].toReversed() };
+  const derived = gatewayEntries(entries).flatMap(({ conf: { rules, gateway }, origin }) =>
+    rules.map((rule, index) => ({
+      origin,
+      index,
+      backendsFrom: origin,
+      routeKind: gateway?.kind,
+      ...rule,
+    })),
+  );
+  return { rules: [...[...byMatches.values()].toReversed(), ...derived] };
 }
 
 export default definePolicy({
@@ -61,11 +73,13 @@ export default definePolicy({
           for (const filter of filters) applyFilter(route, filter, origin, context);
           const routes =
             route.route && backendRefs.length > 0 ? splitRoutes(route, backendRefs, backendsFrom, context) : [route];
+          if (rule.routeKind) for (const each of routes) asGatewayApiAsks(each, rule.default, rule.routeKind, context);
           if (origin) for (const each of routes) context.attribute(each, origin);
           return routes;
         }),
       );
-      if (!matches.some(({ match }) => matchesEverything(match))) host.routes.push(...fallback);
+      // A route of Gateway API's replaces the service's own, so what no rule matches gets 404.
+      if (!matches.some(({ rule, match }) => rule.routeKind ?? matchesEverything(match))) host.routes.push(...fallback);
     },
   },
 });

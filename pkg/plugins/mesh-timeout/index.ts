@@ -112,8 +112,11 @@ export default definePolicy({
       if (context.mesh.protocol(context.destination) === "http2") addExemptionFilter(listener);
     },
 
-    route(route, { conf, destination, mesh }) {
+    route(route, { conf: merged, destination, mesh, origin }) {
       const protocol = mesh.protocol(destination);
+      // A rule of an HTTPRoute may have a timeout of its own.
+      const own = origin?.name.startsWith("HTTPRoute:") ? route.route?.timeout : undefined;
+      const conf = own ? { ...merged, http: { ...merged.http, requestTimeout: own, exceptGrpc: undefined } } : merged;
       configureRoute(route, conf, protocol);
       if (conf.http?.exceptGrpc && protocol === "http2") exemptFromTimeout(route);
     },
