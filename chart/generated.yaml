@@ -1936,6 +1936,24 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -2125,6 +2143,24 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -2431,6 +2467,24 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -2745,6 +2799,24 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -2983,6 +3055,24 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -3524,6 +3614,24 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -3974,6 +4082,24 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -4464,6 +4590,24 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -4830,6 +4974,24 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -5451,6 +5613,24 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -5628,6 +5808,24 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -5845,6 +6043,24 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -6076,6 +6292,24 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -6471,6 +6705,24 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -6581,6 +6833,24 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -6920,6 +7190,24 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-preserve-unknown-fields: true
           x-kubernetes-preserve-unknown-fields: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Applied
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].status
+          priority: 0
+        - name: Reason
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].reason
+          priority: 0
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Applied")].message
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -7076,9 +7364,45 @@ rules:
       - list
       - watch
   - apiGroups:
+      - gateway.networking.k8s.io
+    resources:
+      - httproutes
+      - grpcroutes
+    verbs:
+      - list
+      - watch
+  - apiGroups:
       - ''
     resources:
       - services/status
+    verbs:
+      - patch
+  - apiGroups:
+      - kuma.io
+    resources:
+      - meshhttproutes/status
+      - meshtcproutes/status
+      - meshtimeouts/status
+      - meshretries/status
+      - meshhealthchecks/status
+      - meshcircuitbreakers/status
+      - meshloadbalancingstrategies/status
+      - meshratelimits/status
+      - meshfaultinjections/status
+      - meshaccesslogs/status
+      - meshtraces/status
+      - meshmetrics/status
+      - meshtlses/status
+      - meshtrafficpermissions/status
+      - meshpassthroughs/status
+      - meshproxypatches/status
+    verbs:
+      - patch
+  - apiGroups:
+      - gateway.networking.k8s.io
+    resources:
+      - httproutes/status
+      - grpcroutes/status
     verbs:
       - patch
   - apiGroups:

@@ -11,7 +11,7 @@ import { Generator } from "../generate/proxies/generator.ts";
 import { Environment } from "../generate/scope.ts";
 import type { HostAccess } from "../identity/host-access.ts";
 import { fullDiagnostics, render, withheldAdvice } from "../inspect/render.ts";
-import { sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
+import { sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import type { Outcome } from "../sources/catalog.ts";
 import { FileSource } from "../sources/file-source.ts";
 import { Pods } from "../sources/kubernetes/pods/pods.ts";
@@ -45,6 +45,8 @@ export class Engine {
   readonly writeLog: WriteLog;
   /** Called as each commit is made, even one that changes no resource. */
   onCommit: ((step: Commit["step"]) => void) | undefined;
+  /** Gives what the connected proxies are rejecting now. */
+  rejections: (() => Finding[]) | undefined;
   readonly #virtualIps: VirtualIps;
   readonly #allocators: Allocator[] = [];
   readonly #sources: { close(): Promise<void> }[] = [];
@@ -233,6 +235,12 @@ export class Engine {
       ...this.store.traced(outage === undefined ? [] : [{ severity: "error", code: "store-failed", message }]),
       ...this.store.traced([...this.generator.findings(), ...this.#writers.flatMap((writer) => writer.findings())]),
     ];
+  }
+
+  /** The errors that keep some connected proxy from what a valid resource asks for. */
+  refusals(): Diagnostic[] {
+    const errors = this.generator.findings().filter(({ severity }) => severity === "error");
+    return sortedDiagnostics(this.store.traced([...errors, ...(this.rejections?.() ?? [])]));
   }
 
   fullDiagnostics(): Promise<Diagnostic[]> {

@@ -8,7 +8,8 @@ import { ALLOCATION, type Allocation } from "../model/kinds/load-balancer.ts";
 import { resourceKey } from "../model/resource.ts";
 import { traced, type Outcome } from "../sources/catalog.ts";
 import { configuredApi, hasStatus, type ApiObject } from "../sources/kubernetes/api.ts";
-import { customCollections } from "../sources/kubernetes/collections.ts";
+import { customCollections, isRouteObject, ROUTE_COLLECTIONS } from "../sources/kubernetes/collections.ts";
+import { hasOurParents } from "../sources/kubernetes/conditions.ts";
 import { Mirror, type ObjectChanges } from "../sources/kubernetes/mirror.ts";
 import type { PodOptions } from "../sources/kubernetes/pods/dataplane.ts";
 import { recordedAllocation } from "../sources/kubernetes/status.ts";
@@ -99,9 +100,12 @@ export class ClusterObjects {
     const outcome = catalog.put(CLUSTER_OWNER, [
       { value: liveDocument(allocation ? { ...object, status: undefined } : object) },
     ]);
+    // A route that has lost its last Service parent is no resource, but our entries in its status have yet to go.
+    if (outcome.keys.length === 0 && isRouteObject(object) && hasOurParents(object))
+      outcome.keys.push(resourceKey({ kind: String(kind), mesh: "", name: `${name}.${namespace}` }));
     const [key] = outcome.keys;
     if (key === undefined) return [outcome];
-    const spec = kind === SERVICE.name ? object.spec : undefined;
+    const spec = kind === SERVICE.name || isRouteObject(object) ? object.spec : undefined;
     this.objects.set(key, {
       apiVersion,
       kind,
@@ -155,10 +159,11 @@ export async function attachCluster(
   engine.logger.info({ server: api.server }, "reading the Kubernetes cluster");
   engine.pods.options = podOptions;
   const cluster = new ClusterObjects(engine);
+  const { kinds } = engine.store.registry;
   const mirror = new Mirror({
     api,
     timing,
-    custom: customCollections(engine.store.registry.kinds),
+    custom: [...customCollections(kinds), ...ROUTE_COLLECTIONS.filter(({ kind }) => !kinds.has(kind))],
     changed: (changes) => cluster.take(changes),
     failed: (error) => engine.logger.error({ err: error }, "internal error while reading the cluster"),
     unread: (definition) =>

@@ -58,6 +58,7 @@ export class Serving {
   constructor(engine: Engine, limits: XdsLimits, access: XdsAccessOptions = {}) {
     const { generator, logger } = engine;
     this.#engine = engine;
+    engine.rejections = () => this.#rejections();
     this.ads = new AdsServer({
       ...access,
       limits,
@@ -95,9 +96,8 @@ export class Serving {
     });
   }
 
-  /** One for each resource behind whatever a connected proxy is rejecting now, for what its bootstrap lacks, and for tokens that expire soon. */
-  diagnostics(): Diagnostic[] {
-    const findings = [...this.ads.streams].flatMap((stream) => {
+  #rejections(): Finding[] {
+    return [...this.ads.streams].flatMap((stream) => {
       return (stream.session?.hasRejections ? stream.session.rejections : []).flatMap((rejection) =>
         this.#sources(stream, rejection).map((resource): Finding => {
           const message = `${stream.id} rejected ${rejection.type} made from this: ${rejection.message.trim()}; correct it, or the other resources named`;
@@ -105,9 +105,13 @@ export class Serving {
         }),
       );
     });
+  }
+
+  /** One for each resource behind whatever a connected proxy is rejecting now, for what its bootstrap lacks, and for tokens that expire soon. */
+  diagnostics(): Diagnostic[] {
     const streams = [...this.ads.streams].filter(({ session }) => session);
     const missed = streams.flatMap((stream) => [...missedRuntime(stream), ...missedProbes(this.#engine, stream)]);
-    return sortedDiagnostics(this.#engine.store.traced([...findings, ...missed, ...expiringTokens(streams)]));
+    return sortedDiagnostics(this.#engine.store.traced([...this.#rejections(), ...missed, ...expiringTokens(streams)]));
   }
 
   /** Envoy rejects a whole listener or cluster over a log file that it cannot open, so it is served again without that log. */

@@ -1,4 +1,4 @@
-// What the holder of the Lease writes to the cluster: each Service's status, and Events.
+// What the holder of the Lease writes to the cluster: statuses and Events.
 import { EventEmitter, once, setMaxListeners } from "node:events";
 import { isDeepStrictEqual } from "node:util";
 import { balancersOf, plannedAllocations, requestedAddresses } from "../context/allocation.ts";
@@ -8,25 +8,20 @@ import { errorText } from "../model/diagnostic.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
 import { ALLOCATION, LOAD_BALANCER, type Allocation } from "../model/kinds/load-balancer.ts";
 import { resourceKey } from "../model/resource.ts";
-import { hasStatus, type Api, type ApiObject, type Request } from "../sources/kubernetes/api.ts";
+import { hasStatus, type ApiObject, type Request } from "../sources/kubernetes/api.ts";
 import { Lease, LEASE_NAME } from "../sources/kubernetes/lease.ts";
 import { statusUpdate, type Notice, type Standing } from "../sources/kubernetes/status.ts";
-import { pause, type Timing } from "../sources/kubernetes/timing.ts";
+import { pause } from "../sources/kubernetes/timing.ts";
 import { writeEvent, writeStatus } from "../sources/kubernetes/writes.ts";
-import type { MeshStore } from "../sources/mesh-store.ts";
 import { isObject } from "../util/plain.ts";
 import type { Logger } from "../xds/logger.ts";
 import type { AllocationChange, Allocator, Recorder } from "./allocator.ts";
+import { StatusWriter, type StatusOptions } from "./kubernetes-statuses.ts";
 import { CLUSTER_OWNER } from "./records.ts";
 
-export interface ClusterRecorderOptions {
-  readonly engine: { readonly store: MeshStore; readonly logger: Logger; addAllocator(recorder: Recorder): Allocator };
-  readonly api: Api;
-  readonly timing: Timing;
-  /** By resource key. */
-  readonly objects: ReadonlyMap<string, ApiObject>;
+export interface ClusterRecorderOptions extends StatusOptions {
+  readonly engine: StatusOptions["engine"] & { readonly logger: Logger; addAllocator(recorder: Recorder): Allocator };
   refresh(kinds: readonly string[]): Promise<void>;
-  health(task: string, error: unknown): void;
 }
 
 const serviceKey = (mesh: string, name: string) => resourceKey({ kind: SERVICE.name, mesh, name });
@@ -45,6 +40,7 @@ export class ClusterRecorder implements Recorder {
   readonly #options: ClusterRecorderOptions;
   readonly #allocator: Allocator;
   readonly #lease: Lease;
+  readonly #statuses: StatusWriter;
   readonly #closed = new AbortController();
   readonly #request: Request;
   readonly #commits = new EventEmitter();
@@ -66,6 +62,7 @@ export class ClusterRecorder implements Recorder {
       { acquired: () => void this.#lead(), health: (error) => options.health(task, error) },
       timing,
     );
+    this.#statuses = new StatusWriter(options, () => this.#leads, this.#request);
   }
 
   get #leads(): boolean {
@@ -106,6 +103,7 @@ export class ClusterRecorder implements Recorder {
   /** The cluster's objects with these keys have just been committed. */
   follow(keys: Iterable<string>): void {
     this.#commits.emit("commit");
+    this.#statuses.isDue = true;
     this.#tend(keys);
   }
 
@@ -115,7 +113,7 @@ export class ClusterRecorder implements Recorder {
 
   async close(): Promise<void> {
     this.#closed.abort();
-    await Promise.all([this.#tending, this.#allocator.writer.idle()]);
+    await Promise.all([this.#tending, this.#statuses.closed, this.#allocator.writer.idle()]);
     await this.#lease.close();
   }
 

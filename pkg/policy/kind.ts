@@ -130,6 +130,8 @@ function withMeshWideChecked(written: unknown, findings: Finding[], uses: readon
   ];
 }
 
+export const isPolicyKind = (kind: Kind | undefined): boolean => kind?.kubernetesLabels === roleLabels;
+
 export function policyKind(definition: Definition): Kind<PolicySpec> {
   const proxyConf = definition.proxy && (definition.proxy.conf ?? definition.conf);
   const fields = {

@@ -57,8 +57,8 @@ export async function startCluster() {
   });
 
   const agent = new https.Agent({ keepAlive: true });
-  async function send(method: string, path: string, body?: unknown, type = "application/json") {
-    const headers = { authorization: `Bearer ${adminToken}`, "content-type": type };
+  async function send(method: string, path: string, body?: unknown, type = "application/json", accept = "*/*") {
+    const headers = { authorization: `Bearer ${adminToken}`, "content-type": type, accept };
     const request = https.request({ host: "127.0.0.1", port, method, path, headers, agent, ca: readFileSync(ca) });
     const [response] = await once(request.end(JSON.stringify(body)), "response");
     const answer = await text(response);
@@ -134,6 +134,8 @@ export async function startCluster() {
       }
     },
     get: async (object: object) => call("GET", await pathOf(object)),
+    /** What `kubectl get` shows. */
+    table: (path: string) => call("GET", path, undefined, undefined, "application/json;as=Table;g=meta.k8s.io;v=v1"),
     async remove(...objects: object[]) {
       for (const object of objects) await call("DELETE", await pathOf(object));
     },

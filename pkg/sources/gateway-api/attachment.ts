@@ -108,7 +108,7 @@ function derivedPolicies(reader: Reader, route: Route): Policy[] {
 }
 
 /** Routes need our own MeshHTTPRoute, which `builtIns` may leave out. */
-export const canRoute = ({ plugins }: Registry): boolean => plugins.some(({ definition }) => definition.conf === conf);
+const canRoute = ({ plugins }: Registry): boolean => plugins.some(({ definition }) => definition.conf === conf);
 
 export function routesFact(registry: Registry): BuiltInFact {
   const filingOf = policyFiling(registry);
@@ -133,7 +133,7 @@ export function routeFiling(route: Resource): Filing | undefined {
   return { item: policyId(route), terms: route.spec.parentRefs.map((ref) => grpcTerm(route, ref)) };
 }
 
-export const UNROUTED = "has no effect, since builtIns leaves out MeshHTTPRoute; keep that policy, or delete this";
+const UNROUTED = "has no effect, since builtIns leaves out MeshHTTPRoute; keep that policy, or delete this";
 
 export function routeFindings(reader: Reader, registry: Registry, route: Route): Finding[] {
   const warning = { severity: "warning", code: "unsupported", resource: resourceKey(route) } as const;

@@ -5,6 +5,7 @@ import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { WORKLOAD } from "../../model/kinds/services.ts";
 import { SECRET } from "../../model/kinds/tls.ts";
 import { LABELS, pluralOf, type Kind } from "../../model/resource.ts";
+import { GATEWAY_GROUP, ROUTE_SCHEMAS } from "../gateway-api/schema.ts";
 import type { ApiObject } from "./api.ts";
 import { metadataOf, podOf } from "./pods/pod.ts";
 
@@ -63,6 +64,16 @@ export const NATIVE_COLLECTIONS: readonly Collection[] = [
   { kind: NODE.name, group: "", version: "v1", plural: "nodes", metadataOnly: true },
   POD_COLLECTION,
 ];
+
+export const ROUTE_COLLECTIONS: readonly Collection[] = Object.keys(ROUTE_SCHEMAS).map((kind) => ({
+  kind,
+  group: GATEWAY_GROUP,
+  version: "v1",
+  plural: pluralOf(kind),
+  optional: true,
+}));
+
+export const isRouteObject = ({ apiVersion }: ApiObject): boolean => apiVersion === `${GATEWAY_GROUP}/v1`;
 
 export const DEFINITIONS: Collection = {
   kind: "CustomResourceDefinition",

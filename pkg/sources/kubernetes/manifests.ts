@@ -4,7 +4,9 @@ import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { MESH } from "../../model/kinds/mesh.ts";
 import { EXTERNAL_SERVICE } from "../../model/kinds/services.ts";
 import type { Kind } from "../../model/resource.ts";
+import { isPolicyKind } from "../../policy/kind.ts";
 import { isObject } from "../../util/plain.ts";
+import { GATEWAY_GROUP } from "../gateway-api/schema.ts";
 import { STORE_SECRETS } from "../stores/kubernetes.ts";
 import {
   customCollection,
@@ -15,7 +17,10 @@ import {
   NATIVE_COLLECTIONS,
   POD_COLLECTION,
   WEBHOOK_CONFIGURATIONS,
+  ROUTE_COLLECTIONS,
+  type Collection,
 } from "./collections.ts";
+import { APPLIED } from "./conditions.ts";
 import { LEASE_NAME } from "./lease.ts";
 
 type Schema = Record<string, unknown>;
@@ -46,7 +51,25 @@ function structural(node: unknown): Schema {
   return { ...own, properties: Object.fromEntries(fields), ...KEEP_UNKNOWN };
 }
 
-function definition({ name: kind, schema }: Kind) {
+const column = (name: string, field: string, priority = 0) => ({
+  name,
+  type: "string",
+  jsonPath: `.status.conditions[?(@.type=="${APPLIED}")].${field}`,
+  priority,
+});
+
+const POLICY_STATUS = {
+  subresources: { status: {} },
+  additionalPrinterColumns: [
+    column(APPLIED, "status"),
+    column("Reason", "reason"),
+    column("Message", "message", 1),
+    { name: "Age", type: "date", jsonPath: ".metadata.creationTimestamp" },
+  ],
+};
+
+function definition(defined: Kind) {
+  const { name: kind, schema } = defined;
   const collection = customCollection(kind);
   const { group, version, plural } = collection;
   const spec = structural(z.toJSONSchema(schema, { io: "input", unrepresentable: "any" }));
@@ -59,12 +82,22 @@ function definition({ name: kind, schema }: Kind) {
       group,
       scope: CLUSTER_SCOPED.has(kind) ? "Cluster" : "Namespaced",
       names: { kind, plural, singular: kind.toLowerCase(), categories: [NAME] },
-      versions: [{ name: version, served: true, storage: true, schema: { openAPIV3Schema } }],
+      versions: [
+        {
+          name: version,
+          served: true,
+          storage: true,
+          schema: { openAPIV3Schema },
+          ...(isPolicyKind(defined) && POLICY_STATUS),
+        },
+      ],
     },
   };
 }
 
 const rule = (group: string, resources: string[], verbs: string[]) => ({ apiGroups: [group], resources, verbs });
+
+const statusOf = ({ plural }: Collection) => `${plural}/status`;
 
 function boundRole(kind: "Role" | "ClusterRole", namespace: string, rules: object[]) {
   const common = { apiVersion: `${RBAC}/v1`, metadata: { name: NAME, ...(kind === "Role" && { namespace }) } };
@@ -77,7 +110,14 @@ function boundRole(kind: "Role" | "ClusterRole", namespace: string, rules: objec
 
 /** A definition for each kind, and a service account in the namespace that may do what `run` does and no more. */
 export function clusterManifests(kinds: ReadonlyMap<string, Kind>, namespace: string): object[] {
-  const read = [...NATIVE_COLLECTIONS, ...POD_COLLECTION.companions, DEFINITIONS, ...customCollections(kinds)];
+  const read = [
+    ...NATIVE_COLLECTIONS,
+    ...POD_COLLECTION.companions,
+    DEFINITIONS,
+    ...customCollections(kinds),
+    ...ROUTE_COLLECTIONS,
+  ];
+  const policies = [...kinds.values()].filter(isPolicyKind).map(({ name }) => customCollection(name));
   const reading = [...new Set(read.map(({ group }) => group))].map((group) =>
     rule(
       group,
@@ -92,6 +132,8 @@ export function clusterManifests(kinds: ReadonlyMap<string, Kind>, namespace: st
     ...boundRole("ClusterRole", namespace, [
       ...reading,
       rule("", ["services/status"], ["patch"]),
+      rule("kuma.io", policies.map(statusOf), ["patch"]),
+      rule(GATEWAY_GROUP, ROUTE_COLLECTIONS.map(statusOf), ["patch"]),
       rule("", ["events"], ["create"]),
       { ...rule("admissionregistration.k8s.io", WEBHOOK_CONFIGURATIONS, ["get", "patch"]), resourceNames: [NAME] },
       rule("authentication.k8s.io", ["tokenreviews"], ["create"]),

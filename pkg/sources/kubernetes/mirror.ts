@@ -89,7 +89,9 @@ export class Mirror {
         },
         failed: (error, failures) => {
           refusals = hasStatus(error, 401, 403) ? refusals + 1 : 0;
-          if (collection.optional && hasStatus(error, 403)) this.#doWithout(collection, error);
+          // A definition that is older than we need does not serve our version.
+          const isUnserved = hasStatus(error, 404) && failures >= REFUSALS_AT_START;
+          if (collection.optional && (isUnserved || hasStatus(error, 403))) this.#doWithout(collection, error);
           else if (this.#starting && refusals >= REFUSALS_AT_START)
             this.#starting.reject(new Error(`cannot read ${fullName(collection)}`, { cause: error }));
           // A definition is served a moment after it appears, and stops a moment before it goes.

@@ -9,6 +9,10 @@ export const TIMING = {
   lastRetryMs: 5000,
   /** Changes that follow another this closely become one revision. */
   foldMs: 25,
+  /** Policies and routes are checked this often at most, and 20 statuses are written in that time at most. */
+  statusMs: 1000,
+  /** A status that was refused, or did not stay as written, is tried again this often. */
+  statusRetryMs: 60_000,
   leaseMs: 15_000,
   renewMs: 2000,
 };

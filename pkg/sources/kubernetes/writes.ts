@@ -1,4 +1,5 @@
 import { contentHash } from "../../envoy/resource.ts";
+import { pluralOf } from "../../model/resource.ts";
 import { apiObject, hasStatus, obeyRetryAfter, type Api, type ApiObject, type Request } from "./api.ts";
 import type { Notice } from "./status.ts";
 
@@ -12,15 +13,17 @@ const write = (api: Api, path: string, request: Request): Promise<unknown> =>
     throw error;
   });
 
-/** `stale` means that the Service is no longer as we saw it, so nothing was written. */
+/** `stale` means that the object is no longer as we saw it, or has no status subresource, so nothing was written. */
 export async function writeStatus(
   api: Api,
-  { metadata: { name, namespace, resourceVersion } }: ApiObject,
+  { apiVersion, kind, metadata: { name, namespace, resourceVersion } }: ApiObject,
   status: object,
   request: Request,
 ): Promise<"written" | "unchanged" | "stale"> {
+  const base = `/${apiVersion === "v1" ? "api" : "apis"}/${String(apiVersion)}`;
+  const scope = namespace === undefined ? "" : `/namespaces/${namespace}`;
   try {
-    const answer = await write(api, `/api/v1/namespaces/${namespace}/services/${name}/status`, {
+    const answer = await write(api, `${base}${scope}/${pluralOf(String(kind))}/${name}/status`, {
       ...request,
       method: "PATCH",
       body: { metadata: { resourceVersion }, status },

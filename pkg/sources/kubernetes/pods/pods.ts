@@ -11,6 +11,7 @@ import { hasLabels, LABELS, resourceKey, type Resource, type ResourceChange } fr
 import { isObject } from "../../../util/plain.ts";
 import { SetMap } from "../../../util/set-map.ts";
 import { PODS, type Catalog, type Outcome } from "../../catalog.ts";
+import { ROUTE_KINDS } from "../../gateway-api/route.ts";
 import type { ApiObject } from "../api.ts";
 import type { ObjectChanges } from "../mirror.ts";
 import { copiedLabels, type PodOptions, type Service, type Surroundings } from "./dataplane.ts";
@@ -37,6 +38,9 @@ const termsOf = ({ namespace, labels, node, owners }: Pod) => [
   idOf(NODE.name, "", node),
   ...owners.map(({ kind, name }) => idOf(kind, namespace, name)),
 ];
+
+/** A route goes with its namespace's Services. */
+const followsNamespace = (kind: unknown) => kind === SERVICE.name || ROUTE_KINDS.has(String(kind));
 
 /** `gone` is emitted when a Pod is deleted, is replaced by another of its name, or leaves its mesh. */
 export class Pods extends EventEmitter<{ gone: [proxyId: string, pod: Pod] }> {
@@ -91,9 +95,9 @@ export class Pods extends EventEmitter<{ gone: [proxyId: string, pod: Pod] }> {
         }
       } else rest.set(id, object);
       if (kind === NODE.name) this.#update(this.#nodes, id, object && copiedLabels(object, this.options));
-      if (kind === SERVICE.name) this.#takeService(id, namespace, object);
+      if (followsNamespace(kind)) this.#takeService(id, namespace, object);
     }
-    for (const [id, object] of rest) if (object?.kind === SERVICE.name) rest.set(id, this.#inMesh(object));
+    for (const [id, object] of rest) if (object && followsNamespace(object.kind)) rest.set(id, this.#inMesh(object));
     return rest;
   }
 
