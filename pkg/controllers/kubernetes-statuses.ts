@@ -16,7 +16,7 @@ export interface StatusOptions {
   readonly timing: Timing;
   /** By resource key. */
   readonly objects: ReadonlyMap<string, ApiObject>;
-  health(task: string, error: unknown): void;
+  readonly health: (task: string, error: unknown) => void;
 }
 
 const TASK = "write the status of policies and routes";

@@ -33,10 +33,10 @@ const aimed = (name: string, conf: object = { idleTimeout: "1m" }) => ({
 let cluster: Cluster;
 
 async function replica() {
-  const engine = new Engine();
+  const [access, engine] = [await cluster.access("kuma-system", "meshloom"), new Engine()];
   const plane = await startedPlane(engine, { listen: "127.0.0.1:0" });
   onTestFinished(() => plane.close());
-  await attachCluster(engine, await cluster.access("kuma-system", "meshloom"), { ...TIMING, statusMs: 50 });
+  await attachCluster(engine, access, { ...TIMING, statusMs: 50 });
   return { engine, plane };
 }
 

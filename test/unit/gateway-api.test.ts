@@ -85,7 +85,7 @@ test("a GRPCRoute displaces the HTTPRoutes of its own namespace alone", async ()
   expect(await routing([http, grpc("bank")])).toMatchObject({ shop_cart_calls: "next", said: [] });
 });
 
-const withRule = (rule: object, make = httpRoute) => make("r", "shop", CART, [rule]);
+const withRule = (rule: object, make = httpRoute) => make("r", "shop", CART, [{ ...to("next", 90)[0], ...rule }]);
 const withParent = (parent: object) => httpRoute("r", "shop", [parent], to("next"));
 const BACKEND = "spec.rules[0].backendRefs[0]";
 
@@ -100,6 +100,7 @@ test.for([
   [withRule({ retry: { attempts: 2 } }), "unsupported spec.rules[0].retry"],
   [withRule({ timeouts: { backendRequest: "1s" } }), "unsupported spec.rules[0].timeouts.backendRequest"],
   [withRule({ filters: [{ type: "CORS", cors: {} }] }), "unsupported spec.rules[0].filters[0]"],
+  [withRule({ backendRefs: [] }), "risky spec.rules[0]"],
   [withRule({ backendRef: [] }), "unknown-field spec.rules[0].backendRef"],
   [withRule({ matches: [{ path: { value: "api" } }] }), "invalid spec.rules[0].matches[0].path.value"],
   [withRule({ matches: [{ header: [] }] }), "unknown-field spec.rules[0].matches[0].header"],

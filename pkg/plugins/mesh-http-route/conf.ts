@@ -80,8 +80,10 @@ const filter = z
   })
   .superRefine(field.chosenByType(FILTER_FIELDS));
 
+type PathFilter = Pick<Filter, "urlRewrite" | "requestRedirect">;
+
 /** Names a filter that another one leaves without effect. */
-function overriddenFilter(filters: readonly Filter[]): string | undefined {
+export function overriddenFilter(filters: readonly (PathFilter & { requestMirror?: unknown })[]): string | undefined {
   const redirect = filters.findLastIndex((each) => each.requestRedirect);
   const unused = filters.findIndex(
     (each, index) => index !== redirect && (each.requestRedirect ?? each.urlRewrite ?? each.requestMirror),
@@ -98,7 +100,7 @@ function overriddenFilter(filters: readonly Filter[]): string | undefined {
 
 export function checkRewrites(
   matches: readonly Match[],
-  filters: readonly Pick<Filter, "urlRewrite" | "requestRedirect">[],
+  filters: readonly PathFilter[],
   at: readonly string[],
   context: z.RefinementCtx,
 ): void {

@@ -1,7 +1,14 @@
 // Gateway API's HTTPRoute and GRPCRoute. Matches and filters come out as a MeshHTTPRoute has them.
 import { z } from "zod";
 import { quoted } from "../../model/diagnostic.ts";
-import { checkRewrites, FILTER_FIELDS, filterFields, match, type Match } from "../../plugins/mesh-http-route/conf.ts";
+import {
+  checkRewrites,
+  FILTER_FIELDS,
+  filterFields,
+  match,
+  overriddenFilter,
+  type Match,
+} from "../../plugins/mesh-http-route/conf.ts";
 import { field } from "../../policy/index.ts";
 
 export const GATEWAY_GROUP = "gateway.networking.k8s.io";
@@ -44,7 +51,7 @@ const filter = z
   })
   .superRefine(field.chosenByType({ ...FILTER_FIELDS, ...FOREIGN_FILTERS }));
 
-const filters = z.array(filter).max(16).default([]);
+const filters = field.caution(z.array(filter).max(16), "no-effect", overriddenFilter).default([]);
 
 const matchType = z.enum(["Exact", "RegularExpression"]).default("Exact");
 const valueMatches = z
@@ -131,13 +138,21 @@ const httpRule = z
 
 export type RouteRule = Omit<z.output<typeof httpRule>, "retry">;
 
+const withoutBackend = (rule: RouteRule) =>
+  rule.backendRefs.length > 0 || rule.filters.some((each) => each.requestRedirect)
+    ? undefined
+    : "has no backendRefs, so the requests that it matches fail; to pass them on, name the parent as a backend";
+
 const routeSpec = (rule: z.ZodType<RouteRule>) =>
   z.object({
     parentRefs: z.array(parentRef).max(32),
     // These two are for the parents that are Gateways.
     hostnames: z.array(z.string()).default([]),
     useDefaultGateways: z.string().optional(),
-    rules: z.array(rule).max(16).prefault([{}]),
+    rules: z
+      .array(field.caution(rule, "risky", withoutBackend))
+      .max(16)
+      .prefault([{}]),
   });
 
 export const ROUTE_SCHEMAS = { HTTPRoute: routeSpec(httpRule), GRPCRoute: routeSpec(z.object(ruleFields(grpcMatch))) };
