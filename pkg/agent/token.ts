@@ -9,7 +9,10 @@ export interface TokenClaims {
   readonly expires: number;
 }
 
-/** Nothing, if the token is not of our kind, as when an embedder has its own `authenticate`. */
+/**
+ * Nothing, if the token is not of our kind, as when an embedder has its own `authenticate`. A Pod's is not, since its
+ * audience is a list. The kubelet replaces that one, so there is nothing to renew or to warn of.
+ */
 export function claimsOf(token: string | undefined): TokenClaims | undefined {
   try {
     const payload: unknown = JSON.parse(Buffer.from(token?.split(".")[1] ?? "", "base64url").toString());

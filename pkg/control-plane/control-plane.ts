@@ -170,7 +170,9 @@ export async function servedPlane(
   try {
     const { tls, insecure } = access;
     const usesTokens = !xds.authenticate && needsTokens(access);
-    const authenticate = usesTokens ? tokenAuthenticator(tokens) : xds.authenticate;
+    const byToken: Authenticator = async (caller) =>
+      (await engine.authenticatePod?.(caller)) ?? tokenAuthenticator(tokens)(caller);
+    const authenticate = usesTokens ? byToken : xds.authenticate;
     // Listening checks this too, but a cluster can keep us from it for long.
     if (xds.listen !== undefined && hostAndPort(xds.listen))
       checkExposure(xds.listen, { tls: tls !== undefined, authenticated: authenticate !== undefined, insecure });

@@ -18,6 +18,7 @@ import { Pods } from "../sources/kubernetes/pods/pods.ts";
 import { MeshStore, type ApplyResult, type Commit, type MeshOptions } from "../sources/mesh-store.ts";
 import { memoryStore, UNSHARED_STORES, type Store } from "../sources/stores/store.ts";
 import { runInSlices } from "../util/steps.ts";
+import type { Authenticator } from "../xds/access/gate.ts";
 import { silentLogger, type Logger } from "../xds/logger.ts";
 import { WriteLog } from "./write-log.ts";
 
@@ -47,6 +48,8 @@ export class Engine {
   onCommit: ((step: Commit["step"]) => void) | undefined;
   /** Gives what the connected proxies are rejecting now. */
   rejections: (() => Finding[]) | undefined;
+  /** With a cluster: judges service accounts' tokens, and gives nothing for any other. */
+  authenticatePod: Authenticator | undefined;
   readonly #virtualIps: VirtualIps;
   readonly #allocators: Allocator[] = [];
   readonly #sources: { close(): Promise<void> }[] = [];

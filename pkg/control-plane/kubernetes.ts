@@ -5,16 +5,24 @@ import { errorText, formatDiagnostic, type Diagnostic } from "../model/diagnosti
 import { liveDocument } from "../model/documents.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
 import { ALLOCATION, type Allocation } from "../model/kinds/load-balancer.ts";
-import { resourceKey } from "../model/resource.ts";
+import { KUMA_SECRET_TYPE, SECRET } from "../model/kinds/tls.ts";
+import { resourceKey, SYSTEM_NAMESPACE } from "../model/resource.ts";
 import { traced, type Outcome } from "../sources/catalog.ts";
 import { configuredApi, hasStatus, type ApiObject } from "../sources/kubernetes/api.ts";
-import { customCollections, isRouteObject, ROUTE_COLLECTIONS } from "../sources/kubernetes/collections.ts";
+import {
+  customCollections,
+  isRouteObject,
+  ROUTE_COLLECTIONS,
+  secretsOfType,
+} from "../sources/kubernetes/collections.ts";
 import { hasOurParents } from "../sources/kubernetes/conditions.ts";
 import { Mirror, type ObjectChanges } from "../sources/kubernetes/mirror.ts";
 import type { PodOptions } from "../sources/kubernetes/pods/dataplane.ts";
 import { recordedAllocation } from "../sources/kubernetes/status.ts";
 import { TIMING, type Timing } from "../sources/kubernetes/timing.ts";
+import { TokenReviews } from "../sources/kubernetes/token-reviews.ts";
 import type { Engine } from "./engine.ts";
+import { PodAccess } from "./pod-access.ts";
 
 export interface KubernetesOptions extends PodOptions {
   /** A kubeconfig file. Without this: `KUBECONFIG`, else `~/.kube/config`, else the pod's service account. */
@@ -34,6 +42,15 @@ const keysIn = ({ keys, changes }: Outcome) => [
   ...keys,
   ...changes.flatMap(({ before }) => (before ? resourceKey(before) : [])),
 ];
+
+/**
+ * It is in the control plane's namespace, so it is the whole mesh's, whatever that is called. Its annotations are dropped,
+ * since `kubectl apply` copies the data into one of them, and the API shows annotations.
+ */
+const systemSecret = (secret: ApiObject): ApiObject => ({
+  ...secret,
+  metadata: { ...secret.metadata, namespace: SYSTEM_NAMESPACE, annotations: {} },
+});
 
 /** The cluster's objects, as the catalog holds them. */
 export class ClusterObjects {
@@ -97,9 +114,8 @@ export class ClusterObjects {
     const { apiVersion, kind, status, metadata } = object;
     const { name, namespace, uid, resourceVersion, generation } = metadata;
     const allocation = kind === SERVICE.name ? recordedAllocation(object) : undefined;
-    const outcome = catalog.put(CLUSTER_OWNER, [
-      { value: liveDocument(allocation ? { ...object, status: undefined } : object) },
-    ]);
+    const read = kind === SECRET.name ? systemSecret(object) : allocation ? { ...object, status: undefined } : object;
+    const outcome = catalog.put(CLUSTER_OWNER, [{ value: liveDocument(read) }]);
     // A route that has lost its last Service parent is no resource, but our entries in its status have yet to go.
     if (outcome.keys.length === 0 && isRouteObject(object) && hasOurParents(object))
       outcome.keys.push(resourceKey({ kind: String(kind), mesh: "", name: `${name}.${namespace}` }));
@@ -164,6 +180,7 @@ export async function attachCluster(
     api,
     timing,
     custom: [...customCollections(kinds), ...ROUTE_COLLECTIONS.filter(({ kind }) => !kinds.has(kind))],
+    secrets: { ...secretsOfType(KUMA_SECRET_TYPE, api.namespace), optional: true },
     changed: (changes) => cluster.take(changes),
     failed: (error) => engine.logger.error({ err: error }, "internal error while reading the cluster"),
     unread: (definition) =>
@@ -184,5 +201,8 @@ export async function attachCluster(
     refresh: (kinds) => mirror.refresh(kinds),
     health: (task, error) => cluster.health(task, error),
   });
-  parts.push(cluster.recorder);
+  const reviews = new TokenReviews(api);
+  const access = new PodAccess(engine.pods, reviews);
+  engine.authenticatePod = (caller) => access.authenticate(caller);
+  parts.push(cluster.recorder, reviews);
 }

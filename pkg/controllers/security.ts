@@ -61,7 +61,7 @@ export class Security {
     const key = resourceKey({ kind: TLS_READY.name, mesh, name: record.name });
     if (this.writer.closed || this.#readiness.has(key)) return;
     this.#readiness.set(key, { key, value: { identity: record.identity } });
-    if (this.#readiness.size === 1) void this.writer.schedule();
+    void this.writer.schedule();
   }
 
   /** The Dataplane is gone for good. */
@@ -102,7 +102,8 @@ export class Security {
       }
       this.#meshes.delete(mesh);
     }
-    while (this.#readiness.size > 0) {
+    // One batch for each run, so that a steady stream of proxies does not keep the first of them waiting.
+    if (this.#readiness.size > 0) {
       await new Promise(setImmediate);
       const batch = [...this.#readiness.values()];
       await store.write(batch);

@@ -8,6 +8,7 @@ export class Writer {
   readonly #consequence: string;
   readonly #failed: (error: unknown) => void;
   #running: Promise<void> = Promise.resolve();
+  #isQueued = false;
   #retry: NodeJS.Timeout | undefined;
   #fault: Finding | undefined;
   closed = false;
@@ -25,7 +26,9 @@ export class Writer {
 
   /** Resolves after a run that starts later than now, whether or not that succeeds. */
   schedule(): Promise<void> {
-    return (this.#running = this.#running.then(() => this.#run()));
+    if (!this.#isQueued) this.#running = this.#running.then(() => this.#run());
+    this.#isQueued = true;
+    return this.#running;
   }
 
   idle(): Promise<void> {
@@ -39,6 +42,7 @@ export class Writer {
   }
 
   async #run(): Promise<void> {
+    this.#isQueued = false;
     try {
       await this.#job();
       this.#fault = undefined;

@@ -8,7 +8,7 @@ import { affinityFindings } from "./kinds/affinity.ts";
 import { isKind } from "./kinds/index.ts";
 import { CLUSTER_WIDE, ENDPOINT_SLICE, ENDPOINTS, NODE, SERVICE, SERVICE_NAME_LABEL } from "./kinds/kubernetes.ts";
 import { MESH_SERVICE } from "./kinds/services.ts";
-import { SECRET } from "./kinds/tls.ts";
+import { KUMA_SECRET_TYPE, SECRET } from "./kinds/tls.ts";
 import { parsedDocument, type Parsed as ParsedDocument } from "./parse.ts";
 import { plainCopy } from "./plain.ts";
 import { NO_PROTOCOLS, type PluginProtocols } from "./protocol.ts";
@@ -92,7 +92,7 @@ function parsedNode({ kind }: Json, metadata: Json): Parsed {
 
 /** Kuma keeps its Secrets in Kubernetes' own, under a type of its own. All others are none of our business. */
 function parsedSecret({ kind, type, data, stringData }: Json, metadata: Json): Parsed {
-  if (type !== "system.kuma.io/secret") return { specPath: [], findings: [], skipped: true };
+  if (type !== KUMA_SECRET_TYPE) return { specPath: [], findings: [], skipped: true };
   const plain = isObject(stringData) ? stringData.value : undefined;
   const value =
     typeof plain === "string" ? Buffer.from(plain).toString("base64") : isObject(data) ? data.value : undefined;

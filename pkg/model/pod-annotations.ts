@@ -8,6 +8,7 @@ import { DEFAULT_MESH, LABELS } from "./resource.ts";
 import { fileDocuments } from "./yaml.ts";
 
 export const SIDECAR_CONTAINER = "kuma-sidecar";
+export const POD_TOKEN_AUDIENCE = "meshloom";
 export const INIT_CONTAINER = "kuma-init";
 export const INJECTION_LABEL = "kuma.io/sidecar-injection";
 

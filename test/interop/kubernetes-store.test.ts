@@ -3,14 +3,16 @@ import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { gunzipSync, gzipSync } from "node:zlib";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { createControlPlane } from "../../pkg/control-plane/index.ts";
 import { internalsOf } from "../../pkg/control-plane/internals.ts";
+import { Api } from "../../pkg/sources/kubernetes/api.ts";
 import { clusterManifests } from "../../pkg/sources/kubernetes/manifests.ts";
 import { TIMING } from "../../pkg/sources/kubernetes/timing.ts";
 import { KubernetesStore } from "../../pkg/sources/stores/kubernetes.ts";
 import { assertStore } from "../../pkg/testing/index.ts";
-import { recordingLogger } from "../support/plane.ts";
+import { recordingLogger, startPlane } from "../support/plane.ts";
+import { instance, registering } from "../support/registering.ts";
 import { opened, storeContract } from "../support/store-contract.ts";
 import { until } from "../support/wait.ts";
 import { KUBERNETES, startCluster, type Cluster } from "./kubernetes-cluster.ts";
@@ -119,6 +121,31 @@ describe.skipIf(!KUBERNETES.available)("the store in a cluster", { timeout: 120_
     await until(() => expect([near.store.outage, far.store.outage]).toEqual([undefined, undefined]));
     await near.put("after", 1);
     await until(() => far.records.has("after"));
+  });
+
+  test("proxies that register and leave on two replicas share their writes, and leave nothing behind", async () => {
+    const { at, path } = await place();
+    const start = () => startPlane([], { store: at(), registration: { deregisterAfterSeconds: 0 } });
+    const replicas = [await start(), await start()];
+    const stayer = instance("stayer", "orders", 8000, 80);
+    for (const { xds } of replicas) await registering(xds, stayer).follow();
+    const [requests, began] = [vi.spyOn(Api.prototype, "json"), performance.now()];
+    onTestFinished(() => requests.mockRestore());
+    const counts = () => replicas.map(({ plane }) => plane.resources("Dataplane").length);
+    const clients = await Promise.all(
+      Array.from({ length: 300 }, (_, n) =>
+        registering(replicas[n % 2].xds, instance(`orders-${n}`, "orders", 9000 + n, 80)).follow(),
+      ),
+    );
+    await until(() => expect(counts()).toEqual([301, 301]));
+    for (const client of clients) client.close();
+    await until(async () => {
+      const keys = (await cluster.call("GET", path)).items.flatMap((secret: any) => Object.keys(recordsIn(secret)));
+      expect([counts(), keys.filter((key: string) => key.includes("orders-"))]).toEqual([[1, 1], []]);
+    });
+    const writes = requests.mock.calls.filter(([, { method }]) => method).length;
+    // Four a second for each replica, and a first batch that need not wait. A slow machine only raises the allowance.
+    expect(writes).toBeLessThanOrEqual(2 * 4 * ((performance.now() - began) / 1000 + 1));
   });
 
   test("`meshloom token` issues and revokes, and refuses a namespace that has no store", async () => {

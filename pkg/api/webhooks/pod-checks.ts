@@ -10,12 +10,13 @@ import {
   wantsSidecar,
   type Marked,
   type PodSettings,
+  POD_TOKEN_AUDIENCE,
 } from "../../model/pod-annotations.ts";
 import { validated } from "../../model/validate.ts";
 import { isObject } from "../../util/plain.ts";
 import type { Pod } from "./pod.ts";
 import { refusal, warning } from "./review.ts";
-import { TOKEN_AUDIENCE, type Sidecar } from "./sidecar.ts";
+import type { Sidecar } from "./sidecar.ts";
 
 export const annotationPath = (key: string): Path => ["metadata", "annotations", key];
 
@@ -61,7 +62,7 @@ export function ownToken({ spec }: Pod, { tokenVolume }: PodSettings): Sidecar["
   const volume = spec.volumes?.find(({ name }) => name === tokenVolume);
   const token = volume?.projected?.sources
     ?.map(({ serviceAccountToken }) => serviceAccountToken)
-    .find((each) => each?.audience === TOKEN_AUDIENCE && /^[\w./-]+$/.test(each.path));
+    .find((each) => each?.audience === POD_TOKEN_AUDIENCE && /^[\w./-]+$/.test(each.path));
   return volume && token && { volume: volume.name, path: token.path };
 }
 
@@ -92,7 +93,7 @@ export function settingFindings(pod: Pod, settings: PodSettings, appPorts: Reado
   if (tokenVolume !== undefined && !pod.spec.volumes?.some(({ name }) => name === tokenVolume))
     findings.push(refusal(pathOf("tokenVolume"), `there is no volume ${quoted(tokenVolume)}; add it, or remove this`));
   else if (tokenVolume !== undefined && !ownToken(pod, settings)) {
-    const message = `is ignored, since that volume projects no token for the audience ${TOKEN_AUDIENCE}; remove it`;
+    const message = `is ignored, since that volume projects no token for the audience ${POD_TOKEN_AUDIENCE}; remove it`;
     findings.push(warning(pathOf("tokenVolume"), message));
   }
   if (adminPort !== undefined)

@@ -1,11 +1,15 @@
 // The containers and volumes that put a Pod in the mesh. An annotation reaches an argument only as it was parsed.
 import { DEFAULT_PROXY_UID } from "../../model/capture.ts";
 import { seconds } from "../../model/fields.ts";
-import { INIT_CONTAINER, SIDECAR_CONTAINER, type PodSettings } from "../../model/pod-annotations.ts";
+import {
+  INIT_CONTAINER,
+  POD_TOKEN_AUDIENCE,
+  SIDECAR_CONTAINER,
+  type PodSettings,
+} from "../../model/pod-annotations.ts";
 import { SIDECAR_PROBE_PATH } from "../../model/probes.ts";
 import type { Container, Pod, Volume } from "./pod.ts";
 
-export const TOKEN_AUDIENCE = "meshloom";
 export const CA_ANNOTATION = "meshloom.io/ca-cert";
 
 const CREDENTIALS = { name: "kuma-sidecar-credentials", mountPath: "/var/run/secrets/meshloom.io", readOnly: true };
@@ -127,7 +131,7 @@ export const SIDECAR_VOLUMES: readonly Volume[] = [
     name: CREDENTIALS.name,
     projected: {
       sources: [
-        { serviceAccountToken: { audience: TOKEN_AUDIENCE, expirationSeconds: 3600, path: "token" } },
+        { serviceAccountToken: { audience: POD_TOKEN_AUDIENCE, expirationSeconds: 3600, path: "token" } },
         { downwardAPI: { items: [{ path: "ca.crt", ...podField(`metadata.annotations['${CA_ANNOTATION}']`) }] } },
       ],
     },

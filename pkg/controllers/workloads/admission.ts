@@ -10,6 +10,9 @@ import { MESH_IDENTITY } from "../../model/kinds/identity.ts";
 import { LABELS } from "../../model/resource.ts";
 import type { Grant, WorkloadGrant } from "../../xds/access/gate.ts";
 
+/** What Pods' tokens give: the Dataplane that is derived from that Pod, and no other. */
+export const POD_GRANTS = new WeakSet<Grant>();
+
 const entriesOf = (values: WorkloadGrant["labels"] = {}) =>
   Object.entries(values).map(([key, value]) => [key, [value].flat()] as const);
 

@@ -9,12 +9,13 @@ import { AGENT_FEATURE } from "../../model/agent-protocol.ts";
 import { quoted } from "../../model/diagnostic.ts";
 import { DATAPLANE, type Dataplane } from "../../model/kinds/dataplane.ts";
 import { EVERY_INBOUND } from "../../model/kinds/health.ts";
+import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { MESH } from "../../model/kinds/mesh.ts";
 import { DEFAULT_MESH } from "../../model/resource.ts";
 import type { MeshStore } from "../../sources/mesh-store.ts";
 import { OPEN, type Grant } from "../../xds/access/gate.ts";
 import type { Logger } from "../../xds/logger.ts";
-import { nameFault, registrationFault, workloadFault } from "./admission.ts";
+import { nameFault, POD_GRANTS, registrationFault, workloadFault } from "./admission.ts";
 import { carriedDataplane, refusal } from "./carried.ts";
 import { checksOf } from "./checks.ts";
 import { keyOfProxy, type Registration, type Registrations } from "./registrations.ts";
@@ -53,6 +54,9 @@ export class Registrar {
   /** Why a credential that allows the node's id still may not have its Dataplane, if it may not. */
   accessFault(grant: Grant, id: string): string | undefined {
     if (grant === OPEN) return undefined;
+    // A Pod keeps every other Dataplane from its name, and so registers none, but a LoadBalancer is another kind.
+    if (POD_GRANTS.has(grant) && this.#host.store.catalog.definition(keyOfProxy(id, LOAD_BALANCER.name)))
+      return `${quoted(id)} is also a LoadBalancer, which a Pod's token is not for; rename one of them`;
     const [registered, dataplane] = [this.#registrations.dataplaneOf(id), this.dataplaneOf(id)];
     if (!dataplane)
       return (

@@ -155,5 +155,8 @@ const secretData = base64.refine(
   `is ${REDACTED} in base64, which is shown in place of a Secret's data; write the data itself`,
 );
 
+/** The type of the Kubernetes Secrets in which Kuma keeps its own. */
+export const KUMA_SECRET_TYPE = "system.kuma.io/secret";
+
 /** The data stays in base64, since it need not be text. */
 export const SECRET: Kind<{ data: string }> = { name: "Secret", schema: z.object({ data: secretData }), flat: true };

@@ -97,7 +97,7 @@ export function customCollection(kind: string): Collection {
   return { kind, group, version: "v1alpha1", plural: pluralOf(kind) };
 }
 
-/** A Secret is no custom resource, and we do not ask to read the cluster's own. A Workload says nothing that we need. */
+/** A Secret is no custom resource. A Workload says nothing that we need. */
 export const customKinds = (kinds: ReadonlyMap<string, Kind>): Kind[] =>
   [...kinds.values()].filter((kind) => kind !== SECRET && kind !== WORKLOAD);
 

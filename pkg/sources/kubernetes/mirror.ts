@@ -9,6 +9,7 @@ export type ObjectChanges = ReadonlyMap<string, ApiObject | undefined>;
 
 export interface MirrorOptions {
   readonly api: Api;
+  readonly secrets: Collection;
   /** Each is watched for as long as it is defined. */
   readonly custom: readonly Collection[];
   readonly timing: Timing;
@@ -42,7 +43,7 @@ export class Mirror {
   constructor(options: MirrorOptions) {
     this.#options = options;
     this.synced = new Promise((resolve, reject) => (this.#starting = { resolve, reject }));
-    for (const collection of [...NATIVE_COLLECTIONS, DEFINITIONS]) this.#start(collection);
+    for (const collection of [...NATIVE_COLLECTIONS, options.secrets, DEFINITIONS]) this.#start(collection);
   }
 
   /** Resolves once all that had happened to these kinds before the call has been passed on. */

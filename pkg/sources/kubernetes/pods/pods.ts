@@ -81,6 +81,12 @@ export class Pods extends EventEmitter<{ gone: [proxyId: string, pod: Pod] }> {
     return pod?.settings.injected && pod.mesh === proxyId.slice(0, dot) ? pod : undefined;
   }
 
+  /** The same, in whichever mesh. */
+  named(name: string, namespace: string): Pod | undefined {
+    const pod = this.#pods.get(nameOf({ name, namespace }));
+    return pod?.settings.injected ? pod : undefined;
+  }
+
   /** Takes in the changes, and returns those that are for the catalog. */
   take(changes: ObjectChanges): ObjectChanges {
     const rest = new Map<string, ApiObject | undefined>();
