@@ -92,6 +92,8 @@ const BACKEND = "spec.rules[0].backendRefs[0]";
 test.for([
   [withParent(serviceParent("gone")), "not-found spec.parentRefs[0]"],
   [withParent(serviceParent("cart", { port: 5432 })), "unsupported spec.parentRefs[0]"],
+  [withParent(serviceParent("cart", { kind: "service" })), "unsupported spec.parentRefs[0]"],
+  [withParent({ group: "kuma.io", kind: "MeshService", name: "cart" }), "unsupported spec.parentRefs[0]"],
   [withParent(serviceParent("headless")), "unsupported spec.parentRefs[0]"],
   [withRule(to("next", 81)[0]!), `not-found ${BACKEND}`],
   [withRule(to("outside")[0]!), `unsupported ${BACKEND}`],

@@ -1,4 +1,5 @@
 // Reads an HTTPRoute or a GRPCRoute that has a Service for a parent.
+import type { Finding } from "../../model/diagnostic.ts";
 import { parsedForeign, type Parsed } from "../../model/documents.ts";
 import type { Kind, Resource } from "../../model/resource.ts";
 import { isObject } from "../../util/plain.ts";
@@ -20,13 +21,30 @@ export const isRoute = (resource: Resource | undefined): resource is Route => !!
 export const writtenParents = ({ spec }: Record<string, unknown>): Record<string, unknown>[] =>
   (isObject(spec) ? [spec.parentRefs].flat() : []).map((each) => (isObject(each) ? each : {}));
 
+/** A parent that is neither a Service nor likely to be another controller's, such as a misspelt one. */
+function strayParents(document: Record<string, unknown>): Finding[] {
+  return writtenParents(document).flatMap((parent, index): Finding[] => {
+    const isForMesh = /^(|core|kuma\.io)$/.test(String(parent.group)) || /^service$/i.test(String(parent.kind));
+    if (!isForMesh || isServiceParent(parent)) return [];
+    const message = 'is ignored, since only a Service can be a parent in the mesh; write kind: Service and group: ""';
+    return [
+      { severity: "warning", code: "unsupported", path: ["spec", "parentRefs", index], inDocument: true, message },
+    ];
+  });
+}
+
 /** Nothing, for a document of another kind. */
 export function parsedRoute(document: unknown, kinds: ReadonlyMap<string, Kind>): Parsed | undefined {
   if (!isObject(document) || !String(document.apiVersion).startsWith(`${GATEWAY_GROUP}/`)) return undefined;
   if (!ROUTE_KINDS.has(String(document.kind)) || kinds.has(String(document.kind))) return undefined;
-  if (!writtenParents(document).some(isServiceParent)) return { specPath: [], findings: [], skipped: true };
+  if (!writtenParents(document).some(isServiceParent))
+    return { specPath: [], findings: strayParents(document), skipped: true };
   const parsed = parsedForeign(document, ROUTE_KINDS);
   const written = isObject(document.metadata) ? document.metadata.creationTimestamp : undefined;
   const createdAt = Date.parse(String(written)) || Number.MAX_SAFE_INTEGER;
-  return { ...parsed, resource: parsed.resource && Object.freeze({ createdAt, ...parsed.resource }) };
+  return {
+    ...parsed,
+    findings: [...parsed.findings, ...strayParents(document)],
+    resource: parsed.resource && Object.freeze({ createdAt, ...parsed.resource }),
+  };
 }
