@@ -1,5 +1,4 @@
 // What gets in and out of a captured workload, with real Envoys and agents in network namespaces.
-import { once } from "node:events";
 import net from "node:net";
 import { expect, test } from "vitest";
 import { capturedDataplane, httpApp, httpCall, startCapturedMesh } from "../support/captured.ts";
@@ -100,10 +99,11 @@ describeWithNamespaces("a captured workload", () => {
     for (const port of [8080, 6060, 9901]) expect(await tcpCall(hub, port, shop.address)).toBe("closed");
 
     // The hub gives up its own loopback range, and routes it through the workload.
-    await hub.sh(`echo 1 > /proc/sys/net/ipv4/conf/all/route_localnet; ip route del table local 127.0.0.0/8
-      ip route del table local 127.0.0.1; ip route add 127.0.0.1 via ${shop.address}`);
-    await shop.sh("echo 1 > /proc/sys/net/ipv4/conf/all/route_localnet");
+    for (const host of [hub, shop]) await host.sh("echo 1 > /proc/sys/net/ipv4/conf/eth0/route_localnet");
+    await hub.sh(`ip address flush dev lo; ip route add 127.0.0.1 via ${shop.address}`);
     expect(await tcpCall(hub, 6060, "127.0.0.1", { timeout: 500 })).toBe("closed");
+    await shop.meshloom("transparent-proxy", "uninstall");
+    expect(await tcpCall(hub, 6060, "127.0.0.1")).toBe("private:hi");
   });
 
   test("lends its identity to no neighbour that routes through it, or calls an explicit outbound", async () => {
@@ -227,24 +227,26 @@ describeWithNamespaces("a captured workload", () => {
     expect(await shop.meshloom("transparent-proxy", "uninstall")).toMatchObject({ status: 0 });
   });
 
-  test("keeps an upload going past a segment that conntrack calls invalid", async () => {
-    const mesh = await startCapturedMesh([]);
-    const [{ hub }, shop] = [mesh, await mesh.addHost("shop")];
-    await shop.listen(
-      net.createServer((socket) => socket.pipe(socket)),
-      8080,
-    );
-    await mesh.join(shop, capturedDataplane(shop, { inbound: [tagged("shop", 8080, "tcp")] }));
-    const socket = await hub.connect(8080, shop.address);
-    expect(await say(socket)).toBe("hi");
-    // A segment that is left out of tracking gets no translation, just as an invalid one gets none.
-    const chain = "add chain inet test early { type filter hook prerouting priority -310; }";
-    await shop.sh(
-      `nft 'add table inet test; ${chain}; add rule inet test early tcp dport 8080 numgen inc mod 20 0 notrack'`,
-    );
-    let echoed = 0;
-    socket.on("data", (data) => (echoed += data.length)).write(Buffer.alloc(2 ** 22));
-    await Promise.race([until(() => echoed === 2 ** 22), once(socket, "close")]);
-    expect(echoed).toBe(2 ** 22);
-  });
+  test.for(["prerouting", "output"])(
+    "keeps an upload going past segments that conntrack calls invalid (%s)",
+    async (hook) => {
+      const mesh = await startCapturedMesh([]);
+      const shop = await mesh.addHost("shop");
+      const [from, to] = hook === "output" ? [shop, mesh.hub] : [mesh.hub, shop];
+      let received = 0;
+      await to.listen(
+        net.createServer((socket) => socket.on("data", (data) => (received += data.length))),
+        8080,
+      );
+      await mesh.join(shop, capturedDataplane(shop, { inbound: [tagged("shop", 8080, "tcp")] }));
+      const socket = await from.connect(8080, to.address);
+      // Some segments are looked up in a zone that does not know the connection.
+      await shop.sh("echo 0 > /proc/sys/net/netfilter/nf_conntrack_tcp_loose");
+      await shop.sh(`nft 'add table inet test; add chain inet test early { type filter hook ${hook} priority -310; }
+      add rule inet test early ip saddr ${from.address} tcp sport ${socket.localPort} numgen inc mod 20 0 ct zone set 9'`);
+      socket.resume().write(Buffer.alloc(2 ** 22));
+      await until(() => received === 2 ** 22 || socket.destroyed);
+      expect(received).toBe(2 ** 22);
+    },
+  );
 });

@@ -36,8 +36,8 @@ describeWithNamespaces("a service with TCP and UDP on one port", () => {
       const server = (host, zone) =>
         capturedDataplane(host, { address: host[family], inbound }, { serves: "names", [ZONE]: zone });
       const [caller, nearAgent] = await Promise.all([
-        mesh.join(web, capturedDataplane(web, {}, { [ZONE]: "a" })),
-        mesh.join(near, server(near, "a")),
+        mesh.join(web, capturedDataplane(web, {}, { [ZONE]: "a" }), ["--concurrency", "3"]),
+        mesh.join(near, server(near, "a"), ["--concurrency", "3"]),
         mesh.join(far, server(far, "b")),
       ]);
       await Promise.all([tcpEcho(near, "near", 53), tcpEcho(far, "far", 53), udpEcho(far, "far", 53, "::")]);
