@@ -14,7 +14,7 @@ COPY pkg pkg
 RUN npm run build && npm ci --ignore-scripts --omit=dev
 
 FROM ${NODE_IMAGE}
-# Envoy checks external services against these CAs.
+# Capture runs ip and nft, and Envoy checks external services against these CAs.
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates iproute2 nftables && rm -rf /var/lib/apt/lists/*
 COPY --from=envoy /usr/local/bin/envoy /usr/local/bin/envoy
 WORKDIR /opt/meshloom

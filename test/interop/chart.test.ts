@@ -1,9 +1,13 @@
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { readdirSync } from "node:fs";
+import https from "node:https";
 import { join } from "node:path";
+import { text } from "node:stream/consumers";
 import { loadAll } from "js-yaml";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { KubernetesStore } from "../../pkg/sources/stores/kubernetes.ts";
-import { opened } from "../support/store-contract.ts";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { folderWith } from "../support/folder.ts";
+import { HOST, nextPort } from "../support/network.ts";
 import { until } from "../support/wait.ts";
 import { CHART, HELM, helm } from "./helm.ts";
 import { KUBERNETES, startCluster, type Cluster } from "./kubernetes-cluster.ts";
@@ -155,31 +159,75 @@ describe.skipIf(!HELM.available || !KUBERNETES.available)("in a cluster", { time
     for (const request of forbidden) expect(await may(...request), String(request)).toBe(false);
   });
 
-  test("an upgrade keeps the webhooks' CA, and uninstalling keeps the store and the policies for the next install", async () => {
-    const path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/meshloom";
-    const patch = [0, 1].map((at) => ({ op: "add", path: `/webhooks/${at}/clientConfig/caBundle`, value: btoa("CA") }));
-    await cluster.call("PATCH", path, patch, "application/json-patch+json");
-    const store = async () => opened(new KubernetesStore(await cluster.access("kuma-system", "meshloom")));
-    const first = await store();
-    await first.put("Authority/default/backend.ca-1", "the CA");
-    await first.store.close();
+  /** The Deployment's container as a process, with its service account's rights, on ports of its own. */
+  async function startReplica() {
+    const [container] = (await cluster.call("GET", DEPLOYMENT)).spec.template.spec.containers;
+    const ports = Object.fromEntries(container.ports.map(({ containerPort }: any) => [containerPort, nextPort()]));
+    const args = container.args.map((arg: string) =>
+      arg.replace(/0\.0\.0\.0:(\d+)/, (_, port) => `${HOST}:${ports[port]}`),
+    );
+    const { kubeconfig } = await cluster.access("kuma-system", "meshloom");
+    const env = {
+      ...Object.fromEntries(container.env.map(({ name, value }: any) => [name, value])),
+      KUBECONFIG: kubeconfig,
+    };
+    const { dir } = folderWith();
+    const child = spawn(process.execPath, [COMMAND, ...args], { env, cwd: dir, stdio: ["ignore", "ignore", "pipe"] });
+    const log = text(child.stderr);
+    onTestFinished(() => void child.kill("SIGKILL"));
+    const ask = async (path: string, options: https.RequestOptions) =>
+      (await once(https.get({ host: HOST, port: ports[5681], path, ...options }), "response"))[0].resume().statusCode;
+    for (const { httpGet } of [container.startupProbe, container.livenessProbe, container.readinessProbe]) {
+      expect(container.ports).toContainEqual(expect.objectContaining({ name: httpGet.port, containerPort: 5681 }));
+      // The kubelet does not check the certificate.
+      await until(
+        async () => child.exitCode !== null || (await ask(httpGet.path, { rejectUnauthorized: false })) === 200,
+        90_000,
+      );
+    }
+    if (child.exitCode !== null) throw new Error(await log);
+    const stop = async () => {
+      child.kill("SIGINT");
+      expect([await log, readdirSync(dir)]).toEqual([expect.not.stringMatching(/"level":"error"|answered 403/), []]);
+    };
+    return { env, ask, stop };
+  }
+
+  const caBundle = () =>
+    until(async () => {
+      const path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/meshloom";
+      return atob((await cluster.call("GET", path)).webhooks[0].clientConfig.caBundle ?? "") || false;
+    }) as Promise<string>;
+
+  test("its replicas need no disk, and the CA, tokens and policies outlive an upgrade and an uninstall", async () => {
+    const replicas = await Promise.all([startReplica(), startReplica()]);
+    const token = await text(
+      spawn(process.execPath, [COMMAND, "token", "--operator", "ana"], { env: replicas[0].env }).stdout,
+    );
+    const asOperator = { ca: await caBundle(), headers: { authorization: `Bearer ${token}` } };
+    for (const { ask, stop } of replicas) {
+      expect(await ask("/meshes", asOperator)).toBe(200);
+      await stop();
+    }
 
     await release("upgrade", "meshloom", CHART, "--set", "replicas=3,image=mine:2");
     expect((await cluster.call("GET", DEPLOYMENT)).spec).toMatchObject({
       replicas: 3,
-      template: { spec: { containers: [{ image: "mine:2" }] } },
+      template: {
+        spec: { containers: [{ image: "mine:2", args: expect.arrayContaining(["--sidecar-image=mine:2"]) }] },
+      },
     });
-    const { webhooks } = await cluster.call("GET", path);
-    expect(webhooks.map((each: any) => each.clientConfig.caBundle)).toEqual([btoa("CA"), btoa("CA")]);
+    expect(await caBundle()).toBe(asOperator.ca);
 
     await release("uninstall", "meshloom");
     await expect(cluster.call("GET", DEPLOYMENT)).rejects.toThrow("404");
     await until(async () => expect(await refuser("is-enabled", {})).toBe("none"));
-    const mesh = { apiVersion: "kuma.io/v1alpha1", kind: "Mesh", metadata: { name: "default" }, spec: {} };
+    const mesh = { apiVersion: "kuma.io/v1alpha1", kind: "Mesh", metadata: { name: "kept" }, spec: {} };
     await until(() => cluster.apply(mesh));
 
     await release("install", "meshloom", CHART);
-    await expect(cluster.get(mesh)).resolves.toMatchObject(mesh);
-    expect((await until(store)).all()).toEqual({ "Authority/default/backend.ca-1": "the CA" });
+    const { ask, stop } = await startReplica();
+    expect([await ask("/meshes/kept", asOperator), await caBundle()]).toEqual([200, asOperator.ca]);
+    await stop();
   });
 });

@@ -241,10 +241,9 @@ describe.skipIf(!KUBERNETES.available)("in a cluster", { timeout: 120_000 }, () 
       return (await cluster.call("GET", path)).items.map(({ metadata }: any) => metadata.resourceVersion);
     };
     await comeAndGo(0);
+    // The first Pod and the Service's virtual IP are recorded once.
     const { records } = await opened(new KubernetesStore(replicas[0]));
-    await until(
-      () => records.has("TlsReady/default/_pods") && [...records.keys()].some((key) => key.startsWith("virtual-ips/")),
-    );
+    await until(() => records.has("TlsReady/default/_pods") && JSON.stringify([...records]).includes("churn.shop"));
     const [before, requests] = [await stored(), vi.spyOn(Api.prototype, "json")];
     onTestFinished(() => requests.mockRestore());
     for (let at = 1; at <= 200; at += 20)

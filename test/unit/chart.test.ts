@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { load, loadAll } from "js-yaml";
 import { expect, test } from "vitest";
+import { PACKAGES } from "../../pkg/agent/capture/install.ts";
 import { kindsWith } from "../../pkg/control-plane/internals.ts";
 import { clusterManifests } from "../../pkg/sources/kubernetes/manifests.ts";
 
@@ -22,4 +23,9 @@ test("the chart has the package's version, and the image has the Envoy that the 
   expect(read("Dockerfile")).toContain(
     `distroless-v${/version=\$\{1:-(.*)\}/.exec(read("test/support/envoy.sh"))![1]}\n`,
   );
+});
+
+test("the image has the programs that capture runs", () => {
+  const installed = /apt-get install (.*?) &&/.exec(read("Dockerfile"))![1].split(" ");
+  expect(installed).toEqual(expect.arrayContaining(Object.values(PACKAGES)));
 });

@@ -2,7 +2,7 @@
 import { spawnSync } from "node:child_process";
 import { captureTable, DELETE_TABLE, LOCAL_ROUTES, VIPS, type CaptureSettings } from "./rules.ts";
 
-const PACKAGES = { nft: "nftables", ip: "iproute2" };
+export const PACKAGES = { nft: "nftables", ip: "iproute2" };
 
 /** The protocol and the metric keep our routes apart from any other for the same addresses. */
 const OUR_ROUTES = "table local protocol 156 metric 15001";
