@@ -3,7 +3,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { Engine, type EngineOptions } from "../../pkg/control-plane/engine.ts";
 import { attachCluster } from "../../pkg/control-plane/kubernetes.ts";
 import { defineKind, z } from "../../pkg/policy/index.ts";
-import { customCollection } from "../../pkg/sources/kubernetes/collections.ts";
+import { customCollection, customCollections, fullName } from "../../pkg/sources/kubernetes/collections.ts";
 import { TIMING } from "../../pkg/sources/kubernetes/timing.ts";
 import { memoryStore } from "../../pkg/sources/stores/store.ts";
 import { balancedService, endpointSlice, loadBalancer } from "../support/kubernetes.ts";
@@ -69,6 +69,24 @@ describe("starting", () => {
     const api = await mockApi();
     api.intercept = ({ plural }) => (plural === "nodes" ? 403 : undefined);
     await expect(attaching(api).started).rejects.toThrow(/cannot read nodes: .*403.*meshloom kubernetes/);
+  });
+
+  test("needs no more than the roles of the first release, where every kind is defined", async () => {
+    const granted = `services endpointslices nodes customresourcedefinitions leases dataplanes externalservices
+      loadbalancers meshaccesslogs meshcircuitbreakers meshes meshexternalservices meshfaultinjections meshhealthchecks
+      meshhttproutes meshidentities meshloadbalancingstrategies meshproxypatches meshratelimits meshretries meshservices
+      meshtcproutes meshtimeouts meshtlses meshtraces meshtrafficpermissions meshtrusts trafficpermissions`.split(
+      /\s+/,
+    );
+    const api = await mockApi([service("a")]);
+    const { engine, started, services } = attaching(api);
+    api.intercept = ({ plural }) => (granted.includes(plural) ? undefined : 403);
+    for (const each of customCollections(engine.store.registry.kinds))
+      api.put({ kind: "CustomResourceDefinition", metadata: { name: fullName(each) } });
+    await started;
+    expect(services()).toBe("a");
+    const warning = { severity: "warning", message: expect.stringMatching(/cannot watch meshmetrics.*apply what/) };
+    expect(engine.diagnostics()).toContainEqual(expect.objectContaining(warning));
   });
 
   test("outlasts the refusals of a server that is coming up", async () => {

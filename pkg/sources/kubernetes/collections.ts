@@ -92,9 +92,12 @@ export const secretsOfType = (type: string, namespace: string): Collection => ({
   fieldSelector: `type=${type}`,
 });
 
+/** Roles that an earlier release printed lack these, and a cluster that had Kuma defines them all the same. */
+const OPTIONAL_KINDS = new Set(["HostnameGenerator", "MeshMetric", "MeshOpenTelemetryBackend", "MeshPassthrough"]);
+
 export function customCollection(kind: string): Collection {
   const group = kind === LOAD_BALANCER.name ? "meshloom.io" : "kuma.io";
-  return { kind, group, version: "v1alpha1", plural: pluralOf(kind) };
+  return { kind, group, version: "v1alpha1", plural: pluralOf(kind), optional: OPTIONAL_KINDS.has(kind) };
 }
 
 /** A Secret is no custom resource. A Workload says nothing that we need. */
