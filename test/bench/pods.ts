@@ -166,7 +166,8 @@ async function heapWith(name: string, collections: Collections, services: number
   const { secured } = await server.ask("secured");
   if (secured !== services) throw new Error(`${secured} services have sidecars, and not ${services}`);
   printRow(`${name}: read the cluster`, "meshloom", "", { times: [loadMs] });
-  const { mb } = await server.ask("heap");
+  const [{ mb }, { rssMb }] = [await server.ask("heap"), await server.ask("usage")];
+  notes.add(`${name}: ${rounded(mb)} MB of heap, and ${rounded(rssMb)} MB resident just after the start`);
   await saveProfile(server, name);
   await saveHeap(server, name);
   await server.stop();
@@ -176,6 +177,5 @@ async function heapWith(name: string, collections: Collections, services: number
 
 export async function measurePods(): Promise<void> {
   const [empty, populated] = [await heapWith("no pods", EMPTY, 0), await heapWith("pods", POPULATED, WORKLOADS)];
-  notes.add(`pods: the heap holds ${rounded(empty)} MB without them, and ${rounded(populated)} MB with them`);
   keepWorst("podsHeapMb", populated - empty);
 }
