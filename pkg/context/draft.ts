@@ -37,7 +37,9 @@ export class Draft extends MeshState {
       const rest = after.includes(key) ? undefined : this.get("index", key)?.delete(item);
       if (rest) this.set("index", key, rest.size > 0 ? rest : undefined);
     }
-    for (const key of after) this.set("index", key, (this.get("index", key) ?? NameSet.EMPTY).add(item));
+    // The terms that no other item has share one set.
+    const alone = NameSet.EMPTY.add(item);
+    for (const key of after) this.set("index", key, this.get("index", key)?.add(item) ?? alone);
   }
 
   finished(): MeshState {

@@ -10,6 +10,7 @@ import type { DataSource } from "../../model/kinds/tls.ts";
 import { displayName, hasLabels, LABELS, resourceKey, selectableLabels, type Resource } from "../../model/resource.ts";
 import { filledTemplate } from "../../model/template.ts";
 import { builtInCaSecret, secretNamed } from "../secrets.ts";
+import { WeakCache } from "../../util/weak-cache.ts";
 import { resourceOf, resourcesOf, type Reader } from "../state.ts";
 import type { Identity } from "../types.ts";
 import type { BuiltInFact, ModeOf } from "./fact.ts";
@@ -48,6 +49,7 @@ export const tagUri = (key: string, value: string): string =>
 // A workload's instances have most of their tags in common, and their URIs are much of a large mesh's memory.
 const recentUris = new Map<string, string>();
 const RECENT_AT_MOST = 10_000;
+const sharedInbounds = new WeakCache<Identity["inbounds"]>();
 
 function sharedUri(uri: string): string {
   if (recentUris.size >= RECENT_AT_MOST) recentUris.clear();
@@ -227,7 +229,7 @@ function identityOf(reader: Reader, dataplane: Dataplane, modeOf: ModeOf | undef
       ...ids,
       ...sorted(tagSets.flatMap((tags) => Object.entries(tags).map(([key, value]) => tagUri(key, value)))),
     ],
-    inbounds: Object.fromEntries(inbounds),
+    inbounds: sharedInbounds.get(JSON.stringify(inbounds), () => Object.fromEntries(inbounds)),
     isStrictElsewhere: tcpModes.some((mode) => (mode ?? byDefault) === "strict"),
     fingerprint: contentHash(
       JSON.stringify([ids, live.map(({ address, port, transport }) => [address, port, transport])]),
