@@ -46,14 +46,16 @@ async function badTokens({ plane }: Awaited<ReturnType<typeof securedPlane>>) {
 describe("the raw client", () => {
   test("gets no bytes with a bad token, and no token reaches a log or an error", async () => {
     const mesh = await securedPlane();
-    for (const [token, code, reason] of await badTokens(mesh)) {
+    const tokens = await badTokens(mesh);
+    const before = mesh.logs.length;
+    for (const [token, code, reason] of tokens) {
       for (const mode of MODES) {
         const result = await outcome({ ...mesh.as, mode, token });
         expect(result).toEqual({ status: code, details: expect.stringContaining(reason), replies: 0 });
         expect(inspect([result, mesh.logs])).not.toMatch(/eyJ/);
       }
     }
-    expect(new Set(mesh.logs.map(({ message }) => message))).toEqual(new Set(["refused an xDS caller"]));
+    expect(new Set(mesh.logs.slice(before).map(({ message }) => message))).toEqual(new Set(["refused an xDS caller"]));
   });
 
   test.for(MODES)("gets only its own keys, whatever it asks for, and CSDS shows none (%s)", async (mode) => {
@@ -159,6 +161,7 @@ describeWithEnvoy("Envoy", () => {
 
   test("sends nothing to a server with another name or another CA", async () => {
     const { xds, caCert, token, logs } = await securedPlane();
+    const before = logs.length;
     for (const [tls, counter] of [
       [{ caCert, serverName: "other.test" }, "fail_verify_san"],
       [{ caCert, serverName: "127.0.0.254" }, "fail_verify_san"],
@@ -168,7 +171,7 @@ describeWithEnvoy("Envoy", () => {
       await until(async () => (await envoy.stat(`ads_cluster.ssl.${counter}`)) > 0);
       await envoy.stop();
     }
-    expect(logs).toEqual([]);
+    expect(logs.slice(before)).toEqual([]);
   });
 
   test("runs from `token` and `bootstrap`, and `token --revoke` reaches the running control plane", async () => {
