@@ -1,8 +1,8 @@
 // One gRPC stream of JSON messages, on a connection of its own. grpc-js would add a fifth to the agent's memory.
 import { connect } from "node:http2";
-import { isIP } from "node:net";
+import { connect as connectTcp, isIP } from "node:net";
 import { unescape } from "node:querystring";
-import { checkServerIdentity, type ConnectionOptions } from "node:tls";
+import { checkServerIdentity, connect as connectTls, type ConnectionOptions } from "node:tls";
 import { requiredHostAndPort } from "../envoy/bootstrap.ts";
 import { AGENT_METHOD, type AgentRequest, type AgentResponse } from "../model/agent-protocol.ts";
 import { errorText } from "../model/diagnostic.ts";
@@ -34,6 +34,7 @@ export interface Stream {
 function tlsOptions({ xds, caCert, serverName = requiredHostAndPort(xds).host }: StreamTarget): ConnectionOptions {
   return {
     ca: caCert,
+    ALPNProtocols: ["h2"],
     // Envoy too trusts an intermediate CA by itself.
     allowPartialTrustChain: true,
     rejectUnauthorized: true,
@@ -44,7 +45,9 @@ function tlsOptions({ xds, caCert, serverName = requiredHostAndPort(xds).host }:
 
 export function openStream(target: StreamTarget, receive: (response: AgentResponse) => void): Stream {
   const { xds, caCert, token } = target;
-  const session = caCert === undefined ? connect(`http://${xds}`) : connect(`https://${xds}`, tlsOptions(target));
+  const address = requiredHostAndPort(xds);
+  const socket = caCert === undefined ? connectTcp(address) : connectTls({ ...address, ...tlsOptions(target) });
+  const session = connect(`${caCert === undefined ? "http" : "https"}://${xds}`, { createConnection: () => socket });
   const stream = session.request({
     ":method": "POST",
     ":path": AGENT_METHOD,
@@ -102,6 +105,8 @@ export function openStream(target: StreamTarget, receive: (response: AgentRespon
     ended: ended.finally(() => {
       clearInterval(keepalive);
       session.destroy();
+      // The session would wait for a server that has vanished to close its end, and the agent could not exit.
+      socket.destroy();
     }),
   };
 }

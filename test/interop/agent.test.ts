@@ -5,6 +5,7 @@ import { SERVER_NAME, serverCertificates } from "../support/access.ts";
 import { endpointPorts, isRunning, startAgent, type RunningAgent } from "../support/agent.ts";
 import { announceSkip } from "../support/announce-skip.ts";
 import { describeWithEnvoy, ENVOY } from "../support/envoy.ts";
+import { describeWithNamespaces, MESHLOOM, startNetwork } from "../support/namespaces.ts";
 import { get, HOST, httpBackend, nextPort } from "../support/network.ts";
 import { project, ROOT } from "../support/project.ts";
 import { caller, endpoint, NO_RETRIES } from "../support/resources.ts";
@@ -249,5 +250,18 @@ describeWithEnvoy("the agent", () => {
     agent.child.kill("SIGTERM");
     expect(await agent.exited).toEqual([0, null]);
     expect(existsSync(agent.workdir())).toBe(false);
+  });
+});
+
+describeWithNamespaces("an agent whose control plane's machine has vanished", () => {
+  test.for(["plaintext", "TLS"])("exits without waiting for the kernel to give up connecting, in %s", async (mode) => {
+    const { hub } = await startNetwork();
+    await hub.sh("nft 'table inet test { chain in { type filter hook input priority 0; tcp dport 5678 drop; }; }'");
+    const flags = ["--proxy", "default.web", "--xds", "127.0.0.1:5678", "--envoy", hub.envoyPath];
+    if (mode === "TLS") flags.push("--ca-cert", (await serverCertificates()).caFile);
+    const agent = hub.daemon([...MESHLOOM, "agent", ...flags]);
+    await until(() => agent.log().includes("the server does not answer"));
+    agent.kill();
+    await until(() => agent.child.exitCode === 0, 20_000);
   });
 });
