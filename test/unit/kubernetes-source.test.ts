@@ -1,5 +1,5 @@
 import { writeFileSync } from "node:fs";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Engine, type EngineOptions } from "../../pkg/control-plane/engine.ts";
 import { attachCluster } from "../../pkg/control-plane/kubernetes.ts";
 import { defineKind, z } from "../../pkg/policy/index.ts";
@@ -159,6 +159,23 @@ describe("a watch", () => {
       verb === "list" && plural === "services" && api.count(verb, plural) === 4 ? 500 : undefined;
     await until(() => engine.store.revision > revision);
     expect([services(), api.count("list", "services")]).toEqual(["b c d e f", 7]);
+  });
+
+  test("that is too old after an outage is listed again without a further pause or warning", async () => {
+    const api = await mockApi([lease("another")]);
+    const { services, logs } = await attached(api);
+    api.intercept = ({ verb, plural }) => {
+      if (verb !== "watch" || plural !== "services") return undefined;
+      if (api.count(verb, plural) < 4) return 503;
+      // Any pause from here on would outlast the test.
+      vi.spyOn(Math, "random").mockReturnValue(1e6);
+      return undefined;
+    };
+    api.drop();
+    api.put(service("a"));
+    api.compact();
+    await until(() => services() === "a", 10_000);
+    expect(JSON.stringify(logs)).not.toContain("answered 410");
   });
 
   test("folds a burst, and ignores what changes nothing", async () => {

@@ -68,13 +68,16 @@ export class Watcher {
     while (!this.#closed.signal.aborted) {
       const { signal } = (this.#attempt = new AbortController());
       const began = performance.now();
+      const resumes = this.#version !== undefined && this.#awaitingList.length === 0;
       try {
-        if (this.#version === undefined || this.#awaitingList.length > 0) await this.#list(signal);
+        if (!resumes) await this.#list(signal);
         await this.#watch(signal);
       } catch (error) {
         if (signal.aborted) continue;
         // A 504 is a version from the future, as after etcd is restored from a backup.
         if (hasStatus(error, 410, 504)) this.#version = undefined;
+        // A server that has restarted knows no old version. Pods may be leaving, so this waits for nothing.
+        if (resumes && hasStatus(error, 410)) continue;
         if (++this.#failures > 1 || !hasStatus(error, 410)) this.#listener.failed(error, this.#failures);
         await obeyRetryAfter(error, this.#closed.signal);
       }
