@@ -1,4 +1,4 @@
-// A real kube-apiserver and etcd on loopback, and an administrator's client for them.
+// A real kube-apiserver and etcd on loopback or on a host of the test's network, and an administrator's client for them.
 import { spawn, type ChildProcess } from "node:child_process";
 import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { once } from "node:events";
@@ -8,7 +8,9 @@ import net from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
+import tls from "node:tls";
 import { onTestFinished } from "vitest";
+import type { Host } from "../support/namespaces.ts";
 import { until } from "../support/wait.ts";
 import { condaPrograms } from "./conda.ts";
 
@@ -26,11 +28,24 @@ async function freePorts(count: number) {
   return ports;
 }
 
+/** Makes its connections from that host. */
+export function agentOn(host: Host, options: https.AgentOptions) {
+  return Object.assign(new https.Agent(options), {
+    createConnection(to: any, done: (error: unknown, socket?: net.Socket) => void) {
+      host.connect(to.port, to.host).then((socket) => done(null, tls.connect({ ...to, socket })), done);
+    },
+  });
+}
+
 async function stop(child: ChildProcess) {
   if (child.exitCode === null && child.signalCode === null && child.kill("SIGKILL")) await once(child, "exit");
 }
 
-export async function startCluster() {
+export const SERVICE_RANGE = "198.51.100.0/24";
+
+/** On a host, it expects the rest of a cluster there: see node/node.ts. */
+export async function startCluster(host?: Host) {
+  const address = host?.address ?? "127.0.0.1";
   await KUBERNETES.install();
   const dir = mkdtempSync(join(tmpdir(), "meshloom-cluster-"));
   const [port, etcdPort, peerPort] = await freePorts(3);
@@ -42,7 +57,9 @@ export async function startCluster() {
   let output = "";
   function launch(name: string, flags: Record<string, unknown>) {
     const args = Object.entries(flags).map(([flag, value]) => `--${flag}=${String(value)}`);
-    const child = spawn(KUBERNETES.path(name), args, { stdio: ["ignore", "ignore", "pipe"] });
+    const enter = host ? ["nsenter", `--target=${host.pid}`, "--net"] : [];
+    const [program, ...rest] = [...enter, KUBERNETES.path(name), ...args];
+    const child = spawn(program, rest, { stdio: ["ignore", "ignore", "pipe"] });
     child.stderr.on("data", (chunk) => (output = (output + String(chunk)).slice(-3000)));
     return child;
   }
@@ -56,10 +73,10 @@ export async function startCluster() {
     "initial-cluster": `default=${peerUrl}`,
   });
 
-  const agent = new https.Agent({ keepAlive: true });
+  const agent = host ? agentOn(host, { keepAlive: true }) : new https.Agent({ keepAlive: true });
   async function send(method: string, path: string, body?: unknown, type = "application/json", accept = "*/*") {
     const headers = { authorization: `Bearer ${adminToken}`, "content-type": type, accept };
-    const request = https.request({ host: "127.0.0.1", port, method, path, headers, agent, ca: readFileSync(ca) });
+    const request = https.request({ host: address, port, method, path, headers, agent, ca: readFileSync(ca) });
     const [response] = await once(request.end(JSON.stringify(body)), "response");
     const answer = await text(response);
     if (response.statusCode >= 300) throw new Error(`${method} ${path}: ${response.statusCode} ${answer}`);
@@ -73,16 +90,15 @@ export async function startCluster() {
       "etcd-servers": etcdUrl,
       "cert-dir": dir,
       "secure-port": port,
-      "bind-address": "127.0.0.1",
-      "advertise-address": "127.0.0.1",
-      "endpoint-reconciler-type": "none",
-      "service-cluster-ip-range": "198.51.100.0/24",
+      "bind-address": address,
+      "advertise-address": address,
+      "service-cluster-ip-range": SERVICE_RANGE,
       "token-auth-file": join(dir, "tokens.csv"),
       "authorization-mode": "RBAC",
       "service-account-issuer": "meshloom-test",
       "service-account-key-file": key,
       "service-account-signing-key-file": key,
-      "disable-admission-plugins": "ServiceAccount",
+      ...(!host && { "endpoint-reconciler-type": "none", "disable-admission-plugins": "ServiceAccount" }),
     });
     await until(() => send("GET", "/readyz"), 90_000).catch((error) => {
       throw new Error(`the API server did not become ready:\n${output}`, { cause: error });
@@ -111,7 +127,9 @@ export async function startCluster() {
   function writeKubeconfig(serverPort: number, token: string, namespace?: string) {
     const kubeconfig = join(dir, `kubeconfig-${randomUUID()}`);
     const content = {
-      clusters: [{ name: "test", cluster: { server: `https://127.0.0.1:${serverPort}`, "certificate-authority": ca } }],
+      clusters: [
+        { name: "test", cluster: { server: `https://${address}:${serverPort}`, "certificate-authority": ca } },
+      ],
       users: [{ name: "test", user: { token } }],
       contexts: [{ name: "test", context: { cluster: "test", user: "test", namespace } }],
       "current-context": "test",
@@ -122,6 +140,7 @@ export async function startCluster() {
 
   return {
     adminKubeconfig: writeKubeconfig(port, adminToken),
+    caFile: ca,
     call,
     close,
     startApiServer,

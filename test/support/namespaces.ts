@@ -11,7 +11,7 @@ import { describe, onTestFailed, onTestFinished } from "vitest";
 import { requiredHostAndPort } from "../../pkg/envoy/bootstrap.ts";
 import { announceSkip } from "./announce-skip.ts";
 import { ENVOY } from "./envoy.ts";
-import { folderWith } from "./folder.ts";
+import { folderWith, type AtEnd } from "./folder.ts";
 import { ROOT } from "./project.ts";
 
 export const MESHLOOM = [process.execPath, join(ROOT, "dist/cli/main.js")];
@@ -31,10 +31,10 @@ function whyNoNamespaces() {
 export const describeWithNamespaces = describe.skipIf(whyNoNamespaces() !== undefined || ENVOY === "");
 
 /** The process that `unshare` or `nsenter` forked. Neither passes signals on. */
-const forkedBy = (pid?: number) => Number.parseInt(readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8"));
+export const forkedBy = (pid?: number) => Number.parseInt(readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8"));
 
-async function startNamespace(name: string, resolvConf: string) {
-  const { dir, write } = folderWith({ "resolv.conf": resolvConf, envoy: "" });
+async function startNamespace(name: string, resolvConf: string, atEnd: AtEnd) {
+  const { dir, write } = folderWith({ "resolv.conf": resolvConf, envoy: "" }, atEnd);
   chmodSync(dir, 0o777);
   // Envoy is mounted in the folder, where a proxy that has given up root can reach it.
   const setUp = 'mount --bind resolv.conf /etc/resolv.conf; mount --bind "$0" envoy; ip link set lo up; exec "$@"';
@@ -44,10 +44,11 @@ async function startNamespace(name: string, resolvConf: string) {
     stdio: ["ignore", "ignore", "inherit", "ipc"],
   });
   const exited = once(holder, "exit");
-  onTestFinished(async () => {
+  async function close() {
     if (holder.connected) holder.disconnect();
     await exited;
-  });
+  }
+  atEnd(close);
   await Promise.race([once(holder, "message"), exited]);
   const pid = forkedBy(holder.pid);
 
@@ -90,6 +91,7 @@ async function startNamespace(name: string, resolvConf: string) {
     write,
     /** Where any user can run Envoy from. */
     envoyPath: join(dir, "envoy"),
+    close,
     start,
     run,
     sh,
@@ -106,7 +108,7 @@ async function startNamespace(name: string, resolvConf: string) {
       const sockets = new Set<net.Socket>();
       server.on("connection", (socket) => sockets.add(socket.on("error", () => {})));
       await once(server.listen(listening), "listening");
-      onTestFinished(() => {
+      atEnd(() => {
         server.close();
         for (const socket of sockets) socket.destroy();
       });
@@ -115,13 +117,13 @@ async function startNamespace(name: string, resolvConf: string) {
     /** A connection that this host's root user made. A name is resolved on this host. */
     async connect(port: number, host: string, options: Partial<net.TcpNetConnectOpts> = {}) {
       const socket = await open<net.Socket>({ connect: { port, host, timeout: 10_000, ...options } });
-      onTestFinished(() => void socket.destroy());
+      atEnd(() => void socket.destroy());
       return socket.on("error", () => {});
     },
     /** A UDP socket that this host's root user bound. */
     async bind(port = 0, address = "0.0.0.0") {
       const socket = await open<dgram.Socket>({ bind: { port, address } });
-      onTestFinished(() => void socket[Symbol.asyncDispose]());
+      atEnd(() => void socket[Symbol.asyncDispose]());
       return socket;
     },
   };
@@ -139,12 +141,12 @@ export type Host = Awaited<ReturnType<typeof startNamespace>> & { address: strin
  * const xds = await network.expose(plane.xdsAddress);
  * await web.meshloom("transparent-proxy", "install");
  */
-export async function startNetwork() {
+export async function startNetwork(atEnd: AtEnd = onTestFinished) {
   let hosts = 0;
   async function startHost(name: string, resolvConf = "nameserver 192.0.2.1\n"): Promise<Host> {
     const number = ++hosts;
     const addresses = { address: `192.0.2.${number}`, address6: `2001:db8::${number}` };
-    return { ...(await startNamespace(name, resolvConf)), ...addresses };
+    return { ...(await startNamespace(name, resolvConf, atEnd)), ...addresses };
   }
   const configure = ({ sh, address, address6 }: Host) =>
     sh(`ip address add ${address}/24 dev eth0; ip address add ${address6}/64 dev eth0 nodad; ip link set eth0 up`);
