@@ -1,7 +1,9 @@
+import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { capturedDataplane, httpApp, httpCall, startCapturedMesh } from "../support/captured.ts";
 import { meshMetric, prometheus } from "../support/metrics.ts";
-import { describeWithNamespaces } from "../support/namespaces.ts";
+import { describeWithNamespaces, forkedBy } from "../support/namespaces.ts";
+import { endpoint } from "../support/resources.ts";
 import { mtlsMesh } from "../support/tls.ts";
 
 describeWithNamespaces("with traffic captured and mutual TLS strict", () => {
@@ -20,4 +22,24 @@ describeWithNamespaces("with traffic captured and mutual TLS strict", () => {
       expect([await call(8080), await call(9100)]).toEqual(["closed", "closed"]);
     },
   );
+
+  test("the agent stays under 70 MB while it serves both the names of 300 services and their metrics", async () => {
+    const services = Array.from({ length: 300 }, (_, id) => endpoint(`svc-${id}-1`, `svc-${id}`, "http", 8080));
+    const sidecar = { includeUnused: true, profiles: { appendProfiles: [{ name: "All" }] } };
+    const mesh = await startCapturedMesh([
+      mtlsMesh(),
+      ...services,
+      meshMetric({ sidecar, backends: [prometheus(5670)] }),
+    ]);
+    const web = await mesh.addHost("web");
+    const agent = await mesh.join(web);
+    for (let round = 0; round < 5; round++) {
+      expect((await web.run("getent", "hosts", `svc-${round}.mesh`)).stdout).toContain(mesh.addressOf(`svc-${round}`));
+      expect(await httpCall(mesh.hub, 5670, web.address, { path: "/metrics" })).toContain("svc-299");
+    }
+    const status = readFileSync(`/proc/${forkedBy(agent.child.pid)}/status`, "utf8");
+    const peak = Number(/VmHWM:\s*(\d+)/.exec(status)![1]) * 1024;
+    console.log(`the agent's peak was ${(peak / 1e6).toFixed(1)} MB`);
+    expect(peak).toSatisfy((bytes) => bytes > 30e6 && bytes < 70e6);
+  });
 });
