@@ -75,6 +75,7 @@ export function createApi(plane: ControlPlane, { basePath = "", authorize, requi
   );
 }
 
+/** @internal Hono is not installed with us, so the package's types must not mention it. */
 export function guardedApi(plane: ControlPlane, basePath: string, guard: MiddlewareHandler): Api {
   const internals = internalsOf(plane);
   const context = { plane, internals, basePath: checkedBasePath(basePath) };

@@ -74,6 +74,7 @@ export class Api {
   /** The library's agent serves one request. Ours keeps connections, but knows nothing of proxies. */
   readonly #agent: http.Agent | undefined;
 
+  /** @internal The client is not installed with us, so the package's types must not mention it. */
   constructor(config: KubeConfig, readToken: (() => string) | undefined) {
     const cluster = config.getCurrentCluster();
     if (!cluster) throw new Error("it has no current context that names a cluster; run kubectl config use-context");
