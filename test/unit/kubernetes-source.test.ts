@@ -178,6 +178,16 @@ describe("a watch", () => {
     expect(JSON.stringify(logs)).not.toContain("answered 410");
   });
 
+  test("of Pods is tried again sooner than the others", async () => {
+    const api = await mockApi([lease("another")]);
+    await attached(api, { firstRetryMs: 3_600_000, lastRetryMs: 3_600_000, urgentRetryMs: 5 });
+    await until(() => api.isWatched("pods"));
+    api.intercept = ({ plural }) => (plural === "pods" && api.count("watch", plural) < 5 ? 503 : undefined);
+    api.drop();
+    await until(() => api.isWatched("pods"), 10_000);
+    expect([api.count("watch", "pods"), api.count("watch", "services")]).toEqual([5, 1]);
+  });
+
   test("folds a burst, and ignores what changes nothing", async () => {
     const node = (beat: number) => ({ kind: "Node", metadata: { name: "n", annotations: { beat: String(beat) } } });
     const api = await mockApi([lease("another"), node(0)]);

@@ -24,6 +24,8 @@ export interface Collection {
   readonly keep?: (object: ApiObject) => object;
   /** If the roles do not allow reading it, that is a warning, and the rest of the cluster is served. */
   readonly optional?: boolean;
+  /** Requests fail while a change to one goes unseen, so a broken watch is tried again sooner. */
+  readonly urgent?: boolean;
   /** These are read only once this one has been. */
   readonly companions?: readonly Collection[];
 }
@@ -49,6 +51,7 @@ export const POD_COLLECTION = {
   labelSelector: LABELS.mesh,
   keep: podOf,
   optional: true,
+  urgent: true,
   companions: [metadataOnly("Namespace", ""), metadataOnly("ReplicaSet", "apps"), metadataOnly("Job", "batch")],
 } satisfies Collection;
 

@@ -7,6 +7,8 @@ export const TIMING = {
   requestMs: 15_000,
   firstRetryMs: 200,
   lastRetryMs: 5000,
+  /** In place of that, for an urgent collection. */
+  urgentRetryMs: 1000,
   /** Changes that follow another this closely become one revision. */
   foldMs: 25,
   /** Policies and routes are checked this often at most, and 20 statuses are written in that time at most. */

@@ -64,7 +64,8 @@ export class Watcher {
   }
 
   async #run(): Promise<void> {
-    const { firstRetryMs, lastRetryMs } = this.#timing;
+    const { firstRetryMs, lastRetryMs, urgentRetryMs } = this.#timing;
+    const longestMs = Math.min(lastRetryMs, this.#collection.urgent ? urgentRetryMs : Infinity);
     while (!this.#closed.signal.aborted) {
       const { signal } = (this.#attempt = new AbortController());
       const began = performance.now();
@@ -81,7 +82,7 @@ export class Watcher {
         if (++this.#failures > 1 || !hasStatus(error, 410)) this.#listener.failed(error, this.#failures);
         await obeyRetryAfter(error, this.#closed.signal);
       }
-      const ceiling = Math.min(firstRetryMs * 2 ** this.#failures, lastRetryMs);
+      const ceiling = Math.min(firstRetryMs * 2 ** this.#failures, longestMs);
       // Counted from the attempt's start, so a watch that ran its time is renewed at once.
       const wait = began + (ceiling * (1 + Math.random())) / 2 - performance.now();
       if (wait > 0) await pause(wait, signal);
