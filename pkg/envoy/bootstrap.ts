@@ -8,6 +8,14 @@ export const ADS_CLUSTER = "ads_cluster";
 /** The runtime layer that the bootstrap asks for over RTDS. */
 export const RUNTIME_LAYER = "meshloom";
 
+const STATIC_RUNTIME = {
+  // Envoy's default of 100 rejects ordinary route patterns, and cannot be checked ahead of time.
+  "re2.max_program_size.error_level": 1_000_000,
+  // Envoy otherwise loses every UDP answer that is larger than the network's MTU. A socket option would do too, but
+  // giving one to a listener that is running makes Envoy 1.40 drop datagrams while the old listener drains.
+  "envoy.reloadable_features.udp_set_do_not_fragment": false,
+};
+
 /** In a node's `features`: it reports health over HDS, and tries to reconnect at least every two seconds. */
 export const HEALTH_FEATURE = "feature-meshloom-health";
 
@@ -141,8 +149,7 @@ export function envoyBootstrap(options: BootstrapOptions): Bootstrap {
     },
     layeredRuntime: {
       layers: [
-        // Envoy's default of 100 rejects ordinary route patterns, and cannot be checked ahead of time.
-        { name: "static", staticLayer: { "re2.max_program_size.error_level": 1_000_000 } },
+        { name: "static", staticLayer: { ...STATIC_RUNTIME } },
         // Envoy asks for nothing else until this is answered or times out, and an older server never answers.
         // Ours sends it ahead of the clusters however late it is, so a short wait loses nothing.
         { name: "rtds", rtdsLayer: { name: RUNTIME_LAYER, rtdsConfig: { ...adsSource(), initialFetchTimeout: "1s" } } },

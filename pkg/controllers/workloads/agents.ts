@@ -9,6 +9,8 @@ import type { Reports } from "./reports.ts";
 export interface AgentHost {
   /** Whether what is known of the proxy's health is in the snapshot and the store, and with `isUp`, whether it is up. */
   isSettled(id: string, isUp: boolean): boolean;
+  /** A load balancer has no Dataplane to wait for. */
+  isLoadBalancer(id: string): boolean;
   /** Whether it is a Pod that is still among the endpoints. */
   isStillCalled(id: string): boolean;
   /** Resolves when the callers have accepted what they have been sent so far, or have had long enough to. */
@@ -31,7 +33,7 @@ export function serveAgent(reports: Reports, host: AgentHost): (bytes: Buffer) =
 
   function confirmIfSettled(): void {
     const wanted = unconfirmed;
-    if (!wanted || (wanted.state === "ready" && !reports.dataplane)) return;
+    if (!wanted || (wanted.state === "ready" && !reports.dataplane && !host.isLoadBalancer(reports.id))) return;
     if (!host.isSettled(reports.id, wanted.state === "ready")) return;
     if (wanted.state === "leaving" && host.isStillCalled(reports.id)) return;
     unconfirmed = undefined;
