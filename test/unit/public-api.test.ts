@@ -67,13 +67,13 @@ test("a type that cannot be imported is found, however it is reached", () => {
 test.for([
   ["an export", "\nworkloadName\n", "\n", "meshloom/plugin workloadName"],
   ["a command", "meshloom status", "meshloom state", "meshloom status"],
-  ["a flag", "\n--sotw\n", "\n", "meshloom bootstrap --sotw"],
+  ["a flag", "\n--sotw\n", "\n", "meshloom agent --sotw"],
   ["a short flag", "-m, --mesh", "--mesh", "meshloom delete -m"],
   ["a flag's list", "--from <path...>", "--from <path>", "meshloom diff --from <> ..."],
   ["a method", "    unpublish(group: string): void;\n", "", "meshloom/xds XdsServer unpublish"],
   ["an argument", "(address: string, port: number)", "(address: string)", "meshloom/xds socketAddress argument-2"],
   ["a member of an unexported type", "    listen?: string;\n", "", "meshloom ControlPlaneOptions xds listen"],
-  ["an inherited member", "Options extends AdsAccess", "Options", "meshloom/xds XdsServerOptions tls"],
+  ["an inherited member", "Options extends XdsAccessOptions", "Options", "meshloom/xds XdsServerOptions tls"],
   ["a picked member", '"addService"', '"bind"', "meshloom ControlPlaneOptions xds server addService"],
   ["a choice", ', "mysql"]', "]", 'meshloom Protocol "mysql"'],
 ])("the loss of %s is noticed", ([, text, replacement, lost]) => {
@@ -81,7 +81,7 @@ test.for([
 });
 
 test("additions, and new names for what callers cannot name, are no loss", () => {
-  const report = RELEASED.replaceAll(/\b(XdsOptions|AdsAccess|PROTOCOLS|OutboundHooks|Conf)\b/g, "Other$1")
+  const report = RELEASED.replaceAll(/\b(PROTOCOLS|Conf)\b/g, "Other$1")
     .replace("(address: string, port: number)", "(host: string, port: number, options?: object)")
     .replace("--from <path...>", "--from <file...>\n--quiet")
     .replace("interface Grant {", "interface Grant {\n    reason?: string;")
