@@ -73,9 +73,10 @@ async function statusOf(name: string) {
 const addressOf = (name: string) => until(async () => (await statusOf(name)).ingress.ip as string);
 const hasBackend = (name: string, backend: string) => until(async () => (await statusOf(name)).backend === backend);
 
+/** Ours alone, since the API server reports on a new Service too if its repair loop happens to see it early. */
 async function eventsOf(object: object) {
   const { uid } = (await cluster.get(object)).metadata;
-  const { items } = await cluster.call("GET", `/api/v1/events?fieldSelector=involvedObject.uid=${uid}`);
+  const { items } = await cluster.call("GET", `/api/v1/events?fieldSelector=involvedObject.uid=${uid},source=meshloom`);
   return items as { reason: string; message: string }[];
 }
 const hasEvents = (object: object, ...reasons: string[]) =>
