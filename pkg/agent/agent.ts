@@ -13,7 +13,7 @@ import { startDns, type DnsOptions } from "./dns/index.ts";
 import { Envoy, type EnvoyOptions } from "./envoy.ts";
 import { serveMetrics } from "./metrics/index.ts";
 import type { AgentContext, AgentModule, Logger } from "./module.ts";
-import { pause } from "./pause.ts";
+import { pause } from "../util/pause.ts";
 import { serveProbes, type ProbeOptions } from "./probes/index.ts";
 import { serveReadiness } from "./readiness.ts";
 import { Reporter } from "./reporter.ts";

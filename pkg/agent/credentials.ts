@@ -1,7 +1,7 @@
 import { EventEmitter } from "node:events";
 import { errorText } from "../model/diagnostic.ts";
 import type { Logger } from "./module.ts";
-import { pause } from "./pause.ts";
+import { pause } from "../util/pause.ts";
 import { claimsOf, lifeSpent } from "./token.ts";
 
 const CHECK_MS = 500;

@@ -4,7 +4,7 @@ import { createInterface } from "node:readline";
 import { errorText } from "../model/diagnostic.ts";
 import { envoyLogger, LOG_FLAGS } from "./envoy-log.ts";
 import type { Logger } from "./module.ts";
-import { pause } from "./pause.ts";
+import { pause } from "../util/pause.ts";
 import type { Watchdog } from "./watchdog.ts";
 
 const [FIRST_RESTART_MS, LONGEST_RESTART_MS] = [100, 10_000];

@@ -3,7 +3,7 @@ import type { AgentResponse, AgentState } from "../model/agent-protocol.ts";
 import type { ProxyOptions } from "./bootstrap.ts";
 import type { Credentials } from "./credentials.ts";
 import type { Logger } from "./module.ts";
-import { pause } from "./pause.ts";
+import { pause } from "../util/pause.ts";
 import { openStream, type Stream } from "./stream.ts";
 import { lifeSpent } from "./token.ts";
 

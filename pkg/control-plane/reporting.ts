@@ -2,10 +2,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { serveAgent, type AgentHost } from "../controllers/workloads/agents.ts";
 import { HDS_METHOD, serveChecks } from "../controllers/workloads/checks.ts";
-import { keyOfProxy } from "../controllers/workloads/registrations.ts";
 import { Reports } from "../controllers/workloads/reports.ts";
 import { AGENT_METHOD } from "../model/agent-protocol.ts";
-import { LOAD_BALANCER } from "../model/kinds/load-balancer.ts";
 import type { Grant } from "../xds/access/gate.ts";
 import type { AdsOptions, AdsServer } from "../xds/ads.ts";
 import { claimsOf } from "./access.ts";
@@ -33,7 +31,7 @@ export function reportingMethods(engine: Engine, ads: () => AdsServer): AdsOptio
   const hostFor = (grant: Grant): AgentHost => ({
     isSettled: (id, isUp) =>
       workloads.isCommitted(id) && workloads.registrations.isStored(id) && (!isUp || workloads.registrations.isUp(id)),
-    isLoadBalancer: (id) => store.catalog.definition(keyOfProxy(id, LOAD_BALANCER.name)) !== undefined,
+    isLoadBalancer: (id) => workloads.registrations.isLoadBalancer(id),
     isStillCalled: (id) => workloads.isPodStillCalled(id),
     callersKnow: (isLeaving) =>
       isLeaving

@@ -11,7 +11,7 @@ import { resourceKey } from "../model/resource.ts";
 import { hasStatus, type ApiObject, type Request } from "../sources/kubernetes/api.ts";
 import { Lease, LEASE_NAME } from "../sources/kubernetes/lease.ts";
 import { statusUpdate, type Notice, type Standing } from "../sources/kubernetes/status.ts";
-import { pause } from "../sources/kubernetes/timing.ts";
+import { pause } from "../util/pause.ts";
 import { writeEvent, writeStatus } from "../sources/kubernetes/writes.ts";
 import { isObject } from "../util/plain.ts";
 import type { Logger } from "../xds/logger.ts";

@@ -7,7 +7,7 @@ import { pipeline } from "node:stream/promises";
 import { errorText } from "../../model/diagnostic.ts";
 import type { AgentConfig } from "../../plugins/mesh-metric/conf.ts";
 import type { AgentContext, AgentModule } from "../module.ts";
-import { pause } from "../pause.ts";
+import { pause } from "../../util/pause.ts";
 import { APPLICATION_MS, collect, send } from "./collect.ts";
 import { writeFamilies } from "./exposition.ts";
 import { preferSmallHeap } from "./memory.ts";

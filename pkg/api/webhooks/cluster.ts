@@ -3,7 +3,7 @@ import { z } from "zod";
 import { errorText } from "../../model/diagnostic.ts";
 import { apiObject, hasStatus, obeyRetryAfter, type Api } from "../../sources/kubernetes/api.ts";
 import { WEBHOOK_CONFIGURATIONS } from "../../sources/kubernetes/collections.ts";
-import { pause } from "../../sources/kubernetes/timing.ts";
+import { pause } from "../../util/pause.ts";
 import type { Logger } from "../../xds/logger.ts";
 import { ApiError } from "../errors.ts";
 import { objectMeta } from "./review.ts";

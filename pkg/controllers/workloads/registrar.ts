@@ -9,7 +9,6 @@ import { AGENT_FEATURE } from "../../model/agent-protocol.ts";
 import { quoted } from "../../model/diagnostic.ts";
 import { DATAPLANE, type Dataplane } from "../../model/kinds/dataplane.ts";
 import { EVERY_INBOUND } from "../../model/kinds/health.ts";
-import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { MESH } from "../../model/kinds/mesh.ts";
 import { DEFAULT_MESH } from "../../model/resource.ts";
 import type { MeshStore } from "../../sources/mesh-store.ts";
@@ -55,7 +54,7 @@ export class Registrar {
   accessFault(grant: Grant, id: string): string | undefined {
     if (grant === OPEN) return undefined;
     // A Pod keeps every other Dataplane from its name, and so registers none, but a LoadBalancer is another kind.
-    if (POD_GRANTS.has(grant) && this.#host.store.catalog.definition(keyOfProxy(id, LOAD_BALANCER.name)))
+    if (POD_GRANTS.has(grant) && this.#registrations.isLoadBalancer(id))
       return `${quoted(id)} is also a LoadBalancer, which a Pod's token is not for; rename one of them`;
     const [registered, dataplane] = [this.#registrations.dataplaneOf(id), this.dataplaneOf(id)];
     if (!dataplane)

@@ -99,6 +99,10 @@ export class Registrations {
     return this.#catalog.definition(keyOfProxy(id))?.owner === PODS;
   }
 
+  isLoadBalancer(id: string): boolean {
+    return this.#catalog.definition(keyOfProxy(id, LOAD_BALANCER.name)) !== undefined;
+  }
+
   /** Whether a file, the API or a program has the name. */
   isDefinedElsewhere(id: string): boolean {
     return [DATAPLANE, LOAD_BALANCER].some(({ name }) => this.#catalog.rivalry(REGISTERED, keyOfProxy(id, name)));

@@ -4,7 +4,7 @@ import https from "node:https";
 import type { KubeConfig } from "@kubernetes/client-node";
 import { z } from "zod";
 import { errorText } from "../../model/diagnostic.ts";
-import { pause } from "./timing.ts";
+import { pause } from "../../util/pause.ts";
 import { tokenFileReader } from "./token-file.ts";
 
 export const apiObject = z.looseObject({

@@ -2,7 +2,8 @@ import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import { z } from "zod";
 import { apiObject, hasStatus, obeyRetryAfter, type Api } from "./api.ts";
-import { pause, type Timing } from "./timing.ts";
+import type { Timing } from "./timing.ts";
+import { pause } from "../../util/pause.ts";
 
 export const LEASE_NAME = "meshloom";
 

@@ -1,5 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
-
 export const TIMING = {
   /** The server is asked to end a watch after this long, so one that is silent for longer is dead. */
   watchMs: 30_000,
@@ -20,7 +18,3 @@ export const TIMING = {
 };
 
 export type Timing = Readonly<typeof TIMING>;
-
-/** Ends early, and without an error, on the signal. */
-export const pause = (ms: number, signal: AbortSignal | undefined): Promise<void> =>
-  sleep(ms, undefined, { signal }).catch(() => {});

@@ -4,7 +4,7 @@ import { errorText } from "../../model/diagnostic.ts";
 import { POD_TOKEN_AUDIENCE } from "../../model/pod-annotations.ts";
 import { turns } from "../stores/store.ts";
 import { ApiError, hasStatus, type Api } from "./api.ts";
-import { pause } from "./timing.ts";
+import { pause } from "../../util/pause.ts";
 
 /** A review that does not succeed keeps its lane and its caller's address for this long. That bounds such reviews' rate. */
 const PENALTY_MS = 1000;

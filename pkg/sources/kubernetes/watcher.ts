@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { ApiError, apiObject, hasStatus, obeyRetryAfter, type Api, type ApiObject } from "./api.ts";
 import { apiVersionOf, type Collection } from "./collections.ts";
-import { pause, type Timing } from "./timing.ts";
+import type { Timing } from "./timing.ts";
+import { pause } from "../../util/pause.ts";
 
 export interface WatchListener {
   /** Everything that there is. What it leaves out has been deleted. */

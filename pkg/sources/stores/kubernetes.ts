@@ -4,7 +4,8 @@ import { errorText } from "../../model/diagnostic.ts";
 import { silentLogger, type Logger } from "../../xds/logger.ts";
 import { ApiError, configuredApi, hasStatus, obeyRetryAfter, type Api, type ApiObject } from "../kubernetes/api.ts";
 import { secretsOfType } from "../kubernetes/collections.ts";
-import { pause, TIMING, type Timing } from "../kubernetes/timing.ts";
+import { TIMING, type Timing } from "../kubernetes/timing.ts";
+import { pause } from "../../util/pause.ts";
 import { Watcher } from "../kubernetes/watcher.ts";
 import { changedKeys, changeOf, ContentError, RecordSecret, STORE_SECRET_TYPE } from "./kubernetes-secret.ts";
 import {
