@@ -5,6 +5,7 @@ import { SERVER_NAME, serverCertificates } from "../support/access.ts";
 import { endpointPorts, isRunning, startAgent, type RunningAgent } from "../support/agent.ts";
 import { announceSkip } from "../support/announce-skip.ts";
 import { describeWithEnvoy, ENVOY } from "../support/envoy.ts";
+import { peakMemoryOf } from "../support/memory.ts";
 import { describeWithNamespaces, MESHLOOM, startNetwork } from "../support/namespaces.ts";
 import { get, HOST, httpBackend, nextPort } from "../support/network.ts";
 import { project, ROOT } from "../support/project.ts";
@@ -206,8 +207,7 @@ describeWithEnvoy("the agent", () => {
       await expectToReconnect("after a rename");
       expect(agent.envoyPids()).toHaveLength(1);
       expect(agent.log()).not.toMatch(/rejected|deprecated|eyJ/i);
-      const [, peakKiB] = /VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${agent.child.pid}/status`, "utf8"))!;
-      expect(Number(peakKiB) * 1024).toBeLessThan(70e6);
+      expect(peakMemoryOf(agent.child.pid)).toBeLessThan(70e6);
     });
 
     test("sends its token to no server with another name or CA", async () => {

@@ -1,6 +1,6 @@
-import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { capturedDataplane, httpApp, httpCall, startCapturedMesh } from "../support/captured.ts";
+import { peakMemoryOf } from "../support/memory.ts";
 import { meshMetric, prometheus } from "../support/metrics.ts";
 import { describeWithNamespaces, forkedBy } from "../support/namespaces.ts";
 import { endpoint } from "../support/resources.ts";
@@ -37,8 +37,7 @@ describeWithNamespaces("with traffic captured and mutual TLS strict", () => {
       expect((await web.run("getent", "hosts", `svc-${round}.mesh`)).stdout).toContain(mesh.addressOf(`svc-${round}`));
       expect(await httpCall(mesh.hub, 5670, web.address, { path: "/metrics" })).toContain("svc-299");
     }
-    const status = readFileSync(`/proc/${forkedBy(agent.child.pid)}/status`, "utf8");
-    const peak = Number(/VmHWM:\s*(\d+)/.exec(status)![1]) * 1024;
+    const peak = peakMemoryOf(forkedBy(agent.child.pid));
     console.log(`the agent's peak was ${(peak / 1e6).toFixed(1)} MB`);
     expect(peak).toSatisfy((bytes) => bytes > 30e6 && bytes < 70e6);
   });

@@ -1,11 +1,11 @@
 // The agent's pushes, as gRPC's and OpenTelemetry's own Python libraries read them, and the memory that it takes.
 import { execFile, spawn } from "node:child_process";
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { promisify } from "node:util";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { describeWithEnvoy } from "../support/envoy.ts";
+import { peakMemoryOf } from "../support/memory.ts";
 import { agentFor, backendRef, meshMetric, openTelemetry, otelBackend, prometheus } from "../support/metrics.ts";
 import { get, grpcBackend, HOST, httpBackend, nextPort } from "../support/network.ts";
 import { startPlane } from "../support/plane.ts";
@@ -134,7 +134,7 @@ describeWithEnvoy("OpenTelemetry", () => {
     const scrape = async () => expect((await get(port, "/metrics")).body.includes("/orders/29999")).toBe(true);
     for (let round = 0; round < 3; round++) await Promise.all([scrape(), scrape()]);
     await until(() => pushes > 0, 120_000);
-    const peak = Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${agent.child.pid}/status`, "utf8"))![1]) * 1024;
+    const peak = peakMemoryOf(agent.child.pid);
     console.log(`the agent's peak was ${(peak / 1e6).toFixed(1)} MB`);
     expect(peak).toBeLessThan(70e6);
   }, 300_000);
