@@ -69,13 +69,18 @@ export interface ControlPlane {
    * Adds or replaces resources, given as plain objects in Universal or Kubernetes form, as one revision. Calls take effect
    * in order. One with more than 256 resources lets the event loop turn, so `mesh()` may lack it until it resolves.
    * So may one with an `owner`, which is stored first, and rejects if that fails. If anything is invalid, nothing is deleted.
+   *
+   * A resource that a file or a cluster defines is refused. So is one with a function, an instance of a class other than
+   * `Date`, or `undefined` in a list or a selector. Any other `undefined` is left out, with a warning for a guard's whole
+   * `targetRef` or `matches`.
    */
   apply(resources: readonly unknown[], options?: ApplyOptions): Promise<ApplyResult>;
   /** Deletes resources that `apply` added, with or without an owner. */
   delete(resources: readonly ResourceRef[]): Promise<ApplyResult>;
   /**
    * Copies of the resources of one type, or of all, from every source. They are as `apply` takes them, but with `[redacted]`
-   * for private keys. Of an invalid resource it gives the last good version, if there is one.
+   * for private keys. Of an invalid resource it gives the last good version, if there is one. They are in order of type,
+   * mesh and name. An unknown type throws.
    */
   resources(type?: string, filter?: ResourceFilter): ResourceDocument[];
   /** Calls the listener until the function that it returns is called. What a listener throws or rejects with is only logged. */
@@ -95,7 +100,7 @@ export interface ControlPlane {
   offlineProxies(): OfflineProxy[];
   /** In Prometheus's text format. */
   metrics(): Promise<string>;
-  /** Everything that is wrong now, proxies' rejections included. It looks at every resource. */
+  /** Everything that is wrong now, proxies' rejections included. It looks at every resource, so to follow it, use `on`. */
   diagnostics(): Diagnostic[];
   /** Resolves once every affected, connected proxy has accepted the revision. Rejects with `NackError` if one refuses it. */
   acknowledged(revision: number, options?: { signal?: AbortSignal }): Promise<void>;

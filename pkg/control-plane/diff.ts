@@ -3,7 +3,7 @@ import { quoted, sortedDiagnostics, type Diagnostic } from "../model/diagnostic.
 import type { MeshOptions } from "../sources/mesh-store.ts";
 import { createControlPlane, partsOf, type ControlPlane, type ControlPlaneOptions } from "./control-plane.ts";
 
-/** How the lists of resources are read. */
+/** How the lists of resources are read. If one side is a control plane, give the options that it has. */
 export interface DiffOptions extends MeshOptions, Pick<ControlPlaneOptions, "hostAccess"> {}
 
 export interface DiffResult extends ConfigDiff {

@@ -36,8 +36,10 @@ export interface DiagnosticsEvent {
 }
 
 export interface ControlPlaneEvents {
+  /** For each revision, from any source, before proxies have it. */
   revision: RevisionEvent;
   proxy: ProxyEvent;
+  /** When the list differs. Quick changes fold into one call, and a store's outage is looked for once a second. */
   diagnostics: DiagnosticsEvent;
 }
 

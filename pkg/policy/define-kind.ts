@@ -9,6 +9,8 @@ import { checkKeys } from "./define.ts";
 
 /**
  * Defines a kind of resource, which hooks, facts and programs read with `mesh.resource` and `mesh.resources`.
+ * The schema's output must be plain JSON data, and an unknown field is an error. In Kubernetes form, the `apiVersion` is
+ * `kuma.io/v1alpha1`. Two copies of a package may both define it, if their schemas have the same fields and types.
  *
  * @example
  * const serviceOwner = defineKind({ kind: "ServiceOwner", spec: z.object({ team: z.string() }) });

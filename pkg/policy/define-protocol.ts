@@ -15,6 +15,8 @@ export interface ProtocolPlugin {
 
 /**
  * Defines a protocol that services and inbounds may state, and that hooks then find in their `appProtocol`.
+ * Several packages may define it, if they agree on `carriedAs`. A service's port that declares nothing is always `tcp`,
+ * so its endpoints can give it only a protocol that is carried as that.
  *
  * @example
  * const redis = defineProtocol({ name: "redis", carriedAs: "tcp" });

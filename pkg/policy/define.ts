@@ -17,7 +17,10 @@ export interface PolicySide<Schema extends z.ZodType, Merged> {
   defaults?: NoInfer<z.input<Schema>>;
   /** Takes the place of `defaults` in a Mesh that skips them. It is written as the schema would have parsed it. */
   fallback?: NoInfer<z.output<Schema>>;
-  /** Merges entries, given weakest first, into plain data. By default objects merge, and lists replace unless named `append…`. */
+  /**
+   * Merges entries, given weakest first, into plain data. By default objects merge, and lists replace unless named
+   * `append…`. Each entry is parsed first, so a field that the schema requires must be in every one.
+   */
   merge?: (entries: readonly Entry<z.output<Schema>>[]) => Merged;
 }
 
@@ -35,14 +38,21 @@ export interface PolicyDefinition<
   kind: string;
   /** Its part of a Kuma resource identifier. By default, the kind in lower case. */
   shortName?: string;
-  /** The schema of the policy's `default`. */
+  /** The schema of the policy's `default`. An unknown field is an error, and the output must be plain JSON data. */
   conf?: Conf;
-  /** Kinds whose hooks must run after, or before, this one's. Those that are not loaded are ignored. */
+  /** Kinds whose hooks must run after, or before, this one's. One that is not loaded gets a `not-found` warning. */
   before?: readonly string[];
   after?: readonly string[];
-  /** The policy keeps traffic out. If it is invalid or its hook fails, what it guards is closed. */
+  /**
+   * The policy keeps traffic out. If it is invalid or its hook fails, what it guards is closed: for a `resources` hook
+   * the inbounds, and for a guard with only a `passthrough` hook, just those connections.
+   */
   guardsTraffic?: boolean;
-  /** `.proto` sources for message types that Envoy's API, as we ship it, lacks. */
+  /**
+   * `.proto` sources for the messages, fields and enum values that Envoy's API, as we ship it, lacks. Other plugins and
+   * MeshProxyPatch can use them too. Something known may be declared again, but with another number, name or type it
+   * stops the start. A field marked `[(udpa.annotations.sensitive) = true]` is redacted wherever it is shown.
+   */
   protos?: readonly string[];
   /** What a proxy must have. One without it goes without this policy and is reported, or if the policy guards traffic, is closed. */
   requires?: ProxyRequirements;

@@ -81,23 +81,36 @@ export interface Sidecar extends Pick<Workload, "mesh" | "name" | "labels" | "ta
 }
 
 export interface HookContext<Conf, Caller> {
-  /** The merged configuration. It is frozen, and shared with other proxies. */
+  /** The merged configuration. It is frozen and shared, so clone any object of it that you put in a draft. */
   readonly conf: Conf;
   /** What the plugin's `caller` function returned. */
   readonly caller: Caller;
   /** Reads are recorded: the hook runs again when, and only when, something that it read changes. */
   readonly mesh: MeshContext;
-  /** Has the host build the destination's cluster, with every plugin's hooks. Returns the cluster's name. */
+  /**
+   * Has the host build the destination's cluster, with every plugin's hooks, and returns its name. Call it for any filter
+   * that names a cluster: a proxy is sent one only while it is used, and the host can see that only in filters it knows.
+   */
   readonly useCluster: (destination: Destination) => string;
   /** Adds a cluster of the plugin's own, such as a collector's. Returns its name. */
   readonly addCluster: (cluster: Cluster) => string;
   /** Has the Secret sent to the proxy over SDS, as a generic secret. Returns what goes in a field that asks for one. */
   readonly useSecret: (secret: SecretRef) => Message<"envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig">;
-  /** For a field that cannot use SDS. Returns a placeholder, in whose place only the proxy gets the Secret's data. */
+  /**
+   * For a field that cannot use SDS. Returns a placeholder, which must go in the field unchanged, and in whose place only
+   * the proxy gets the data. Editing the Secret then drains a listener, unless the hook also calls `discoverFilter`.
+   */
   readonly useSecretData: (secret: SecretRef) => Message<"envoy.config.core.v3.DataSource">;
   /**
    * In a hook that is given a listener: has the filters of this name sent apart from it (ECDS), so that a change of
-   * their configuration drains nothing. Later hooks still find them whole.
+   * their configuration drains nothing. Later hooks and `testMesh` still find them whole, but Envoy knows each as
+   * `<name>~<hash>~<listener>`, so a route's `typedPerFilterConfig` may not name one.
+   *
+   * A network filter's change reaches only new connections, so one that a guard edits stays in the listener. So does the
+   * HTTP connection manager, and every filter of a proxyless gRPC client.
+   *
+   * If Envoy rejects a configuration, the filter keeps the one that it has, or with none answers 500 or closes the
+   * connection. A guard's HTTP filter answers 403 instead, as it does on the open connections of a closed listener.
    */
   readonly discoverFilter: (name: string) => void;
   /** Reports that some of the configuration has no effect here, or is `risky`. Give the problem, then the fix. */
@@ -137,7 +150,10 @@ export interface OutboundHooks<Conf, Caller> {
     VirtualHost,
     OutboundContext<Conf, Caller> & { readonly attribute: (route: Route, origin: Origin) => void }
   >;
-  /** For each route, after every `virtualHost` hook. `conf` includes what is aimed at the policy that the route came from. */
+  /**
+   * For each route, after every `virtualHost` hook. `conf` includes what is aimed at the policy that the route came from.
+   * If it fails on up to 20 routes, only those go without it.
+   */
   route?: Hook<Route, OutboundContext<Conf, Caller> & { readonly origin: Origin | undefined }>;
 }
 

@@ -40,6 +40,7 @@ const TO_KINDS: TargetKind[] = [...CALLER_KINDS, "MeshExternalService", "MeshMul
 
 export const topTargetRef = targetRef([...TOP_KINDS, "MeshHTTPRoute"]);
 
+/** An entry of a rule's `matches`: a caller's `spiffeID`, its `sni`, or both. */
 export const callerMatch = z.object({
   spiffeID: z.object({ type: z.enum(["Exact", "Prefix"]), value: nonEmptyText }).optional(),
   sni: z.object({ type: z.enum(["Exact"]), value: nonEmptyText }).optional(),

@@ -81,6 +81,8 @@ class TimedPlace implements Place {
 /**
  * Rejects with an `AggregateError` that names each rule of `Store` which a store breaks. For each rule, `newPlace` makes
  * somewhere empty, such as a folder or a table, and returns a function that makes an unopened store there.
+ * It closes the stores, but leaves their places for you to delete. It writes keys of 1,000 characters, any JSON value, a
+ * value of 2 MB and 1,100 records, and expects `open` to reject if the listener throws.
  *
  * ```ts
  * await assertStore(async () => {

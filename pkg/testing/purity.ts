@@ -93,6 +93,7 @@ async function rendering(
 /**
  * Rejects if a plugin, or a fact that it reads, reads a clock or a source of chance, keeps state between calls, or
  * depends on the order of resources, proxies or keys. It sees only what runs, so give it resources that reach each hook.
+ * A fact in the list is also asked directly, with no key and with each service's name.
  *
  * State that is set by the first call and never again shows only in a fresh copy of the plugin: to find that,
  * pass a function that makes one.

@@ -1,7 +1,7 @@
 export interface XdsLimits {
   /** How long to wait for an ACK before reporting a stall and carrying on. Default 10 s. */
   ackTimeoutMs: number;
-  /** How long a client may read or answer nothing before it is disconnected. Default 60 s. */
+  /** How long a client may read or answer nothing before it is disconnected, a held-back CDS ACK aside. Default 60 s. */
   stallTimeoutMs: number;
   /** How long a replaced listener may drain, and so keep what it uses: Envoy's `--drain-time-s`. Default 10 min. */
   drainMs: number;

@@ -36,19 +36,24 @@ export interface XdsEvents {
 export interface XdsServer {
   /**
    * Sets all that a group of nodes should have, and returns the revision. Only what differs is sent, in a safe order.
-   * Throws `EnvoyConfigError`, and changes nothing, if a resource breaks Envoy's rules.
+   * Throws `EnvoyConfigError`, and changes nothing, if a resource breaks Envoy's rules, or repeats a name or a
+   * listener's address. A type that is left out is empty. If nothing changed, the revision is the group's last one.
    */
   publish(group: string, resources: XdsResources): number;
   /** Forgets a group. Its nodes keep what they have, and new ones wait. */
   unpublish(group: string): void;
-  /** Resolves once every connected node has accepted the revision. Rejects with `NackError` if one refuses it. */
+  /**
+   * Resolves once every connected node has accepted the revision, apart from the removal of what a draining listener uses.
+   * Rejects with `NackError` if it brought rejected content, or waits on that. A later revision may still resolve.
+   */
   acknowledged(revision: number, options?: { signal?: AbortSignal }): Promise<void>;
   /** Returns a function that removes the listener. */
   on<Event extends keyof XdsEvents>(event: Event, listener: (details: XdsEvents[Event]) => unknown): () => void;
   /** Listens on `host:port`, and returns the address that it bound. */
   listen(address: string): Promise<string>;
-  /** Serves on a gRPC server of your own instead. */
+  /** Serves on a gRPC server of your own instead, whose options then decide keepalive and the size of requests. */
   attach(server: Pick<Server, "addService">): void;
+  /** Ends the streams with `UNAVAILABLE`, at staggered times. It sends no deletion. */
   close(): Promise<void>;
 }
 

@@ -33,14 +33,19 @@ const notAnAddress = {
     `${quoted(input)} is not an address; write host:port, with no scheme or path`,
 };
 
+/** `host:port`, for `collectorCluster`. */
 export const collectorAddress = z.string().refine((text) => addressSocket(text), notAnAddress);
 
+/** An HTTP or HTTPS URL, for `collectorCluster`. */
 export const collectorUrl = z.string().refine(urlSocket, {
   error: 'is not an HTTP URL; write it like "http://collector:9411", with no user, password or fragment',
   abort: true,
 });
 
-/** A file on the proxy's host, whose disk cannot be seen from here. */
+/**
+ * A file for the proxy to log to. One that is not directly in `/dev` or `/tmp` gets a warning, since Envoy rejects a whole
+ * resource over a file that it cannot open. `caller` then finds it in `unwritableFiles`, and can have it left out.
+ */
 export const logPath = caution(
   z.string().regex(/^[^\0\n]*[^\0\n/]$/, "is not the path of a file; write one such as /dev/stdout"),
   "proxy-file",

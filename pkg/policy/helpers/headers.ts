@@ -21,6 +21,7 @@ export const changeableHeaderName = headerName.refine(
 
 const headerValue = text.refine((value) => !/[\0\r\n]/.test(value), "has a line break or NUL; write it on one line");
 
+/** `{ name, type, value }`, for `headerMatcher`. */
 export const headerMatch = z
   .object({
     name: headerName,
@@ -75,6 +76,7 @@ const addedValue = caution(
 
 const headerList = z.array(z.object({ name: changeableHeaderName, value: addedValue })).max(16);
 
+/** Headers to `set` and to `add`, for `headersToAdd`. */
 export const headerChanges = z.object({ set: headerList.optional(), add: headerList.optional() });
 
 export function headersToAdd({

@@ -24,8 +24,8 @@ export function withCodec<T>(given: Codec | undefined, run: () => T): T {
 
 /**
  * A copy of proto3 JSON in lowerCamelCase, whichever spelling it had. Durations may be Kuma's, such as `3h`.
- * If Envoy's rules forbid it,
- * this throws an error that names the field. A `partial` message, such as a patch, may lack required fields.
+ * If Envoy's rules forbid it, this throws an error that names the field. A `partial` message, such as a patch, may lack
+ * required fields. In a schema or a hook, it also knows the fields of `protos` and of `envoyApi`.
  */
 export function checkedMessage<Name extends keyof Messages>(
   name: Name,
