@@ -3,13 +3,14 @@ import { fileDocuments, FileError, type Document } from "../model/yaml.ts";
 import { ApiError } from "./errors.ts";
 import { MAX_BODY_BYTES } from "./limits.ts";
 
-async function bodyBytes(request: HonoRequest): Promise<Buffer> {
-  const tooLarge = () => new ApiError(413, `the body is larger than ${MAX_BODY_BYTES / 2 ** 20} MiB; send it in parts`);
-  if (Number(request.header("content-length")) > MAX_BODY_BYTES) throw tooLarge();
+/** Hono's `bodyLimit` fails on a chunked body, unless its Node server may replace the global `Request`. */
+export async function bodyBytes(request: HonoRequest, limit: number, refusal: string): Promise<Buffer> {
+  const tooLarge = () => new ApiError(413, refusal);
+  if (Number(request.header("content-length")) > limit) throw tooLarge();
   const chunks: Uint8Array[] = [];
   let size = 0;
   for await (const chunk of request.raw.body?.values({ preventCancel: true }) ?? []) {
-    if ((size += chunk.length) > MAX_BODY_BYTES) throw tooLarge();
+    if ((size += chunk.length) > limit) throw tooLarge();
     chunks.push(chunk);
   }
   return Buffer.concat(chunks);
@@ -17,7 +18,11 @@ async function bodyBytes(request: HonoRequest): Promise<Buffer> {
 
 /** JSON or YAML, whatever the Content-Type says. */
 export async function bodyDocuments(request: HonoRequest): Promise<Document[]> {
-  const bytes = await bodyBytes(request);
+  const bytes = await bodyBytes(
+    request,
+    MAX_BODY_BYTES,
+    `the body is larger than ${MAX_BODY_BYTES / 2 ** 20} MiB; send it in parts`,
+  );
   try {
     return fileDocuments(bytes, "").map(({ value }) => ({ value }));
   } catch (error) {

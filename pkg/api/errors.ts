@@ -1,7 +1,7 @@
 import { STATUS_CODES } from "node:http";
 import { withoutKeys } from "../inspect/redact.ts";
 
-export interface InvalidParameter {
+interface InvalidParameter {
   field: string;
   reason: string;
   /** By default, the body. */

@@ -13,13 +13,13 @@ import { everyone, loopbackHostOnly, sameOrigin } from "./guards.ts";
 import { ListenError, listenHttp } from "./listen.ts";
 import { healthRoutes } from "./routes/health.ts";
 
-export interface ApiServerOptions extends AccessOptions {
+interface ApiServerOptions extends AccessOptions {
   /** `host:port`. Port 0 takes a free one. */
   listen: string;
   logger?: Logger | undefined;
 }
 
-export interface ApiServer {
+interface ApiServer {
   readonly address: string;
   /** Until this, it answers only the health checks. */
   serve(plane: ControlPlane): void;

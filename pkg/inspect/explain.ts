@@ -72,12 +72,12 @@ export interface Explanation {
   diagnostics: Diagnostic[];
 }
 
-export class NoOutboundError extends Error {
+class NoOutboundError extends Error {
   override readonly name = "NoOutboundError";
   readonly code = "no-outbound";
 }
 
-export class NotDataplaneError extends Error {
+class NotDataplaneError extends Error {
   override readonly name = "NotDataplaneError";
   readonly code = "not-dataplane";
 }

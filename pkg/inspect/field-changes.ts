@@ -4,7 +4,7 @@ import type { Path } from "../model/diagnostic.ts";
 import { isObject } from "../util/plain.ts";
 
 /** `from` is absent for what was added, and `to` for what was removed. */
-export interface FieldChange {
+interface FieldChange {
   path: Path;
   from?: unknown;
   to?: unknown;

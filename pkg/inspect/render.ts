@@ -40,7 +40,7 @@ export interface RenderedConfig {
 }
 
 /** There is no configuration for the proxy that was asked for. */
-export class NoProxyError extends Error {
+class NoProxyError extends Error {
   override readonly name = "NoProxyError";
   readonly code = "no-proxy";
 }

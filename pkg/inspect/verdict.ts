@@ -9,6 +9,8 @@ import type { Endpoint, ResolvedDestination } from "../context/types.ts";
 import { fieldName, type Path } from "../model/diagnostic.ts";
 import { DATAPLANE, type Dataplane, type DataplaneInbound } from "../model/kinds/dataplane.ts";
 import { decisions, type Conf } from "../plugins/mesh-traffic-permission/decisions.ts";
+import permission from "../plugins/mesh-traffic-permission/index.ts";
+import type { Definition } from "../policy/define.ts";
 import { fitsCaller } from "../policy/helpers/callers.ts";
 import type { InboundEntry } from "../policy/hooks.ts";
 import type { Policy } from "../policy/kind.ts";
@@ -16,7 +18,7 @@ import { PolicySet } from "../policy/match/rules.ts";
 import { selectionMiss } from "../policy/match/select.ts";
 import type { Registry } from "../policy/registry.ts";
 
-/** `mixed` depends on the endpoint that the call is sent to. `unreachable` fails before any permission is asked. */
+/** `mixed` depends on the endpoint that the call is sent to, or on a plugin. `unreachable` fails before any permission is asked. */
 export type CallOutcome = "allowed" | "denied" | "mixed" | "unreachable";
 
 export interface Verdict {
@@ -35,7 +37,7 @@ export interface Sidecars {
   isClosed(dataplane: Dataplane, inbound: DataplaneInbound): boolean;
 }
 
-const PERMISSION = "MeshTrafficPermission";
+const { kind: PERMISSION, conf: PERMISSION_CONF } = permission as Definition;
 
 /** One verdict for a call that may go any of several ways. There must be at least one. */
 export function combinedVerdict(verdicts: readonly Verdict[], ways: string): Verdict {
@@ -47,6 +49,8 @@ export function combinedVerdict(verdicts: readonly Verdict[], ways: string): Ver
 }
 
 function permissionVerdict(set: PolicySet, uris: readonly string[], sni: string): Verdict {
+  if (set.plugin.definition.conf !== PERMISSION_CONF && set.policies.length > 0)
+    return { outcome: "mixed", reason: `it is up to the plugin that has taken over ${PERMISSION}` };
   const decision = decisions(set.inboundEntries() as InboundEntry<Conf>[]).find(({ matches }) =>
     matches.every((match) => fitsCaller(match, uris, sni)),
   );

@@ -144,6 +144,8 @@ const KEYS = {
   proxy: [...SIDE_KEYS, "resources", "ownResources", "passthrough", "finishes", "finish"],
 };
 
+const FINISHED: readonly unknown[] = ["cluster", "endpoints", "listener", "routes"];
+
 const isStringList = (list: unknown) => Array.isArray(list) && list.every((item) => typeof item === "string");
 
 export function checkKeys(prefix: string, object: object, known: readonly string[]): void {
@@ -186,6 +188,8 @@ export function checkedDefinition(plugin: unknown): Definition {
     checkKeys(`plugin ${kind}: ${name}.`, side, KEYS[name]);
     for (const [key, value] of Object.entries(side))
       expect(`${name}.${key}`, value, SETTINGS.has(key) || typeof value === "function", "a function");
+    const isTypeList = Array.isArray(side.finishes) && side.finishes.every((type) => FINISHED.includes(type));
+    expect("proxy.finishes", side.finishes, isTypeList, `a list of some of ${FINISHED.join(", ")}`);
     const schema = side.conf ?? plugin.conf;
     if (!isObject(schema) || !("_zod" in schema))
       throw new TypeError(`plugin ${kind}: ${name} has no schema; set conf to a z.object({ ... })`);

@@ -8,7 +8,7 @@ import type { ProtocolPlugin } from "./define-protocol.ts";
 /** A list may hold other lists, so that a package's default export can go in as it is. */
 export type PluginList = readonly (PolicyPlugin | FactPlugin | KindPlugin | ProtocolPlugin | PluginList)[];
 
-export interface SortedPlugins {
+interface SortedPlugins {
   readonly policies: readonly Definition[];
   readonly facts: readonly FactPlugin[];
   readonly kinds: readonly KindPlugin[];

@@ -59,6 +59,20 @@ test("only a guard may take over a guard's kind", async () => {
   await expect(createControlPlane(own(false))).rejects.toThrow("give it guardsTraffic: true");
 });
 
+test("explain does not read a replacement's policies as if they were the built-in guard's", async () => {
+  const kind = "MeshTrafficPermission";
+  const own = definePolicy({
+    kind,
+    guardsTraffic: true,
+    conf: z.object({ allow: z.string() }),
+    inbound: { listener() {} },
+  });
+  const resources = [MTLS, ...WORLD, inbound(kind, { allow: "web" })];
+  const { plane } = await rendered(resources, "default.web", { ...without(kind), plugins: [own] });
+  const { outbounds } = await plane.explain("default.web");
+  expect(outbounds[0].call).toMatchObject({ outcome: "mixed", reason: expect.stringContaining("up to the plugin") });
+});
+
 test("options of the wrong shape are refused with the fix", async () => {
   await expect(createControlPlane({ builtIns: [] })).rejects.toThrow("builtIns must return a list");
   await expect(createControlPlane({ store: { open() {} } })).rejects.toThrow("store has no write()");

@@ -6,6 +6,7 @@ import { AGENT_FEATURE } from "../../pkg/model/agent-protocol.ts";
 import meshMetricPlugin from "../../pkg/plugins/mesh-metric/index.ts";
 import { definePolicy, z } from "../../pkg/policy/index.ts";
 import { testMesh } from "../../pkg/testing/index.ts";
+import { startApi } from "../support/api.ts";
 import { httpCollector, otlpCollector } from "../support/collectors.ts";
 import { describeWithEnvoy } from "../support/envoy.ts";
 import { backendRef, meshMetric, openTelemetry, otelBackend, prometheus } from "../support/metrics.ts";
@@ -140,6 +141,13 @@ test("discovery lists each proxy that a policy selects, for the client that it n
   expect([(await post("{")).status, (await post(" ".repeat(70_000))).status]).toEqual([400, 413]);
   await plane.delete([{ type: "Dataplane", name: "web" }]);
   expect(await listed()).toEqual([]);
+});
+
+test("discovery takes a chunked request, up to the same limit", async () => {
+  const { call } = await startApi();
+  const post = (body: string) =>
+    call("POST /v3/discovery:monitoringassignments", { body, headers: { "transfer-encoding": "chunked" } });
+  expect([(await post("{}")).status, (await post(" ".repeat(70_000))).status]).toEqual([200, 413]);
 });
 
 test("a control plane without the policy lists nothing", async () => {

@@ -41,6 +41,7 @@ test("testMesh reads YAML, and reports what is wrong with it", async () => {
 test.for<[object, string]>([
   [{ outbound: { clustr() {} } }, 'outbound.clustr is not known; did you mean "cluster"?'],
   [{ outbound: { cluster: {} } }, "outbound.cluster must be a function"],
+  [{ proxy: { finishes: ["clusters"], finish() {} } }, "proxy.finishes must be a list of some of cluster, endpoints"],
   [{ after: "MeshRetry" }, "after must be a list of strings"],
   [{ guardsTraffic: "yes" }, "guardsTraffic must be true or false"],
   [{ requires: { envoy: "1.39" } }, 'requires.envoy must be like "1.39.0"'],

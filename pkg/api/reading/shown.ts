@@ -9,7 +9,7 @@ import { withDefaults, withStrictTypes } from "../../model/defaults.ts";
 import { quoted } from "../../model/diagnostic.ts";
 import { DATAPLANE } from "../../model/kinds/dataplane.ts";
 import { isKind } from "../../model/kinds/index.ts";
-import { SECRET } from "../../model/kinds/tls.ts";
+import { KUMA_SECRET_TYPE, SECRET } from "../../model/kinds/tls.ts";
 import { displayName, kri, LABELS, resourceKey, SYSTEM_NAMESPACE, type Meta } from "../../model/resource.ts";
 import { REGISTERED, type Definition } from "../../sources/catalog.ts";
 import { apiVersionOf, customCollection } from "../../sources/kubernetes/collections.ts";
@@ -118,7 +118,7 @@ function kubernetesForm(internals: Internals, definition: Definition, chosenName
     annotations,
   });
   if (kind === SECRET.name)
-    return { apiVersion: "v1", kind, metadata, type: "system.kuma.io/secret", data: { value: content.data } };
+    return { apiVersion: "v1", kind, metadata, type: KUMA_SECRET_TYPE, data: { value: content.data } };
   const isFlat = internals.store.registry.kinds.get(kind)?.flat;
   return {
     apiVersion: apiVersionOf(customCollection(kind)),

@@ -13,7 +13,7 @@ import { MESH_EXTERNAL_SERVICE, MESH_SERVICE, WORKLOAD, type MeshServiceSpec } f
 import type { Resource } from "../../model/resource.ts";
 
 export const STATUSES = ["Online", "Offline", "Partially degraded"] as const;
-export type ProxyStatus = (typeof STATUSES)[number];
+type ProxyStatus = (typeof STATUSES)[number];
 
 export const portIdsOf = ({ kind, name, ports }: Service): string[] =>
   ports.map((port) => portId(serviceId(kind, name), port));

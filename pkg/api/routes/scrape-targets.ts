@@ -1,6 +1,5 @@
 // Tells Prometheus which proxies to scrape, in answer to its `http_sd_configs` or its `kuma_sd_configs`.
 import { Hono } from "hono";
-import { bodyLimit } from "hono/body-limit";
 import { resourcesOf, type Snapshot } from "../../context/state.ts";
 import type { Internals } from "../../control-plane/internals.ts";
 import { joinedAddress } from "../../envoy/bootstrap.ts";
@@ -14,6 +13,7 @@ import meshMetric from "../../plugins/mesh-metric/index.ts";
 import { metricLabels } from "../../plugins/mesh-metric/labels.ts";
 import { oncePer } from "../../policy/match/label-index.ts";
 import { flatMapInSteps, runInSlices } from "../../util/steps.ts";
+import { bodyBytes } from "../bodies.ts";
 import type { ApiContext } from "../context.ts";
 import { ApiError } from "../errors.ts";
 
@@ -55,11 +55,9 @@ export function scrapeTargetRoutes({ internals }: ApiContext): Hono {
       })),
     ),
   );
-  const onError = () => {
-    throw new ApiError(413, "the body is larger than 64 KiB; send a DiscoveryRequest");
-  };
-  app.post("/v3/:method{discovery:monitoringassignments}", bodyLimit({ maxSize: 65_536, onError }), async (c) => {
-    const request = await c.req.json<{ node?: { id?: unknown } } | null>().catch(() => null);
+  app.post("/v3/:method{discovery:monitoringassignments}", async (c) => {
+    const body = await bodyBytes(c.req, 65_536, "the body is larger than 64 KiB; send a DiscoveryRequest");
+    const request = (await new Response(body).json().catch(() => null)) as { node?: { id?: unknown } } | null;
     if (!request) throw new ApiError(400, "the body is not JSON; send a DiscoveryRequest");
     const resources = (await targetsFor(request.node?.id)).map((target) => ({
       "@type": ASSIGNMENT,

@@ -11,12 +11,12 @@ export interface Point {
   y: number;
 }
 
-export interface Link {
+interface Link {
   from: string;
   to: string;
 }
 
-export interface Layout<L> {
+interface Layout<L> {
   /** The middle of each node's left side. */
   nodes: Map<string, Point>;
   /** From left to right, without the ends. A `backward` link closes a cycle, and so points left. */
