@@ -8,7 +8,6 @@ OLDEST_ENVOY := 1.36.4
 .PHONY: build chart demo test lint format envoy conformance interop bench
 
 build: $(GENERATED)
-	@rm -rf dist
 	@npm run --silent compile
 
 chart: build
