@@ -5,13 +5,16 @@ INSTALLED := node_modules/.package-lock.json
 GENERATED := pkg/envoy/generated/descriptor.ts
 OLDEST_ENVOY := 1.36.4
 
-.PHONY: build chart demo test lint format envoy conformance interop bench
+.PHONY: build chart docs demo test lint format envoy conformance interop bench
 
 build: $(GENERATED)
 	@npm run --silent compile
 
 chart: build
 	@node dist/cli/main.js kubernetes --namespace kuma-system >chart/generated.yaml
+
+docs: build
+	vitest run --project default test/manual/commands --update
 
 demo: build
 	@jiti examples/demo/run.ts

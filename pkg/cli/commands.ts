@@ -1,4 +1,5 @@
-// Every command and its flags, in the order of `--help`. This is loaded on every run, so it imports nothing heavy.
+// Every command and its flags, for `--help` and for docs/commands.md, which `make docs` writes from them.
+// This is loaded on every run, so it imports nothing heavy.
 import { InvalidArgumentError, type Option } from "commander";
 import { DEFAULT_API } from "../api/limits.ts";
 import { CAPTURE_PORTS, DEFAULT_PROXY_UID } from "../model/capture.ts";
@@ -31,12 +32,23 @@ import {
 export interface Usage {
   readonly name: string;
   readonly description: string;
+  /** Whole sentences that follow the description in the command's own help. */
+  readonly details?: string;
   /** Such as `<kind> [name]`. The action gets them as `operands`, a list of strings. */
   readonly operands?: string;
   readonly flags: readonly Option[];
   /** Loads the action, which takes the parsed flags and returns the exit code. */
   load(): Promise<{ default(options: object): Promise<number> | number }>;
 }
+
+export const OVERVIEW = `\
+Results go to standard output, and everything else to standard error. The exit
+code is 0 for success, perhaps with warnings, 1 for errors in the input or
+something that is missing, and 2 for wrong usage.
+
+Every flag has a variable, such as \`MESHLOOM_LOG_LEVEL\`, which applies to every
+command that has the flag. A flag beats its variable. A switch takes \`true\` or
+\`false\`, and a list takes commas or a JSON array.`;
 
 export const COMMANDS: readonly Usage[] = [
   {
@@ -49,7 +61,10 @@ export const COMMANDS: readonly Usage[] = [
       flag("--kubeconfig <file>", "how to reach that cluster"),
       listFlag("--workload-label <key>", "a label that names a Pod's workload; by default its service account does"),
       listFlag("--node-label <key>", "a Node's label that its Pods get; by default its zone, region and host name"),
-      listFlag("--ignored-selector-label <key>", "a label without which a Service's identity still reaches a Pod"),
+      listFlag(
+        "--ignored-selector-label <key>",
+        "a label that a Pod may lack and still get an Ignored inbound of the Service, for a blue-green switch",
+      ),
       flag("--no-inbound-tags", "give Pods' inbounds no tags, as in Kuma 3.0"),
       flag("--kuma-zone <name>", "the kuma.io/zone tag of Pods; by default `default`"),
       addressFlag(
@@ -92,7 +107,11 @@ export const COMMANDS: readonly Usage[] = [
       flag("--probes <json>", "the Pod's probes by their paths on that port, as the injector writes them"),
       secondsFlag("--stop-within", "how long leaving and draining may take together; by default as long as they need"),
       secondsFlag("--drain-time", "how long Envoy drains after it has left the endpoints").default(30),
-      countFlag("--proxy-uid <uid>", "the user and group to become, when started as root", 2 ** 31 - 1),
+      countFlag(
+        "--proxy-uid <uid>",
+        "the user and group to become, when started as root; only files that it can read are read again",
+        2 ** 31 - 1,
+      ),
       countFlag("--concurrency <threads>", "Envoy's worker threads; by default one for each core", 1024),
       flag("--envoy-log-level <level>", "the least that Envoy logs")
         .choices(["trace", "debug", "info", "warn", "error", "critical", "off"])
@@ -104,12 +123,15 @@ export const COMMANDS: readonly Usage[] = [
   {
     name: "apply",
     description: "store resources in a running control plane",
+    details:
+      "They make one revision. If one is invalid, or a file or a cluster defines it, nothing changes. The JSON is `{revision, resources, diagnostics}`.",
     flags: [FILES, ...WAIT, ...CLIENT, AS_JSON],
     load: () => import("./actions/apply.ts"),
   },
   {
     name: "get",
     description: "list or print a running control plane's resources",
+    details: "A kind is a name, a plural or a short name, such as `mt`.",
     operands: "<kind> [name]",
     flags: [MESH, flag("--all-meshes", "list the resources of every mesh"), ...CLIENT, AS_JSON],
     load: () => import("./actions/get.ts"),
@@ -124,24 +146,30 @@ export const COMMANDS: readonly Usage[] = [
   {
     name: "status",
     description: "print the proxies that are connected or offline, what they reject, and the diagnostics",
+    details: "A rejection or any other error is exit code 1. The JSON is `{revision, proxies, offline, diagnostics}`.",
     flags: [...CLIENT, AS_JSON],
     load: () => import("./actions/status.ts"),
   },
   {
     name: "validate",
     description: "report what is invalid, unsupported or without effect",
+    details:
+      "It builds every proxy's configuration too. The JSON is `{diagnostics: [{severity, code, resource, file, line, field, message}]}`.",
     flags: [...INPUT, AS_JSON],
     load: () => import("./actions/validate.ts"),
   },
   {
     name: "services",
     description: "print the protocol map",
+    details: "The JSON is `{services: [{mesh, name, port, transport, protocol, reason, endpoints, ready}]}`.",
     flags: [...INPUT, ...OR_CLIENT, AS_JSON],
     load: () => import("./actions/services.ts"),
   },
   {
     name: "render",
     description: "print what a proxy is sent",
+    details:
+      "It is decoded from the served bytes, with keys redacted. Filters that are sent apart are also shown in their listeners.",
     flags: [
       ...INPUT,
       ...OR_CLIENT,
@@ -166,11 +194,12 @@ export const COMMANDS: readonly Usage[] = [
   {
     name: "transparent-proxy",
     description: "install, uninstall or print the rules that send this network namespace's traffic through its proxy",
+    details: "Excluded traffic skips every policy.",
     operands: "<action>",
     flags: [
       flag("--proxy-uid <uid>", "the user that the proxy runs as, whose traffic is let out").default(DEFAULT_PROXY_UID),
       listFlag("--exclude-inbound-ports <list>", "ports that callers reach directly, such as 22,9000-9100"),
-      listFlag("--exclude-outbound-ports <list>", "ports that the workload reaches directly"),
+      listFlag("--exclude-outbound-ports <list>", "ports that the workload reaches directly; 53 turns DNS capture off"),
       listFlag("--exclude-inbound-ips <list>", "addresses or CIDR blocks that reach the workload directly"),
       listFlag("--exclude-outbound-ips <list>", "addresses or CIDR blocks that the workload reaches directly"),
       listFlag("--exclude-outbound-ports-for-uids <rule>", "users who go out directly, as [[PROTOCOL:]PORTS:]UIDS"),
@@ -189,12 +218,12 @@ export const COMMANDS: readonly Usage[] = [
     name: "token",
     description: "print a token for a proxy, a workload or an operator, or revoke tokens",
     flags: [
-      flag("--proxy <id>", "the proxy, as <mesh>.<name>"),
+      flag("--proxy <id>", "the proxy, as `<mesh>.<name>`"),
       flag("--mesh <mesh>", "every instance of a workload in this mesh; give its labels and tags"),
       listFlag("--label <key=value...>", "a label that the Dataplane must have; the value * allows any or none"),
       listFlag("--tag <key=value...>", "the same for a tag of its inbounds"),
       flag("--operator <name>", "a person or program that may use the HTTP API and CSDS"),
-      flag("--valid-for <time>", "such as 90m, 12h or 7d; by default 30d"),
+      flag("--valid-for <time>", "such as 90m, 12h or 7d; by default 30d, and at most 3650d"),
       flag("--no-renewal", "do not let an agent renew it"),
       flag("--revoke [file]", "revoke the token in this file, or every token so far of whom the other flags name"),
       flag("--state <dir>", "the folder that `run` stores its state in").default(".meshloom"),
@@ -206,6 +235,8 @@ export const COMMANDS: readonly Usage[] = [
   {
     name: "explain",
     description: "say which policies apply to a proxy, and why others do not",
+    details:
+      "Whether a call is allowed is judged by TLS and permissions, not by other plugins' guards or patches. The JSON has the exported type `Explanation`.",
     flags: [
       ...INPUT,
       ...OR_CLIENT,
@@ -219,6 +250,8 @@ export const COMMANDS: readonly Usage[] = [
   {
     name: "diff",
     description: "show which proxies a change reaches, and how",
+    details:
+      "Each proxy is built as an Envoy with no zone in its bootstrap. The JSON has the exported type `ConfigDiff`.",
     flags: [
       listFlag("--from <path...>", "the files or folders before the change").makeOptionMandatory(),
       listFlag("--to <path...>", "the files or folders after it").makeOptionMandatory(),
@@ -235,12 +268,16 @@ export const COMMANDS: readonly Usage[] = [
   {
     name: "schema",
     description: "print a JSON Schema of the resources, for editors",
+    details:
+      "To use it, start a file with `# yaml-language-server: $schema=FILE`. Finer rules, such as the form of a duration, are left to `validate`.",
     flags: [PLUGIN, ENVOY_API, AS_JSON],
     load: () => import("./actions/schema.ts"),
   },
   {
     name: "envoy-api",
     description: "read the API out of an Envoy binary, without running it, for --envoy-api",
+    details:
+      "That flag adds newer fields and filters, and takes any descriptor set of up to 32 MB, whose rules are then enforced and sensitive fields redacted. One API serves every proxy, so give that of the oldest.",
     operands: "<binary>",
     flags: [flag("-o, --output <file>", "where to write it, as a protobuf descriptor set").makeOptionMandatory()],
     load: () => import("./actions/envoy-api.ts"),

@@ -33,7 +33,7 @@ export const portFlag = (name: string, description: string): Option =>
   });
 
 const proxyFlag = () =>
-  flag("--proxy <id>", "the proxy, as <mesh>.<name>").argParser((value) => {
+  flag("--proxy <id>", "the proxy, as `<mesh>.<name>`").argParser((value) => {
     if (!/^[^.]+\..+$/.test(value))
       throw new InvalidArgumentError(`Write <mesh>.<name>, such as default.${value || "web-1"}.`);
     return value;
@@ -114,7 +114,12 @@ const CREDENTIALS = [
   flag("--ca-cert <file>", "connect over TLS, and trust this CA for the control plane's certificate"),
 ];
 
-export const CLIENT = [apiFlag("the control plane's HTTP API").default(DEFAULT_API), ...CREDENTIALS];
+export const CLIENT = [
+  apiFlag("the control plane's HTTP API, as a URL or as HOST:PORT, which beyond loopback means HTTPS").default(
+    DEFAULT_API,
+  ),
+  ...CREDENTIALS,
+];
 
 /** For a command that reads files unless it is given this. */
 export const OR_CLIENT = [apiFlag("ask the running control plane with this HTTP API, in place of -f"), ...CREDENTIALS];
@@ -122,7 +127,7 @@ export const OR_CLIENT = [apiFlag("ask the running control plane with this HTTP 
 export const MESH = flag("-m, --mesh <mesh>", "the mesh; by default `default`");
 
 export const WAIT = [
-  flag("--wait", "return when the affected proxies have accepted the change"),
+  flag("--wait", "return when the affected, connected proxies have accepted the change"),
   flag("--timeout <seconds>", "how long --wait waits")
     .default(DEFAULT_WAIT_SECONDS)
     .argParser((value) => {

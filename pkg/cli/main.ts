@@ -3,7 +3,7 @@ import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
 import { hideKeys } from "../envoy/redact.ts";
 import { errorText, printable } from "../model/diagnostic.ts";
-import { COMMANDS } from "./commands.ts";
+import { COMMANDS, OVERVIEW } from "./commands.ts";
 import { addFlag } from "./environment.ts";
 import { UsageError } from "./output.ts";
 
@@ -12,6 +12,7 @@ const { version }: { version: string } = createRequire(import.meta.url)("../../p
 const program = new Command("meshloom")
   .description("A service-mesh control plane for Envoy")
   .version(version)
+  .addHelpText("after", `\n${OVERVIEW}`)
   // A usage error repeats the argument, which may be a key, or a URL with a password.
   .configureOutput({
     outputError: (text, write) =>
@@ -24,7 +25,8 @@ const program = new Command("meshloom")
   .exitOverride();
 
 for (const usage of COMMANDS) {
-  const command = program.command(usage.name).description(usage.description);
+  const command = program.command(usage.name).summary(usage.description);
+  command.description([usage.description, usage.details ?? []].flat().join("\n\n"));
   for (const flag of usage.flags) addFlag(command, flag);
   if (usage.operands) command.arguments(usage.operands);
   command.action(async () => {

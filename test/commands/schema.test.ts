@@ -1,8 +1,5 @@
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import { expect, test } from "vitest";
-import { COMMANDS } from "../../pkg/cli/commands.ts";
-import { project, ROOT } from "../support/project.ts";
+import { project } from "../support/project.ts";
 
 const PLUGIN = `import { definePolicy, z } from "meshloom/plugin";
 const tree = z.object({ name: z.string(), get children() { return z.array(tree).optional(); } });
@@ -26,15 +23,4 @@ test("the schema has each kind in both forms, a plugin's too, and every referenc
   const references = Array.from(stdout.matchAll(/"\$ref": "#\/(.+)"/g), ([, path]) => path.split("/"));
   expect(references.filter((path) => path[1] === "MeshTree" && path.length > 2)).not.toEqual([]);
   expect(references.filter((path) => !path.reduce((node, key) => node?.[key], schema))).toEqual([]);
-});
-
-test("the manual has every command and flag", async () => {
-  const page = readFileSync(join(ROOT, "docs/commands.md"), "utf8");
-  const { stdout: help } = await project().meshloom("--help");
-  expect(COMMANDS.length).toBeGreaterThanOrEqual(8);
-  for (const { name, flags } of COMMANDS) {
-    expect(help).toContain(`\n  ${name} `);
-    expect(page).toContain(`\n## ${name}\n`);
-    expect(flags.map(({ long }) => long).filter((flag) => !page.includes(flag))).toEqual([]);
-  }
 });

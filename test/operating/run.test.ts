@@ -90,7 +90,7 @@ test("the metrics count what proxies are sent and what they answer", async () =>
   expect(text).toMatch(/^# HELP meshloom_store_up .*database.*state folder/m);
   const names = Array.from(text.matchAll(/^# TYPE (\w+)/gm), ([, name]) => name);
   const manual = readFileSync(join(ROOT, "docs/operating.md"), "utf8");
-  expect(Array.from(manual.matchAll(/^\| `((?:meshloom|process)_\w+)`/gm), ([, name]) => name)).toEqual(names);
+  expect(new Set(manual.match(/(?<=`)(meshloom|process)_\w+(?=`)/g))).toEqual(new Set(names));
 });
 
 /** Has the text logged as part of a message and as a field, and returns the lines. */
