@@ -1,6 +1,8 @@
 // The cost of the wire: bare grpc-js writing the responses that Meshloom would, made beforehand. It reads no ACK.
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { createServer } from "node:net";
+import { createServer as createTlsServer } from "node:tls";
 import { Server, ServerCredentials } from "@grpc/grpc-js";
 import protobuf from "protobufjs";
 import { nowMs, obey } from "./commands.mjs";
@@ -53,9 +55,9 @@ function makeResponses({ resources, own }) {
 const serialize = ({ buffer, offset, tail }) => buffer.subarray(0, offset + tail.copy(buffer, offset));
 
 await obey({
-  async start({ mode, recording }) {
+  async start({ mode, path, tls }) {
     const delta = mode === "delta";
-    for (const [id, unsent] of makeResponses(recording)) proxies.set(id, { unsent });
+    for (const [id, unsent] of makeResponses(JSON.parse(readFileSync(path, "utf8")))) proxies.set(id, { unsent });
     const server = new Server({ "grpc.enable_channelz": 0 });
     const method = {
       path: `${SERVICE}/${delta ? "Delta" : "Stream"}AggregatedResources`,
@@ -77,7 +79,11 @@ await obey({
     server.addService({ method }, { method: serve });
     // Sockets are accepted as Meshloom accepts them: grpc-js's own backlog would make 2,000 proxies wait for a retry.
     const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
-    const listener = createServer({ noDelay: true }, (socket) => injector.injectConnection(socket));
+    const accept = (socket) => injector.injectConnection(socket);
+    const pair = tls && { cert: readFileSync(tls.certFile), key: readFileSync(tls.keyFile) };
+    const listener = pair
+      ? createTlsServer({ ...pair, ALPNProtocols: ["h2"], noDelay: true }, accept)
+      : createServer({ noDelay: true }, accept);
     await once(listener.listen({ host: "127.0.0.1", port: 0, backlog: 4096 }), "listening");
     return { address: `127.0.0.1:${listener.address().port}` };
   },

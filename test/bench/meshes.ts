@@ -66,7 +66,6 @@ export const meshService = (name: string, fields?: object) =>
     },
   });
 
-// Every caller reaches a service on the same local port.
 const outbound = (name: string, port: number) => ({ port, backendRef: { ...serviceRef(name), port: 80 } });
 const outboundTo = (index: number) => outbound(serviceName(index), 20_000 + index);
 
@@ -118,19 +117,29 @@ function replicatedServices(
   return { resources, proxies, services };
 }
 
-/** Each proxy calls 20 services and the hot one. With `tenfold`, the mesh has nine times as many more that nobody calls. */
-export function sparseMesh(services: number, { tenfold = false, mutualTls = false } = {}): Mesh {
+/**
+ * Each proxy calls 20 services and the hot one. `10x` has nine times as many more that nobody calls, `secure` has
+ * mutual TLS, and in `ports` no two callers reach a service on the same local port.
+ */
+export function sparseMesh(services: number, name: "sparse" | "10x" | "secure" | "ports" = "sparse"): Mesh {
   const random = seeded(1);
   const order = shuffled(services, random);
   // Each replica calls at its own 20 offsets into one order, so that every service has exactly 40 callers.
   const offsets = [0, 1].map(() => shuffled(services, random).slice(0, CALLS));
   function reach(service: number, replica: number) {
     const called = offsets[replica]!.map((offset) => order[(service + offset) % services]!);
-    return service < services ? { outbound: [outbound(HOT, 19_999), ...called.map(outboundTo)] } : undefined;
+    const ownPort = (index: number, at: number) => outbound(serviceName(index), 20_000 + replica * CALLS + at);
+    const list =
+      name === "ports"
+        ? [outbound(HOT, 21_000 + 2 * service + replica), ...called.map(ownPort)]
+        : [outbound(HOT, 19_999), ...called.map(outboundTo)];
+    return service < services ? { outbound: list } : undefined;
   }
-  const { resources, proxies } = replicatedServices(services * (tenfold ? 10 : 1), reach, { mutualTls });
+  const { resources, proxies } = replicatedServices(services * (name === "10x" ? 10 : 1), reach, {
+    mutualTls: name === "secure",
+  });
   resources.push(meshService(HOT), ...range(HOT_ENDPOINTS, (at) => dataplane(`${HOT}-${at}`, HOT, addressOf(2, at))));
-  return { name: tenfold ? "10x" : mutualTls ? "secure" : "sparse", resources, proxies, services, calls: CALLS + 1 };
+  return { name, resources, proxies, services, calls: CALLS + 1 };
 }
 
 /** The proxies of a tenth of the services list every service as an outbound. */
@@ -208,7 +217,8 @@ if (process.argv[1]?.endsWith("meshes.ts")) {
   const services = Math.round(1000 * Number(scale));
   const shapes: Record<string, () => Mesh> = {
     sparse: () => sparseMesh(services),
-    "10x": () => sparseMesh(services, { tenfold: true }),
+    "10x": () => sparseMesh(services, "10x"),
+    ports: () => sparseMesh(services, "ports"),
     wide: () => wideMesh(services),
     open: () => openMesh(services),
     varied: () => openMesh(services, { varied: true }),

@@ -4,11 +4,20 @@ import { PerformanceObserver, constants } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import { writeHeapSnapshot } from "node:v8";
 import { createControlPlane } from "meshloom";
-import { nowMs, obey } from "./commands.mjs";
+import { longestTurn, nowMs, obey, watchLoop } from "./commands.mjs";
 
 let plane;
 let profiler;
-let fullCollections = 0;
+const collections = { full: 0, fullMs: 0, young: 0, youngMs: 0 };
+
+new PerformanceObserver((list) => {
+  for (const { detail, duration } of list.getEntries()) {
+    const isYoung = detail.kind === constants.NODE_PERFORMANCE_GC_MINOR;
+    collections[isYoung ? "youngMs" : "fullMs"] += duration;
+    if (isYoung) collections.young++;
+    if (detail.kind === constants.NODE_PERFORMANCE_GC_MAJOR) collections.full++;
+  }
+}).observe({ type: "gc" });
 
 async function apply(resources) {
   const { diagnostics } = await plane.apply(resources);
@@ -30,19 +39,14 @@ await obey({
     await profiler.post("Profiler.start");
   },
   saveHeap: ({ path }) => void writeHeapSnapshot(path),
-  watchCollections() {
-    new PerformanceObserver((list) => {
-      for (const { detail } of list.getEntries())
-        if (detail.kind === constants.NODE_PERFORMANCE_GC_MAJOR) fullCollections++;
-    }).observe({ type: "gc" });
-  },
-  collections: () => ({ fullCollections, memory: process.memoryUsage() }),
+  collections: () => ({ ...collections, memory: process.memoryUsage() }),
   async start({ mesh, options = {} }) {
     const resources = options.files ? [] : JSON.parse(readFileSync(mesh, "utf8"));
+    await watchLoop();
     const at = nowMs();
     plane = await createControlPlane({ ...options, xds: { listen: "127.0.0.1:0", ...options.xds } });
     await apply(resources);
-    return { address: plane.xdsAddress, loadMs: nowMs() - at };
+    return { address: plane.xdsAddress, loadMs: nowMs() - at, ...(await longestTurn()) };
   },
   unready: () => ({
     unready: plane

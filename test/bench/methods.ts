@@ -1,8 +1,9 @@
 // The ways of measuring that several meshes share.
 import { setTimeout as sleep } from "node:timers/promises";
 import { range } from "./meshes.ts";
-import { flags } from "./options.ts";
-import { keepWorst, median, notes, printRow, rounded, type Key, type Sample } from "./report.ts";
+import { starts } from "./options.ts";
+import { running, type Imitator } from "./processes.ts";
+import { fail, joined, keep, notes, printRow, rounded, timeRatio, type Key, type Sample } from "./report.ts";
 import { Rig } from "./rig.ts";
 import type { Step } from "./steps.ts";
 
@@ -11,17 +12,7 @@ const STEADY_SECONDS = 15;
 /** V8 starts the collections that give memory back about 100 s, at most, after its last full one. */
 const LONGEST_REST_SECONDS = 130;
 
-function joined(samples: Sample[]): Sample {
-  const times = samples.flatMap((each) => each.times);
-  const mean = (key: "cpuMs" | "loadCpuMs") =>
-    samples.reduce((sum, each) => sum + each[key] * each.times.length, 0) / times.length;
-  return {
-    times,
-    blocks: samples.flatMap(({ blocks }) => blocks),
-    cpuMs: mean("cpuMs"),
-    loadCpuMs: mean("loadCpuMs"),
-  };
-}
+type Pair = [Sample, Sample];
 
 /** Gives each rig each turn in order, so that a noisy machine slows them alike. The first `warmUp` turns do not count. */
 export async function alternate<Turn>(
@@ -35,39 +26,51 @@ export async function alternate<Turn>(
   return samples.map((each) => joined(each.slice(warmUp)));
 }
 
-/** Returns Meshloom's median time for a step over the floor's. */
-export async function comparePushes(measure: string, ours: Rig, floor: Rig, steps: Step[], warmUp: number) {
-  const [our, least] = await alternate([ours, floor], steps, warmUp, (rig, step) => rig.fromRest(step));
-  const turns = ({ blocks }: Sample) => `${rounded(median(blocks))}, at worst ${rounded(Math.max(...blocks))}`;
-  notes.add(`${measure}, ${ours.mode}: the event loop's longest turn, in ms: ${turns(our!)}; floor ${turns(least!)}`);
-  return median((await ours.report(measure, our!)).times) / median((await floor.report(measure, least!)).times);
+/** Both servers make each step, from rest. Returns their samples. */
+export async function comparePushes(measure: string, rigs: Rig[], steps: Step[], warmUp: number): Promise<Pair> {
+  const samples = await alternate(rigs, steps, warmUp, (rig, step) => rig.fromRest(step));
+  for (const [index, rig] of rigs.entries()) await rig.report(measure, samples[index]!);
+  return samples as Pair;
 }
 
-/** Returns Meshloom's median time to configure every proxy over the floor's. The rig's own start is the first. */
-export async function compareStarts(first: Rig, usualStarts: number): Promise<number> {
-  const startImitator = await first.imitation();
-  const coldOf = (rig: Rig) => rig.finish().then(() => rig.cold);
-  const [ours, floors] = [[first.cold], [await coldOf(await startImitator("floor"))]];
-  while (ours.length < Number(flags.starts ?? usualStarts)) {
-    ours.push(await coldOf(await Rig.start(first.mode, first.mesh)));
-    floors.push(await coldOf(await startImitator("floor")));
+/** Returns the loads and cold starts of Meshloom, and the cold starts of the others. The rig's own start is the first. */
+export async function compareStarts(first: Rig, others: Imitator[]) {
+  const startImitator = others.length > 0 ? await first.imitation() : undefined;
+  const rigs: Rig[] = [];
+  for (let start = 0; start < starts; start++) {
+    rigs.push(start === 0 ? first : await Rig.start(first.mode, first.mesh, first.settings));
+    if (start > 0) await rigs.at(-1)!.finish();
+    for (const name of others) {
+      rigs.push(await startImitator!(name));
+      await rigs.at(-1)!.finish();
+    }
   }
-  const [measure, our, least] = [`${first.mesh.name}: all connect`, joined(ours), joined(floors)];
-  printRow(measure, "meshloom", first.mode, our);
-  printRow(measure, "floor", first.mode, least);
-  return median(our.times) / median(least.times);
+  const of = (name: Rig["name"], part: "cold" | "loaded" = "cold") =>
+    joined(rigs.filter((rig) => rig.name === name).map((rig) => rig[part]));
+  for (const name of ["meshloom", ...others] as const)
+    printRow(`${first.mesh.name}: all connect`, name, first.mode, of(name));
+  return {
+    loads: of("meshloom", "loaded"),
+    colds: of("meshloom"),
+    over: (name: Imitator) => timeRatio(of("meshloom"), of(name)),
+  };
 }
 
-/** Returns the second rig's CPU for a step over the first's. They take turns at batches of 20, of which a third warm up. */
-export async function compareGrowth(
-  rigs: Record<string, Rig>,
-  batches: number,
+/** The rigs take turns at batches of steps, of which a third warm up. Returns their samples. */
+export async function compareBatches(
+  rigs: [measure: string, rig: Rig][],
+  [batches, size]: [number, number],
   run: (rig: Rig, indexes: number[]) => Promise<Sample>,
-): Promise<number> {
-  const turns = range(batches, (batch) => range(20, (index) => batch * 20 + index));
-  const samples = await alternate(Object.values(rigs), turns, batches / 3, run);
-  for (const [index, [measure, rig]] of Object.entries(rigs).entries()) await rig.report(measure, samples[index]!);
-  return samples[1]!.cpuMs / samples[0]!.cpuMs;
+): Promise<Pair> {
+  const turns = range(batches, (batch) => range(size, (index) => batch * size + index));
+  const samples = await alternate(
+    rigs.map(([, rig]) => rig),
+    turns,
+    batches / 3,
+    run,
+  );
+  for (const [index, [measure, rig]] of rigs.entries()) await rig.report(measure, samples[index]!);
+  return samples as Pair;
 }
 
 /** Nothing is forced. It waits for V8 to collect by itself, as in any idle process, and for the figure to settle. */
@@ -76,9 +79,9 @@ async function readMemoryAtRest(rig: Rig, key: Key): Promise<void> {
   const [readings, began] = [[await read()], performance.now()];
   // A collection that the work itself began may still be under way, and it would return little.
   await sleep(5000);
-  await rig.server.ask("watchCollections");
+  const { full } = await rig.server.ask("collections");
   const isAtRest = (earlier = readings.at(-1 - STEADY_SECONDS), now = readings.at(-1)) =>
-    earlier?.fullCollections > 0 && earlier.fullCollections === now.fullCollections && now.rssMb > earlier.rssMb * 0.99;
+    earlier?.full > full && earlier.full === now.full && now.rssMb > earlier.rssMb * 0.99;
   while (!isAtRest() && performance.now() < began + LONGEST_REST_SECONDS * 1000)
     readings.push(await sleep(1000).then(read));
   const [{ rssMb, cpuMs, memory }, earlier] = [readings.at(-1), readings.at(-1 - STEADY_SECONDS)];
@@ -90,8 +93,7 @@ async function readMemoryAtRest(rig: Rig, key: Key): Promise<void> {
     rounded(each / 1e6),
   );
   notes.add(`  its heap holds ${used} MB in ${total} MB of pages, and its buffers ${external} MB`);
-  keepWorst(key, rssMb);
-  await rig.stop();
+  keep(key, rig.mode, { value: rssMb });
 }
 
 /** The rigs that are being left idle while other measures run. */
@@ -100,6 +102,14 @@ export const resting: Promise<void>[] = [];
 /** Ends the rig. Given a key, it first leaves it to come to rest, in the background, and reads its memory. */
 export async function retire(rig: Rig, key: Key | false): Promise<void> {
   await rig.check();
-  if (key) resting.push(readMemoryAtRest(rig, key));
-  else await rig.stop();
+  if (!key) return rig.stop();
+  // A later measure's failure must not end them.
+  for (const child of [rig.load, rig.server]) running.delete(child);
+  const read = readMemoryAtRest(rig, key).then(() => rig.stop());
+  resting.push(
+    read.catch((error) => {
+      fail(`${key} ${rig.mode}`, error);
+      for (const child of [rig.load, rig.server]) child.kill();
+    }),
+  );
 }

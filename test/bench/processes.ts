@@ -6,37 +6,55 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { asYaml, type Mesh, type Resource } from "./meshes.ts";
 import { flags } from "./options.ts";
-import { notes } from "./report.ts";
+import { notes, type Sample } from "./report.ts";
 
 const HERE = import.meta.dirname;
 export const WORK = join(HERE, "../../.cache/bench");
 const GO_BINARY = join(WORK, "bench");
+const LONGEST_ANSWER_MS = 300_000;
 
-export type Child = ReturnType<typeof startChild>;
+export interface Child {
+  /** Resolves with the process's answer, as JSON. */
+  ask(op: string, fields?: object): Promise<any>;
+  stop(): Promise<void>;
+  kill(): void;
+}
 
 export function buildGo(): void {
   mkdirSync(WORK, { recursive: true });
   execFileSync("go", ["build", "-o", GO_BINARY, "."], { cwd: join(HERE, "go"), stdio: "inherit" });
 }
 
+/** Those that a failed measure would leave behind. */
+export const running = new Set<Child>();
+
 /** It ends when its input does, so none outlives the benchmark. */
-function startChild(command: string, ...args: string[]) {
+function startChild(command: string, ...args: string[]): Child {
   const process = spawn(command, args, { stdio: ["pipe", "pipe", "inherit"] });
   const closed = once(process, "close");
   const lines = createInterface({ input: process.stdout })[Symbol.asyncIterator]();
-  return {
-    async ask(op: string, fields: object = {}) {
+  // If it has died, `ask` says so.
+  process.stdin.on("error", () => {});
+  const kill = () => void process.kill("SIGKILL");
+  const child: Child = {
+    async ask(op, fields) {
       process.stdin.write(`${JSON.stringify({ op, ...fields })}\n`);
+      const deadline = setTimeout(kill, LONGEST_ANSWER_MS);
       const { value, done } = await lines.next();
-      const answer = done ? { error: "the process ended" } : JSON.parse(value);
+      clearTimeout(deadline);
+      const answer = done ? { error: "the process ended, or was ended for taking too long" } : JSON.parse(value);
       if (answer.error) throw new Error(`${args.join(" ")}: ${op}: ${answer.error}`);
       return answer;
     },
     async stop() {
+      running.delete(child);
       process.stdin.end();
       await closed;
     },
+    kill,
   };
+  running.add(child);
+  return child;
 }
 
 export const startLoad = () => startChild(GO_BINARY, "load");
@@ -64,8 +82,12 @@ export async function startMeshloom(mesh: Mesh, options?: object) {
   const path = join(WORK, `${mesh.name}.json`);
   writeFileSync(path, JSON.stringify(mesh.resources));
   if (flags["cpu-prof"]) await server.ask("startProfile");
-  const { address, loadMs } = await server.ask("start", { mesh: path, options });
-  return { server, address: String(address), loadMs: Number(loadMs) };
+  const { address, loadMs, turnMs } = await server.ask("start", { mesh: path, options });
+  return {
+    server,
+    address: String(address),
+    loaded: { times: [Number(loadMs)], turns: [Number(turnMs)], cpus: [] } satisfies Sample,
+  };
 }
 
 async function save(server: Child, op: string, label: string, extension: string): Promise<void> {

@@ -1,4 +1,6 @@
 // A server with the load generator's proxies connected to it, and the timing of changes between the two.
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Mesh, Resource } from "./meshes.ts";
 import { flags } from "./options.ts";
@@ -8,6 +10,7 @@ import {
   startImitator,
   startLoad,
   startMeshloom,
+  WORK,
   type Child,
   type Imitator,
 } from "./processes.ts";
@@ -21,8 +24,8 @@ export type Mode = "delta" | "sotw" | "mixed";
 export interface RigOptions {
   /** For `createControlPlane`. */
   options?: object;
-  /** The server's certificate. With it, proxies connect by TLS, each with its own token. */
-  ca?: string;
+  /** With it, proxies connect by TLS, each with its own token. */
+  tls?: { certFile: string; keyFile: string };
   /** How many of the mesh's proxies connect, if not all. */
   connected?: number;
 }
@@ -34,50 +37,75 @@ export class Rig {
   edits = new Map<string, Resource>();
   /** By step: what it changed in the proxies. Meshloom's rig fills it in, once it has imitators to read it. */
   recordings: Map<string, object> | undefined;
-  loadMs = 0;
+  loaded!: Sample;
   cold!: Sample;
+  /** How the proxies connect. */
+  private access: { proxies: Mesh["proxies"]; ca?: string } = { proxies: [] };
   readonly load = startLoad();
 
   constructor(
     readonly name: "meshloom" | Imitator,
     readonly mode: Mode,
     readonly mesh: Mesh,
-    readonly server: Child,
+    public server: Child,
+    readonly settings: RigOptions,
   ) {}
 
   /** Starts Meshloom, and connects the proxies. */
-  static async start(mode: Mode, mesh: Mesh, { options, ca, connected }: RigOptions = {}): Promise<Rig> {
-    const { server, address, loadMs } = await startMeshloom(mesh, options);
-    const rig = Object.assign(new Rig("meshloom", mode, mesh, server), { loadMs });
+  static async start(mode: Mode, mesh: Mesh, settings: RigOptions = {}): Promise<Rig> {
+    const { options, tls, connected } = settings;
+    const { server, address, loaded } = await startMeshloom(mesh, {
+      ...options,
+      ...(tls && { tls, requireTokens: true }),
+    });
+    const rig = Object.assign(new Rig("meshloom", mode, mesh, server, settings), { loaded });
     const proxies = mesh.proxies.slice(0, connected);
     await saveProfile(server, `${mesh.name} load`);
-    await rig.connect({ address, proxies, ...(ca && { ca, ...(await server.ask("tokens", { proxies })) }) });
+    rig.access = { proxies };
+    if (tls) rig.access = { ca: readFileSync(tls.certFile, "utf8"), ...(await server.ask("tokens", { proxies })) };
+    await rig.connect(address);
     await saveProfile(server, `${mesh.name} ${proxies.length} connect ${mode}`);
     return rig;
   }
 
   /** Returns a way to start other servers with what the proxies hold now. Those can then repeat this rig's later steps. */
   async imitation(): Promise<(name: Imitator) => Promise<Rig>> {
-    const [{ recording }, edits] = [await this.load.ask("holdings"), [...this.edits]];
+    const [path, edits] = [join(WORK, "holdings.json"), [...this.edits]];
+    await this.load.ask("holdings", { path });
     const recordings = (this.recordings ??= new Map());
     return async (name) => {
-      const server = startImitator(name);
-      const rig = Object.assign(new Rig(name, this.mode, this.mesh, server), { edits: new Map(edits), recordings });
-      const { address } = await server.ask("start", { mode: this.mode, recording });
-      await rig.connect({ address, proxies: this.mesh.proxies });
+      const rig = new Rig(name, this.mode, this.mesh, startImitator(name), this.settings);
+      Object.assign(rig, { edits: new Map(edits), recordings, access: this.access });
+      const { address } = await rig.server.ask("start", { mode: this.mode, path, tls: this.settings.tls });
+      await rig.connect(address);
       return rig;
     };
   }
 
-  async connect(settings: object): Promise<void> {
+  private async connect(address: string): Promise<void> {
     await this.load.ask("usage");
-    await this.quiet();
-    this.cold = await this.sampled(async () => {
-      const { started } = await this.load.ask("connect", { ...settings, mode: this.mode, calls: this.mesh.calls });
+    this.cold = await this.watched(async () => {
+      const settings = { ...this.access, address, mode: this.mode, calls: this.mesh.calls };
+      const { started } = await this.load.ask("connect", settings);
       // A proxy can look configured while something is still to come.
       await this.quiet();
-      return [(await this.load.ask("lastChange")).at - started];
+      return (await this.load.ask("lastChange")).at - started;
     });
+  }
+
+  /** Replaces Meshloom with a new process, to which the proxies reconnect with all that they hold. */
+  async restart(): Promise<Sample> {
+    await this.load.ask("disconnect");
+    await this.server.stop();
+    const { server, address } = await startMeshloom(this.mesh);
+    this.server = server;
+    await saveProfile(server, `${this.mesh.name} load`);
+    const sample = await this.watched(async () => {
+      const { started, at } = await this.load.ask("resume", { address });
+      return at - started;
+    });
+    await saveProfile(server, `${this.mesh.name} reconnect`);
+    return sample;
   }
 
   async check(): Promise<void> {
@@ -122,10 +150,19 @@ export class Rig {
     const [server, load] = await cpu();
     return {
       times,
-      blocks: [],
-      cpuMs: (server - serverBefore) / times.length,
+      turns: [],
+      cpus: [(server - serverBefore) / times.length],
       loadCpuMs: (load - loadBefore) / times.length,
     };
+  }
+
+  /** One run, on a server that has nothing else to do, with the longest turn of its event loop if it has one. */
+  private async watched(run: () => Promise<number>): Promise<Sample> {
+    await this.quiet();
+    const hasLoop = this.name === "meshloom" || this.name === "floor";
+    if (hasLoop) await this.server.ask("watchLoop");
+    const sample = await this.sampled(async () => [await run()]);
+    return hasLoop ? { ...sample, turns: [(await this.server.ask("longestTurn")).turnMs] } : sample;
   }
 
   noteEdits(resources: Resource[]): void {
@@ -162,12 +199,9 @@ export class Rig {
   /** One step, on a server that has nothing else to do. */
   async fromRest(step: Step): Promise<Sample> {
     await this.prepare([step]);
-    await this.quiet();
-    await this.server.ask("watchLoop");
-    const sample = await this.sampled(async () => [await this.timed(step)]);
-    const blocks = [(await this.server.ask("longestBlock")).ms];
+    const sample = await this.watched(() => this.timed(step));
     await this.record(step);
-    return { ...sample, blocks };
+    return sample;
   }
 
   /** Runs the steps one after another. With `record`, imitators can repeat them. */

@@ -1,14 +1,32 @@
 // `make bench`, or `npx jiti test/bench/run.ts [measure...] [delta|sotw] [flag...]` for a part. See docs/performance.md.
 import { cpus } from "node:os";
-import { measureOpen, measurePolicyEdit, measureVaried, measureWide } from "./dense.ts";
-import { measureEnvoy } from "./envoy.ts";
+import { measureOpen, measurePolicyEdit, measureReconnect, measureVaried, measureWide } from "./measures/dense.ts";
+import { measureEnvoy } from "./measures/envoy.ts";
 import { resting } from "./methods.ts";
-import { flags, modes, scale, wanted } from "./options.ts";
-import { measurePods } from "./pods.ts";
-import { buildGo } from "./processes.ts";
-import { measureRegistration } from "./registration.ts";
-import { printHeading, printResults } from "./report.ts";
-import { measureFiles, measureLoad, measureSecure, measureSparse, measureSustained } from "./sparse.ts";
+import { flags, modes, scale, wanted, type Measure } from "./options.ts";
+import { measurePods } from "./measures/pods.ts";
+import { buildGo, running } from "./processes.ts";
+import { measureRegistration } from "./measures/registration.ts";
+import { fail, printHeading, printResults } from "./report.ts";
+import type { Mode } from "./rig.ts";
+import * as sparse from "./measures/sparse.ts";
+
+/** Runs it if one of the measures is wanted. A failure is noted, and the rest go on. */
+async function once(measures: Measure[], measure: () => unknown, mode = ""): Promise<void> {
+  if (!wanted(...measures)) return;
+  const [label, began] = [[...measures.filter((each) => wanted(each)), mode].join(" ").trim(), performance.now()];
+  try {
+    await measure();
+  } catch (error) {
+    fail(label, error);
+    for (const child of running) child.kill();
+  }
+  console.log(`  ${label}: ${Math.round((performance.now() - began) / 1000)} s`);
+}
+
+async function inEachMode(measures: Measure[], measure: (mode: Mode) => Promise<void>): Promise<void> {
+  for (const mode of modes) await once(measures, () => measure(mode), mode);
+}
 
 buildGo();
 console.log(
@@ -16,17 +34,21 @@ console.log(
 );
 printHeading();
 // The servers whose memory is to be read go first, so that they come to rest while the others are measured.
-if (wanted("hot", "policy", "cold", "growth", "idle")) for (const mode of modes) await measureSparse(mode);
-if (wanted("open-cold", "add-service", "bystander", "open-idle")) for (const mode of modes) await measureOpen(mode);
-if (wanted("varied-idle")) for (const mode of modes) await measureVaried(mode);
-if (wanted("policy-edit")) for (const mode of modes) await measurePolicyEdit(mode);
-if (wanted("load")) await measureLoad();
-if (wanted("files")) await measureFiles();
-if (wanted("register")) for (const mode of modes) await measureRegistration(mode);
-if (wanted("pods")) await measurePods();
-if (wanted("secure")) await measureSecure();
-if (wanted("sustained")) await measureSustained();
-if (wanted("wide")) for (const mode of modes) await measureWide(mode);
+await inEachMode(["hot", "policy", "cold", "turns", "peer", "idle"], sparse.measureSparse);
+await inEachMode(["ports"], sparse.measurePorts);
+await inEachMode(["open-cold", "add-service", "bystander", "open-idle"], measureOpen);
+await inEachMode(["varied-idle", "varied-peer"], measureVaried);
+await inEachMode(["register"], measureRegistration);
+await inEachMode(["secure"], sparse.measureSecure);
+await once(["reconnect"], measureReconnect);
+await inEachMode(["growth"], sparse.measureGrowth);
+await inEachMode(["policy-edit"], measurePolicyEdit);
+await once(["load"], sparse.measureLoad);
+await once(["turns", "files"], sparse.measureYamlLoad);
+await once(["files"], sparse.measureFiles);
+await once(["pods"], measurePods);
+await once(["sustained"], sparse.measureSustained);
+await inEachMode(["wide"], measureWide);
 await Promise.all(resting);
-if (wanted("envoy")) measureEnvoy();
+await once(["envoy"], measureEnvoy);
 printResults({ ...flags, scale: scale === 1 ? undefined : scale });

@@ -37,9 +37,9 @@ function timeoutStep(name: string, index: number, policy: (duration: string) => 
 export const hotStep = ({ proxies }: Mesh, index: number): Step =>
   endpointStep(`hot-${index}`, HOT, addressOf(3, index), proxies.length);
 
-export function serviceStep({ name, services, proxies }: Mesh, index: number): Step {
-  const callers = name === "wide" ? proxies.length : 40;
-  return endpointStep(`service-${index}`, serviceName(index % services), addressOf(4, index), callers);
+export function serviceStep({ calls, services, proxies }: Mesh, index: number, service = index % services): Step {
+  const callers = calls === services ? proxies.length : 40;
+  return endpointStep(`service-${index}`, serviceName(service), addressOf(4, index), callers);
 }
 
 /** A new request timeout for the whole mesh, which changes every outbound's routes. */

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"crypto/sha256"
 
+	// So that `decode` knows a Secret.
+	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -42,8 +44,8 @@ type resource struct {
 	entry string
 	delta bool
 	// What a proxy must ask for once it has this.
-	references []name
-	digest     []byte
+	references      []name
+	digest, version []byte
 }
 
 // catalog keeps each distinct name and resource once. A proxy holds only their numbers, and a resource that any proxy
@@ -120,6 +122,14 @@ func visitReferences(k kind, value []byte, visit func(kind, []byte)) {
 
 func decode(k kind, entry []byte, delta bool) proto.Message {
 	return must((&anypb.Any{TypeUrl: typeURLs[k], Value: valueOf(entry, delta)}).UnmarshalNew())
+}
+
+// versionOf returns the resource's entry in `initial_resource_versions`.
+func (c *catalog) versionOf(r *resource) []byte {
+	if r.version == nil {
+		r.version = field(field(nil, 1, c.names[r.kind][r.slot]), 2, at([]byte(r.entry), 1))
+	}
+	return r.version
 }
 
 // digestOf is the same for equal messages, whatever the xDS mode, and whoever encoded them.

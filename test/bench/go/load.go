@@ -4,10 +4,12 @@ import (
 	"crypto/subtle"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
 	"net"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -52,6 +54,8 @@ type load struct {
 	// How many responses have come, and when one last changed what a proxy holds.
 	responses int
 	changedAt float64
+	// By type: how many resources have come to proxies that have resumed.
+	resent map[string]int
 	// Reused from one message to the next.
 	scratch []byte
 	entries [][]byte
@@ -117,6 +121,21 @@ func (l *load) connect(from, count int) answer {
 	return result
 }
 
+// resume connects the disconnected proxies again, with what they hold, and waits until each has an answer about its listeners.
+func (l *load) resume(address string) answer {
+	l.expect(nil, len(l.proxies))
+	l.settings.Address, l.resent = address, map[string]int{}
+	started := nowMs()
+	for index, previous := range l.proxies {
+		p := &proxy{load: l, id: previous.id, delta: true, subscriptions: previous.subscriptions, listening: true, resumed: true}
+		l.proxies[index] = p
+		go l.run(p, l.settings.Proxies[index])
+	}
+	result := l.wait()
+	result["started"] = started
+	return result
+}
+
 func (l *load) run(p *proxy, self identity) {
 	method := "StreamAggregatedResources"
 	if p.delta {
@@ -135,7 +154,11 @@ func (l *load) run(p *proxy, self identity) {
 	p.node = append(must(proto.Marshal(node)), l.build...)
 	p.stream = dial(l.settings.Address, method, self.Token, l.secure)
 	l.Lock()
-	p.request(clusters)
+	if p.resumed {
+		p.resubscribe()
+	} else {
+		p.request(clusters)
+	}
 	l.Unlock()
 	if err := p.run(p.receive); !errors.Is(err, net.ErrClosed) {
 		log.Fatalf("%s: %v", p.id, err)
@@ -202,6 +225,15 @@ func (l *load) handle(next command) answer {
 		return l.connect(0, len(l.proxies))
 	case "reconnect":
 		return l.connect(next.From, next.Count)
+	case "disconnect":
+		for _, p := range l.proxies {
+			check(p.conn.Close())
+		}
+		return answer{}
+	case "resume":
+		return l.resume(next.Address)
+	case "resent":
+		return answer{"resent": l.resent}
 	case "expect":
 		l.expect(next.Marker, next.Receipts)
 		return answer{}
@@ -210,7 +242,8 @@ func (l *load) handle(next command) answer {
 	case "lastChange":
 		return answer{"at": l.changedAt}
 	case "holdings":
-		return answer{"recording": l.record((*proxy).heldIDs)}
+		check(os.WriteFile(next.Path, must(json.Marshal(l.record((*proxy).heldIDs))), 0o600))
+		return answer{}
 	case "changes":
 		return answer{"recording": l.record(func(p *proxy) []int32 { return p.changed })}
 	case "digests":

@@ -29,7 +29,9 @@ type recorded struct {
 type identity struct{ ID, Zone, Token, Dataplane string }
 
 type command struct {
-	Op, Step, Address, Mode, CA  string
+	Op, Step, Address, Mode, CA string
+	// The file of what the proxies hold, which for a large mesh is too long for a line.
+	Path                         string
 	Proxies                      []identity
 	Recording                    recording
 	Marker                       []byte
@@ -59,9 +61,14 @@ func clockMs(clock int32) float64 {
 func nowMs() float64 { return clockMs(unix.CLOCK_MONOTONIC) }
 
 func main() {
-	handle := (&peer{isLinear: os.Args[1] == "linear"}).handle
-	if os.Args[1] == "load" {
+	var handle func(command) answer
+	switch os.Args[1] {
+	case "load":
 		handle = newLoad().handle
+	case "linear":
+		handle = serve(&linearPeer{})
+	case "snapshot":
+		handle = serve(&snapshotPeer{})
 	}
 	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
 	for {

@@ -2,115 +2,99 @@ package main
 
 import (
 	"context"
-	"log"
-	"maps"
+	"encoding/json"
+	"fmt"
 	"net"
+	"os"
+	"runtime"
+	"runtime/debug"
 	"slices"
+	"time"
 
 	discovery "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
+	sotw "github.com/envoyproxy/go-control-plane/pkg/server/sotw/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
 )
 
-// peer serves a mesh in which every proxy has the same assignments, as cheaply as go-control-plane allows:
-// messages are made beforehand and shared, and a change gives a new version to the assignments alone.
-type peer struct {
-	isLinear, delta bool
-	snapshots       cache.SnapshotCache
-	linear          *cache.LinearCache
-	current         map[string]*cache.Snapshot
-	assignments     map[string]types.ResourceWithTTL
-	changes         map[string]map[string]types.Resource
+// peer is a way to use go-control-plane. It is handed messages, each of which is made once for all who hold it.
+type peer interface {
+	fill(held holdings, delta bool) cache.Cache
+	// prepare returns a function that makes a change of assignments.
+	prepare(step string, changed holdings) func()
 }
 
-func (p *peer) messages(sent recording) (all []types.Resource, assignments map[string]types.Resource) {
-	assignments = map[string]types.Resource{}
-	for _, each := range sent.Resources {
-		k := kind(slices.Index(typeURLs[:], each.Type))
-		message := decode(k, each.Entry, p.delta)
-		all = append(all, message)
-		if k == endpoints && !each.Shared {
-			log.Fatal("not every proxy has every assignment")
-		} else if k == endpoints {
-			assignments[cache.GetResourceName(message)] = message
+// holdings has each proxy's resources, by kind.
+type holdings map[string][kindCount][]types.Resource
+
+func decodeAll(sent recording, delta bool) holdings {
+	var shared []int
+	kinds, messages := make([]int, len(sent.Resources)), make([]types.Resource, len(sent.Resources))
+	for index, each := range sent.Resources {
+		kinds[index] = slices.Index(typeURLs[:], each.Type)
+		messages[index] = decode(kind(kinds[index]), each.Entry, delta)
+		if each.Shared {
+			shared = append(shared, index)
 		}
 	}
-	return all, assignments
-}
-
-func (p *peer) fill(sent recording) {
-	p.snapshots = cache.NewSnapshotCache(true, cache.IDHash{}, nil, cache.WithReuseUnchangedResources())
-	p.current, p.changes = map[string]*cache.Snapshot{}, map[string]map[string]types.Resource{}
-	p.assignments = map[string]types.ResourceWithTTL{}
-	messages, initial := p.messages(sent)
-	for name, message := range initial {
-		p.assignments[name] = types.ResourceWithTTL{Resource: message}
-	}
+	all := holdings{}
 	for id, own := range sent.Own {
-		byType := map[string][]types.Resource{}
-		for index, each := range sent.Resources {
-			if each.Shared || slices.Contains(own, index) {
-				byType[each.Type] = append(byType[each.Type], messages[index])
-			}
+		var held [kindCount][]types.Resource
+		for _, index := range slices.Concat(shared, own) {
+			held[kinds[index]] = append(held[kinds[index]], messages[index])
 		}
-		p.current[id] = must(cache.NewSnapshot("initial", byType))
-		check(p.snapshots.SetSnapshot(context.Background(), id, p.current[id]))
+		all[id] = held
 	}
-	if p.isLinear {
-		p.linear = cache.NewLinearCache(typeURLs[endpoints], cache.WithInitialResources(initial))
-	}
+	return all
 }
 
-func (p *peer) cache() cache.Cache {
-	if p.linear == nil {
-		return p.snapshots
-	}
-	// A LinearCache gives every node the same, so listeners and the rest stay in snapshots.
-	return &cache.MuxCache{
-		Classify:      func(request *cache.Request) string { return request.GetTypeUrl() },
-		ClassifyDelta: func(request *cache.DeltaRequest) string { return request.GetTypeUrl() },
-		Caches: map[string]cache.Cache{
-			typeURLs[endpoints]: p.linear, typeURLs[clusters]: p.snapshots, typeURLs[listeners]: p.snapshots, typeURLs[routes]: p.snapshots,
-		},
-	}
+func listen(source cache.Cache) string {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	rpc := grpc.NewServer(grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second}))
+	// Ordered ADS reads one channel for a stream, where the default selects among several by reflection.
+	discovery.RegisterAggregatedDiscoveryServiceServer(rpc, server.NewServer(context.Background(), source, nil, sotw.WithOrderedADS()))
+	go func() { check(rpc.Serve(listener)) }()
+	return listener.Addr().String()
 }
 
-func (p *peer) apply(step string) {
-	if p.linear != nil {
-		check(p.linear.UpdateResources(p.changes[step], nil))
-		return
-	}
-	p.assignments = maps.Clone(p.assignments)
-	for name, resource := range p.changes[step] {
-		p.assignments[name] = types.ResourceWithTTL{Resource: resource}
-	}
-	for id, previous := range p.current {
-		next := &cache.Snapshot{Resources: previous.Resources}
-		next.Resources[types.Endpoint] = cache.Resources{Version: step, Items: p.assignments}
-		p.current[id] = next
-		check(p.snapshots.SetSnapshot(context.Background(), id, next))
-	}
+func rssMb() float64 {
+	var size, pages int
+	must(fmt.Sscan(string(must(os.ReadFile("/proc/self/statm"))), &size, &pages))
+	return float64(pages*os.Getpagesize()) / 1e6
 }
 
-func (p *peer) handle(next command) answer {
-	switch next.Op {
-	case "start":
-		p.delta = next.Mode == "delta"
-		p.fill(next.Recording)
-		listener := must(net.Listen("tcp", "127.0.0.1:0"))
-		rpc := grpc.NewServer()
-		discovery.RegisterAggregatedDiscoveryServiceServer(rpc, server.NewServer(context.Background(), p.cache(), nil))
-		go func() { check(rpc.Serve(listener)) }()
-		return answer{"address": listener.Addr().String()}
-	case "prepare":
-		_, p.changes[next.Step] = p.messages(next.Recording)
-		return answer{}
-	case "apply":
-		at := nowMs()
-		p.apply(next.Step)
-		return answer{"at": at}
+func serve(p peer) func(command) answer {
+	delta, prepared := false, map[string]func(){}
+	return func(next command) answer {
+		switch next.Op {
+		case "start":
+			var sent recording
+			check(json.Unmarshal(must(os.ReadFile(next.Path)), &sent))
+			delta = next.Mode == "delta"
+			address := listen(p.fill(decodeAll(sent, delta), delta))
+			// So that no measure pays for collecting the recording.
+			runtime.GC()
+			return answer{"address": address}
+		case "collect":
+			runtime.GC()
+			return answer{}
+		case "release":
+			// Twice, since a sync.Pool keeps its buffers through one collection.
+			debug.FreeOSMemory()
+			debug.FreeOSMemory()
+			return answer{"rssMb": rssMb()}
+		case "prepare":
+			prepared[next.Step] = p.prepare(next.Step, decodeAll(next.Recording, delta))
+			return answer{}
+		case "apply":
+			at := nowMs()
+			prepared[next.Step]()
+			delete(prepared, next.Step)
+			return answer{"at": at}
+		}
+		return answer{"error": "no such command: " + next.Op}
 	}
-	return answer{"error": "no such command: " + next.Op}
 }

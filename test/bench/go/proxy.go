@@ -2,6 +2,7 @@ package main
 
 import (
 	"log"
+	"math/rand/v2"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -36,8 +37,8 @@ type proxy struct {
 	delta         bool
 	subscriptions [kindCount]subscription
 	// How many resources are awaited.
-	missing                        int
-	warming, listening, configured bool
+	missing                                 int
+	warming, listening, configured, resumed bool
 	// The resources that have changed in the present step.
 	changed []int32
 }
@@ -60,6 +61,25 @@ func (p *proxy) request(k kind) {
 	}
 	p.send(message)
 	p.load.scratch = message
+}
+
+// resubscribe opens a new delta stream as Envoy does: a request for every type at once, with every name that it wants,
+// and the version of all that it holds. Those are in a protobuf map, whose order differs from one Envoy to the next.
+func (p *proxy) resubscribe() {
+	for k, s := range p.subscriptions {
+		if s.count == 0 {
+			continue
+		}
+		message := p.appendNode(field(p.load.scratch[:0], 2, []byte(typeURLs[k])), 1)
+		message = p.appendNames(message, kind(k), s.wanted)
+		for _, slot := range rand.Perm(len(s.held)) {
+			if id := s.held[slot]; id > 0 {
+				message = field(message, 5, p.load.versionOf(p.load.resources[id]))
+			}
+		}
+		p.send(message)
+		p.load.scratch = message
+	}
 }
 
 func (p *proxy) appendNode(message []byte, number protowire.Number) []byte {
@@ -132,6 +152,9 @@ func (p *proxy) read(response []byte) kind {
 	if removes || (!p.delta && (k == clusters || k == listeners) && len(entries) < s.count) {
 		log.Fatalf("%s lost a %s, which no step of the benchmark calls for", p.id, typeURLs[k])
 	}
+	if p.resumed && len(entries) > 0 {
+		p.load.resent[typeURLs[k]] += len(entries)
+	}
 	if p.load.responses++; news {
 		p.load.changedAt = nowMs()
 	}
@@ -161,7 +184,7 @@ func (p *proxy) receive(response []byte) {
 			p.request(listeners)
 		}
 	}
-	if !p.configured && p.missing == 0 && p.fewestHeld() >= p.load.settings.Calls {
+	if !p.configured && p.missing == 0 && p.fewestHeld() >= p.load.settings.Calls && (!p.resumed || k == listeners) {
 		p.configured = true
 		p.load.goal.count()
 	}

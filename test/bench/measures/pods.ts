@@ -5,10 +5,10 @@ import { writeFileSync } from "node:fs";
 import http from "node:http";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
-import { range, type Mesh } from "./meshes.ts";
-import { scaled } from "./options.ts";
-import { saveHeap, saveProfile, startMeshloom, WORK } from "./processes.ts";
-import { keepWorst, notes, printRow, rounded } from "./report.ts";
+import { range, type Mesh } from "../meshes.ts";
+import { scaled } from "../options.ts";
+import { saveHeap, saveProfile, startMeshloom, WORK } from "../processes.ts";
+import { keep, notes, printRow, rounded } from "../report.ts";
 
 const [WORKLOADS, REPLICAS, NAMESPACES, NODES] = [scaled(1000), 10, 50, 300];
 const TIME = "2027-01-01T00:00:00Z";
@@ -162,10 +162,10 @@ async function heapWith(name: string, collections: Collections, services: number
   const { kubeconfig, close } = await startApiServer(collections);
   const mtls = { enabledBackend: "ca", backends: [{ name: "ca", type: "builtin" }] };
   const mesh = { name, resources: [{ type: "Mesh", name: "default", mtls }] } as unknown as Mesh;
-  const { server, loadMs } = await startMeshloom(mesh, { kubernetes: { kubeconfig } });
+  const { server, loaded } = await startMeshloom(mesh, { kubernetes: { kubeconfig } });
   const { secured } = await server.ask("secured");
   if (secured !== services) throw new Error(`${secured} services have sidecars, and not ${services}`);
-  printRow(`${name}: read the cluster`, "meshloom", "", { times: [loadMs] });
+  printRow(`${name}: read the cluster`, "meshloom", "", loaded);
   const [{ mb }, { rssMb }] = [await server.ask("heap"), await server.ask("usage")];
   notes.add(`${name}: ${rounded(mb)} MB of heap, and ${rounded(rssMb)} MB resident just after the start`);
   await saveProfile(server, name);
@@ -177,5 +177,5 @@ async function heapWith(name: string, collections: Collections, services: number
 
 export async function measurePods(): Promise<void> {
   const [empty, populated] = [await heapWith("no pods", EMPTY, 0), await heapWith("pods", POPULATED, WORKLOADS)];
-  keepWorst("podsHeapMb", populated - empty);
+  keep("podsHeapMb", "", { value: populated - empty });
 }

@@ -5,12 +5,12 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { openMesh, range, serviceName, serviceRef, type Mesh } from "./meshes.ts";
-import { scaled } from "./options.ts";
-import { startMeshloom } from "./processes.ts";
-import { median, notes, printRow, rounded } from "./report.ts";
+import { openMesh, range, serviceName, serviceRef, type Mesh } from "../meshes.ts";
+import { scaled } from "../options.ts";
+import { startMeshloom } from "../processes.ts";
+import { median, notes, printRow, rounded } from "../report.ts";
 
-const ROOT = join(import.meta.dirname, "../..");
+const ROOT = join(import.meta.dirname, "../../..");
 const SERVICES = scaled(1000);
 const RUNS = 5;
 

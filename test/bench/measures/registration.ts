@@ -2,12 +2,12 @@
 import { readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { range, sparseMesh, type Mesh } from "./meshes.ts";
-import { flags, scaled } from "./options.ts";
-import { saveProfile, WORK, writeFiles } from "./processes.ts";
-import { checkHoldings } from "./reference.ts";
-import { keepWorst, median, printRow } from "./report.ts";
-import { Rig, type Mode } from "./rig.ts";
+import { sparseMesh, type Mesh } from "../meshes.ts";
+import { flags, scaled, starts } from "../options.ts";
+import { saveProfile, WORK, writeFiles } from "../processes.ts";
+import { checkHoldings } from "../reference.ts";
+import { keep, printRow, ratio } from "../report.ts";
+import { Rig, type Mode } from "../rig.ts";
 
 const listed = sparseMesh(scaled(1000));
 const byId = new Map(
@@ -40,11 +40,11 @@ async function cpuToStart(mode: Mode, mesh: Mesh): Promise<number> {
 
 export async function measureRegistration(mode: Mode): Promise<void> {
   const [cold, registered]: number[][] = [[], []];
-  for (const _ of range(Number(flags.starts ?? 3), Number)) {
+  for (let start = 0; start < starts; start++) {
     cold!.push(await cpuToStart(mode, listed));
     registered!.push(await cpuToStart(mode, registering));
   }
   printRow("sparse: CPU to start from files", "meshloom", mode, { times: cold! });
   printRow("sparse: CPU for all to register", "meshloom", mode, { times: registered! });
-  keepWorst("registerVsCold", median(registered!) / median(cold!));
+  keep("registerVsCold", mode, ratio(registered!, cold!));
 }
