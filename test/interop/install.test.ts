@@ -7,18 +7,7 @@ import { installedProject, INSTALLING, packedProject } from "../support/packed.t
 import { project, ROOT } from "../support/project.ts";
 import { until } from "../support/wait.ts";
 
-const PLUGIN = `
-import { definePolicy, isHttp, z } from "meshloom/plugin";
-
-export default definePolicy({
-  kind: "MeshBufferLimit",
-  conf: z.object({ bytes: z.int().positive() }),
-  outbound: {
-    cluster(cluster, { conf, destination, mesh }) {
-      if (isHttp(mesh.protocol(destination))) cluster.perConnectionBufferLimitBytes = conf.bytes;
-    },
-  },
-});`;
+const firstExample = (page: string) => /^```ts.*\n([^]*?)^```/m.exec(readFileSync(join(ROOT, page), "utf8"))[1];
 
 const { exports } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8"));
 const ENTRY_POINTS = Object.keys(exports).flatMap((path) => (exports[path].types ? join("meshloom", path) : []));
@@ -26,21 +15,12 @@ const ENTRY_POINTS = Object.keys(exports).flatMap((path) => (exports[path].types
 // Each entry point is imported, since one whose types mention a library that is copied in would not type-check.
 const PROGRAM = `
 ${ENTRY_POINTS.map((name) => `import "${name}";`).join("\n")}
-import { createControlPlane } from "meshloom";
-import { createXdsServer } from "meshloom/xds";
-import bufferLimit from "./buffer-limit.js";
+import { sampleResources, testMesh } from "meshloom/testing";
+${firstExample("README.md").replace(":5678", ":0")}
+const { render } = await testMesh([bufferLimit], [...sampleResources({ orders: "http" }), ...plane.resources()]);
+console.log((await render("default.client")).clusters[0]?.perConnectionBufferLimitBytes);`;
 
-const resources = [
-  { type: "Dataplane", name: "orders-1", networking: { address: "10.0.0.1", inbound: [{ port: 80, tags: { "kuma.io/service": "orders", "kuma.io/protocol": "http" } }] } },
-  { type: "MeshBufferLimit", name: "all", spec: { to: [{ targetRef: { kind: "Mesh" }, default: { bytes: 1024 } }] } },
-];
-const plane = await createControlPlane({ plugins: [bufferLimit], xds: { listen: "127.0.0.1:0" } });
-const { revision, diagnostics } = await plane.apply(resources);
-console.log(plane.mesh("default").protocol("orders"), diagnostics.length, typeof createXdsServer);
-await plane.acknowledged(revision);
-await plane.close();`;
-
-const FILES = { "buffer-limit.ts": PLUGIN, "program.ts": PROGRAM };
+const FILES = { "buffer-limit.ts": firstExample("docs/plugins.md"), "program.ts": PROGRAM };
 const MESH = join(ROOT, "examples/mesh");
 
 async function fromGit() {
@@ -57,17 +37,19 @@ test.for([
   ["npm pack", () => packedProject({ files: FILES })],
   ["a git URL", fromGit],
 ])(
-  "installed from %s, the command runs and an embedding program type-checks and runs",
+  "installed from %s, the command runs and the README's program type-checks and runs",
   INSTALLING,
   async ([, install]) => {
     const { meshloom, tool, node } = await install();
     expect((await meshloom(`services -f ${MESH} --plugin buffer-limit.ts`)).stdout).toMatch(/orders +80\/TCP +http/);
-    expect(await tool("tsc", "--strict", "--module", "nodenext", "--target", "es2022", "program.ts")).toMatchObject({
+    expect(
+      await tool("tsc", "--strict", "--module", "nodenext", "--target", "es2022", ...Object.keys(FILES)),
+    ).toMatchObject({
       code: 0,
       stdout: "",
     });
     // It returns only if nothing keeps the process alive.
-    expect(await node("program.js")).toMatchObject({ code: 0, stdout: "http 0 function\n" });
+    expect(await node("program.js")).toMatchObject({ code: 0, stdout: "65536\n" });
   },
 );
 
