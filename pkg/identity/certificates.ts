@@ -1,4 +1,5 @@
 import {
+  createECDH,
   createPrivateKey,
   createPublicKey,
   generateKeyPair,
@@ -8,6 +9,7 @@ import {
   sign,
   X509Certificate,
   type KeyObject,
+  type KeyPairKeyObjectResult,
 } from "node:crypto";
 import { promisify } from "node:util";
 import type { KeyPair } from "../model/kinds/identity.ts";
@@ -62,15 +64,22 @@ export class CertificateError extends Error {
 // A proxy's clock may be a little behind ours.
 const BACKDATE_MS = 60_000;
 const [DNS_TAG, IP_TAG] = [0x82, 0x87];
-const P256 = { namedCurve: "P-256" };
+const P256 = sequence(objectId("1.2.840.10045.2.1"), objectId("1.2.840.10045.3.1.7"));
 const ECDSA_SHA256 = sequence(objectId("1.2.840.10045.4.3.2"));
 const RSA_SHA256 = sequence(objectId("1.2.840.113549.1.1.11"), element(0x05));
 
-const extension = (id: string, critical: boolean, value: Buffer) =>
-  sequence(objectId(id), ...(critical ? [TRUE] : []), octets(value));
-const constraints = (isCa: boolean) => extension("2.5.29.19", true, isCa ? sequence(TRUE) : sequence());
+const integer = (...bytes: number[]) => element(0x02, Buffer.from(bytes));
+
+/** Returns a function that makes the extension from its value. */
+function extension(id: string, isCritical = false): (value: Buffer) => Buffer {
+  const head = [objectId(id), ...(isCritical ? [TRUE] : [])];
+  return (value) => sequence(...head, octets(value));
+}
+
+const [constraints, keyUsage] = [extension("2.5.29.19", true), extension("2.5.29.15", true)];
+const [altNames, subjectId, issuerId] = [extension("2.5.29.17"), extension(SUBJECT_KEY_ID), extension("2.5.29.35")];
 const uriNames = (uris: readonly string[]) =>
-  extension("2.5.29.17", false, sequence(...uris.map((uri) => element(URI_TAG, Buffer.from(uri, "ascii")))));
+  altNames(sequence(...uris.map((uri) => element(URI_TAG, Buffer.from(uri, "ascii")))));
 const commonName = (name: string) =>
   sequence(element(0x31, sequence(objectId("2.5.4.3"), element(0x0c, Buffer.from(name.slice(0, 64))))));
 
@@ -78,32 +87,47 @@ const commonName = (name: string) =>
 const keyIdOf = (spki: Buffer) => hash("sha1", contents(children(spki)[1] ?? spki).subarray(1), "buffer");
 const spkiOf = (key: KeyObject) => key.export({ type: "spki", format: "der" });
 
-const CA_EXTENSIONS = [constraints(true), extension("2.5.29.15", true, bits(Buffer.from([0x06]), 1))];
+const CA_EXTENSIONS = [constraints(sequence(TRUE)), keyUsage(bits(Buffer.from([0x06]), 1))];
 const LEAF_EXTENSIONS = [
-  constraints(false),
-  extension("2.5.29.15", true, bits(Buffer.from([0xa0]), 5)),
-  extension("2.5.29.37", false, sequence(objectId("1.3.6.1.5.5.7.3.1"), objectId("1.3.6.1.5.5.7.3.2"))),
+  constraints(sequence()),
+  keyUsage(bits(Buffer.from([0xa0]), 5)),
+  extension("2.5.29.37")(sequence(objectId("1.3.6.1.5.5.7.3.1"), objectId("1.3.6.1.5.5.7.3.2"))),
 ];
+const WORKLOAD = commonName("Meshloom workload");
 
 const pem = (label: string, der: Buffer) =>
   `-----BEGIN ${label}-----\n${der.toString("base64").replaceAll(/.{1,64}/g, "$&\n")}-----END ${label}-----\n`;
 
 export const keyPem = (key: KeyObject): string => String(key.export({ type: "pkcs8", format: "pem" }));
 
+/** A new key as PEM, and its public part as DER. */
+type NewKey = { key: string; spki: Buffer };
+
+const exported = ({ privateKey, publicKey }: KeyPairKeyObjectResult): NewKey => ({
+  key: keyPem(privateKey),
+  spki: spkiOf(publicKey),
+});
+
+/** OpenSSL makes the key, but we write it (RFC 5915): its own encoders cost five times as much as making it. */
+function newP256Key(): NewKey {
+  const ecdh = createECDH("prime256v1");
+  const point = bits(ecdh.generateKeys());
+  // Node leaves out leading zeros.
+  const scalar = Buffer.concat([Buffer.alloc(32), ecdh.getPrivateKey()]).subarray(-32);
+  const own = sequence(integer(1), octets(scalar), element(0xa1, point));
+  return { key: pem("PRIVATE KEY", sequence(integer(0), P256, octets(own))), spki: sequence(P256, point) };
+}
+
 function signed(
   issuer: Pick<Authority, "key" | "subject">,
   subject: Buffer,
-  publicKey: KeyObject,
+  spki: Buffer,
   from: number,
   until: number,
   extensions: Buffer[],
 ): string {
   const algorithm = issuer.key.asymmetricKeyType === "rsa" ? RSA_SHA256 : ECDSA_SHA256;
-  const [version, serial] = [
-    element(0xa0, element(0x02, Buffer.from([2]))),
-    element(0x02, Buffer.from([1]), randomBytes(16)),
-  ];
-  const spki = spkiOf(publicKey);
+  const [version, serial] = [element(0xa0, integer(2)), integer(1, ...randomBytes(16))];
   const body = sequence(
     version,
     serial,
@@ -112,24 +136,22 @@ function signed(
     sequence(time(from - BACKDATE_MS), time(until)),
     subject,
     spki,
-    element(0xa3, sequence(...extensions, extension(SUBJECT_KEY_ID, false, octets(keyIdOf(spki))))),
+    element(0xa3, sequence(...extensions, subjectId(octets(keyIdOf(spki))))),
   );
   return pem("CERTIFICATE", sequence(body, algorithm, bits(sign("sha256", body, issuer.key))));
 }
 
 /** A self-signed CA, with an ECDSA P-256 key unless it is given a size for RSA. */
 export async function newAuthority(trustDomain: string, lifetimeSeconds: number, rsaBits?: number): Promise<KeyPair> {
-  const generate = promisify(generateKeyPair);
-  const { privateKey: key, publicKey } = await (rsaBits === undefined
-    ? generate("ec", P256)
-    : generate("rsa", { modulusLength: rsaBits }));
+  const { key, spki } =
+    rsaBits === undefined
+      ? newP256Key()
+      : exported(await promisify(generateKeyPair)("rsa", { modulusLength: rsaBits }));
   // Two CAs of one trust domain must differ in name, or a verifier may try the wrong one.
   const [subject, now] = [commonName(`Meshloom CA ${randomBytes(8).toString("hex")}`), Date.now()];
   const extensions = [...CA_EXTENSIONS, uriNames([`spiffe://${trustDomain}`])];
-  return {
-    certificate: signed({ key, subject }, subject, publicKey, now, now + lifetimeSeconds * 1000, extensions),
-    key: keyPem(key),
-  };
+  const issuer = { key: createPrivateKey(key), subject };
+  return { certificate: signed(issuer, subject, spki, now, now + lifetimeSeconds * 1000, extensions), key };
 }
 
 /** The certificates in some PEM text, and nothing else that it holds. */
@@ -200,7 +222,7 @@ export function loadedAuthority(pair: KeyPair, trusted: readonly X509Certificate
 /** A verifier can compare key identifiers only with CAs that have one. The serial number is left out unless it is needed, since a CA that is signed again gets another. */
 function authorityKeyId({ key, keyId, serialId }: Authority, bySerial: boolean): Buffer {
   const id = element(0x80, keyId ?? keyIdOf(spkiOf(createPublicKey(key))));
-  return extension("2.5.29.35", false, bySerial || !keyId ? sequence(id, serialId) : sequence(id));
+  return issuerId(bySerial || !keyId ? sequence(id, serialId) : sequence(id));
 }
 
 /** A workload's certificate, with a new key. It never outlives its CA. */
@@ -210,16 +232,14 @@ export function issuedCertificate(
   lifetimeSeconds: number,
   { rsa = false, bySerial = false, now = Date.now() } = {},
 ): KeyPair {
-  const { publicKey, privateKey } = rsa
-    ? generateKeyPairSync("rsa", { modulusLength: 2048 })
-    : generateKeyPairSync("ec", P256);
+  const { key, spki } = rsa ? exported(generateKeyPairSync("rsa", { modulusLength: 2048 })) : newP256Key();
   const until = Math.min(Math.ceil(now / 1000 + lifetimeSeconds) * 1000, authority.expires);
-  const certificate = signed(authority, commonName("Meshloom workload"), publicKey, now, until, [
+  const certificate = signed(authority, WORKLOAD, spki, now, until, [
     ...LEAF_EXTENSIONS,
     authorityKeyId(authority, bySerial),
     uriNames(uris),
   ]);
-  return { key: keyPem(privateKey), certificate: authority.selfSigned ? certificate : certificate + authority.chain };
+  return { key, certificate: authority.selfSigned ? certificate : certificate + authority.chain };
 }
 
 /** A server's certificate for these host names, and addresses as bytes, with a new key. */
@@ -228,12 +248,12 @@ export function serverCertificate(
   hosts: readonly (string | Uint8Array)[],
   lifetimeSeconds: number,
 ): KeyPair {
-  const [{ publicKey, privateKey }, now] = [generateKeyPairSync("ec", P256), Date.now()];
+  const [{ key, spki }, now] = [newP256Key(), Date.now()];
   const names = hosts.map((host) => element(typeof host === "string" ? DNS_TAG : IP_TAG, Buffer.from(host)));
-  const certificate = signed(authority, commonName("Meshloom"), publicKey, now, now + lifetimeSeconds * 1000, [
+  const certificate = signed(authority, commonName("Meshloom"), spki, now, now + lifetimeSeconds * 1000, [
     ...LEAF_EXTENSIONS,
     authorityKeyId(authority, false),
-    extension("2.5.29.17", false, sequence(...names)),
+    altNames(sequence(...names)),
   ]);
-  return { key: keyPem(privateKey), certificate };
+  return { key, certificate };
 }

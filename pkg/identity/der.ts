@@ -1,13 +1,19 @@
 // The little of ASN.1 that a certificate needs. The libraries sign asynchronously and about twenty times slower.
 
 export function element(tag: number, ...parts: Uint8Array[]): Buffer {
-  const body = Buffer.concat(parts);
-  const hex = body.length.toString(16);
-  const long = Buffer.from(hex.padStart(hex.length + (hex.length % 2), "0"), "hex");
-  return Buffer.concat([
-    Buffer.from(body.length < 0x80 ? [tag, body.length] : [tag, 0x80 | long.length, ...long]),
-    body,
-  ]);
+  const length = parts.reduce((sum, part) => sum + part.length, 0);
+  // A length of 128 or more is written as a count of bytes, and then those bytes.
+  const extra = length < 0x80 ? 0 : 4 - (Math.clz32(length) >> 3);
+  const whole = Buffer.allocUnsafe(2 + extra + length);
+  whole[0] = tag;
+  whole[1] = extra === 0 ? length : 0x80 | extra;
+  if (extra > 0) whole.writeUIntBE(length, 2, extra);
+  let at = 2 + extra;
+  for (const part of parts) {
+    whole.set(part, at);
+    at += part.length;
+  }
+  return whole;
 }
 
 export const sequence = (...parts: Uint8Array[]): Buffer => element(0x30, ...parts);

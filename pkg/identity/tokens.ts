@@ -1,9 +1,11 @@
-import { createHash, randomBytes } from "node:crypto";
-import { decodeJwt, jwtVerify, SignJWT } from "jose";
+import { createHmac, hash, randomBytes, timingSafeEqual } from "node:crypto";
+import { decodeJwt, SignJWT } from "jose";
 import { z } from "zod";
 import { holderOf, workloadClaim, type TokenHolder, type WorkloadClaim } from "./token-holder.ts";
 
 type StoreChange = { readonly key: string; readonly value: unknown };
+
+type SigningKey = { readonly secret: Buffer; readonly id: string };
 
 /** Where the signing key and the revocations are kept. */
 interface TokenStore {
@@ -67,6 +69,7 @@ const revocation = z.object({ expires: z.number() });
 const renewal = z.object({ seconds: z.number(), issuedUntil: z.number(), proxy: z.string().optional() });
 const payload = z.object({
   sub: z.string().regex(/^(proxy|operator|workload):./),
+  aud: z.literal(AUDIENCE),
   jti: z.string(),
   exp: z.number(),
   gen: z.int(),
@@ -76,13 +79,11 @@ const payload = z.object({
 
 const expiryIn = (seconds: number) => Math.ceil(Date.now() / 1000 + seconds) * 1000;
 
-/** Whom a token says it is for, as `holderOf` gives it, unverified. Nothing, if it is not of our kind. */
-export function claimedSubject(token: string): string | undefined {
-  try {
-    return payload.safeParse(decodeJwt(token)).data?.sub;
-  } catch {
-    return undefined;
-  }
+/** The library would go through WebCrypto, at six times the cost. The header is not asked, since we have one algorithm. */
+function isSigned(token: string, secret: Buffer): boolean {
+  const [, content = "", signature] = /^([\w-]+\.[\w-]+)\.([\w-]{43})$/.exec(token) ?? [];
+  const wanted = createHmac("sha256", secret).update(content).digest("base64url");
+  return signature !== undefined && timingSafeEqual(Buffer.from(signature), Buffer.from(wanted));
 }
 
 /** What the record with this key revokes, if it is a revocation: one token, or all of a holder's so far. */
@@ -98,6 +99,8 @@ export class Tokens {
   readonly #generations = new Map<string, number>();
   readonly #watchers = new Set<() => void>();
   #keyRecord: unknown;
+  /** Nothing, while the record is missing or damaged. */
+  #signingKey: SigningKey | undefined;
   #creating: Promise<unknown> | undefined;
 
   constructor(store: TokenStore) {
@@ -108,7 +111,7 @@ export class Tokens {
     let relevant = false;
     for (const { key, value } of changes) {
       const [, generation, subject] = REVOKED_HOLDER.exec(key) ?? [];
-      if (key === SIGNING_KEY) this.#keyRecord = value;
+      if (key === SIGNING_KEY) this.#takeKey(value);
       else if (subject !== undefined)
         this.#generations.set(subject, Math.max(this.#generation(subject), Number(generation)));
       else if (!key.startsWith(REVOKED_TOKEN)) continue;
@@ -202,10 +205,7 @@ export class Tokens {
   /** The claims of a token that we signed, even if it has expired. */
   async #read(token: string): Promise<Claims> {
     const { secret, id: keyId } = await this.#key();
-    const checks = { algorithms: [ALGORITHM], audience: AUDIENCE, currentDate: new Date(0) };
-    // The library's error is dropped, since it holds parts of the token.
-    const verified = await jwtVerify(token, secret, checks).catch(() => undefined);
-    const { data } = payload.safeParse(verified?.payload);
+    const data = isSigned(token, secret) && payload.safeParse(decodeJwt(token)).data;
     if (!data) throw new TokenError("invalid-token");
     const { sub: subject, jti: id, exp, gen: generation, workload, renewal } = data;
     const [proxy, operator] = [/^proxy:(.*)/, /^operator:(.*)/].map((role) => role.exec(subject)?.[1]);
@@ -218,34 +218,33 @@ export class Tokens {
 
   #isRevoked(claims: Claims): boolean {
     return (
-      claims.keyId !== parsedKey(this.#keyRecord)?.id ||
+      claims.keyId !== this.#signingKey?.id ||
       this.#revoked.has(REVOKED_TOKEN + claims.id) ||
       claims.generation < this.#generation(claims.subject)
     );
   }
 
-  async #key(): Promise<{ secret: Buffer; id: string }> {
+  #takeKey(record: unknown): void {
+    this.#keyRecord = record;
+    this.#signingKey = parsedKey(record);
+  }
+
+  async #key(): Promise<SigningKey> {
     if (this.#keyRecord === undefined) {
       const created = await (this.#creating ??= this.#store
         .create(SIGNING_KEY, { secret: randomBytes(32).toString("base64url") })
         .finally(() => (this.#creating = undefined)));
-      this.#keyRecord ??= created;
+      this.#takeKey(this.#keyRecord ?? created);
     }
-    const key = parsedKey(this.#keyRecord);
-    if (!key)
+    if (!this.#signingKey)
       throw new Error(
         `the stored record ${SIGNING_KEY} is damaged; restore it from a backup, or delete it and issue every token again`,
       );
-    return key;
+    return this.#signingKey;
   }
 }
 
-function parsedKey(record: unknown): { secret: Buffer; id: string } | undefined {
+function parsedKey(record: unknown): SigningKey | undefined {
   const { data } = keyRecord.safeParse(record);
-  return (
-    data && {
-      secret: Buffer.from(data.secret, "base64url"),
-      id: createHash("sha256").update(data.secret).digest("hex"),
-    }
-  );
+  return data && { secret: Buffer.from(data.secret, "base64url"), id: hash("sha256", data.secret) };
 }

@@ -1,4 +1,4 @@
-import { X509Certificate } from "node:crypto";
+import { createPrivateKey, sign, verify, X509Certificate } from "node:crypto";
 import { readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Engine } from "../../pkg/control-plane/engine.ts";
@@ -48,6 +48,23 @@ test("a certificate has the right names, issuer and life, and never outlives its
   ]);
   expect(Date.parse(leaf.validTo) - Date.parse(leaf.validFrom)).toBeGreaterThanOrEqual(160_000);
   expect(issue(1e9).validTo).toBe(root.validTo);
+});
+
+test("every key is new, fits its certificate, and is written as OpenSSL writes it, leading zeros included", async () => {
+  const authority = loadedAuthority(await testAuthority());
+  const scalars = new Set<string>();
+  // One key in 256 starts with a zero byte.
+  for (let hasZero = false; !hasZero;) {
+    const { certificate, key } = issuedCertificate(authority, ["spiffe://a/b"], 100);
+    const parsed = createPrivateKey(key);
+    const jwk = parsed.export({ format: "jwk" });
+    expect(createPrivateKey({ key: jwk, format: "jwk" }).export({ type: "pkcs8", format: "pem" })).toBe(key);
+    const signature = sign("sha256", Buffer.from("text"), parsed);
+    expect(verify("sha256", Buffer.from("text"), new X509Certificate(certificate).publicKey, signature)).toBe(true);
+    expect(scalars).not.toContain(jwk.d);
+    scalars.add(jwk.d!);
+    hasZero = Buffer.from(jwk.d!, "base64url")[0] === 0;
+  }
 });
 
 test("a CA is private, survives a restart, and is made once although replicas race", async () => {

@@ -54,6 +54,10 @@ test("only our key, algorithm and audience are accepted, and a refusal quotes no
   const operator = await tokens.issue({ operator: "ana" });
   for (const token of [
     "nonsense",
+    good.slice(0, -1),
+    `${good}A`,
+    `${good.slice(0, -1)}é`,
+    good.replace(/[^.]+$/, ""),
     await (await opened()).issue(WEB),
     new UnsecuredJWT(claims).encode(),
     await signed("HS512"),
