@@ -4,13 +4,13 @@ import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { decodeJwt } from "jose";
 import { z } from "zod";
-import { POD_GRANTS } from "../controllers/workloads/admission.ts";
+import type { PodGrant } from "../controllers/workloads/admission.ts";
 import { quoted } from "../model/diagnostic.ts";
 import { POD_TOKEN_AUDIENCE } from "../model/pod-annotations.ts";
 import type { Pod } from "../sources/kubernetes/pods/pod.ts";
 import type { Pods } from "../sources/kubernetes/pods/pods.ts";
 import type { TokenReviews } from "../sources/kubernetes/token-reviews.ts";
-import type { AuthVerdict, Caller, Grant } from "../xds/access/gate.ts";
+import type { AuthVerdict, Caller } from "../xds/access/gate.ts";
 
 /** For this long, a token that has passed is not reviewed again. */
 const FRESH_MS = 60_000;
@@ -74,7 +74,8 @@ export class PodAccess {
     if (!claimed || !(await this.#passes(token, claimed, address, signal))) return { refused };
     const [pod, proven] = [find(), this.#proven.get(bound.uid)];
     if (!pod || !proven) return { refused };
-    const grant: Grant = {
+    const grant: PodGrant = {
+      isPod: true,
       proxy: `${pod.mesh}.${pod.name}.${pod.namespace}`,
       revoked: proven.gone.signal,
       // The Pod itself would only come back with its next token, every hour. A copy of the token is cut off.
@@ -82,7 +83,6 @@ export class PodAccess {
         return find()?.address === address ? undefined : expires;
       },
     };
-    POD_GRANTS.add(grant);
     return grant;
   }
 

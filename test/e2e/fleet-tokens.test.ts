@@ -5,13 +5,15 @@ import { describe, expect, test, vi } from "vitest";
 import { partsOf } from "../../pkg/control-plane/control-plane.ts";
 import { Tokens } from "../../pkg/identity/tokens.ts";
 import { AGENT_FEATURE, AGENT_METHOD } from "../../pkg/model/agent-protocol.ts";
+import { definePolicy, field, z } from "../../pkg/policy/index.ts";
 import { memoryStore } from "../../pkg/sources/stores/store.ts";
 import { credentialOptions, outcome, securedClient } from "../support/access.ts";
 import { describeWithEnvoy, startEnvoy } from "../support/envoy.ts";
 import { get, httpBackend, nextPort, tally } from "../support/network.ts";
 import { startPlane } from "../support/plane.ts";
 import { instance, readyPorts, registering } from "../support/registering.ts";
-import { caller, endpoint, NO_RETRIES, workload } from "../support/resources.ts";
+import { caller, endpoint, NO_RETRIES, policy, workload } from "../support/resources.ts";
+import { secret } from "../support/tls.ts";
 import { until } from "../support/wait.ts";
 
 const MTLS = { ...NO_RETRIES, mtls: { enabledBackend: "ca", backends: [{ name: "ca", type: "builtin" }] } };
@@ -34,10 +36,8 @@ async function refusal(...request: Parameters<typeof registering>) {
 describeWithEnvoy("with one workload's token, Envoy", () => {
   test("cannot register as another by label, tag or name, nor by changing its Dataplane later", async () => {
     const [port, payments, thief] = [nextPort(), await httpBackend("payments"), await httpBackend("thief")];
-    const { plane, xds } = await guarded([
-      NO_RETRIES,
-      caller("web", { [port]: { backendRef: { kind: "MeshService", name: "payments" } } }),
-    ]);
+    const web = caller("web", { [port]: { backendRef: { kind: "MeshService", name: "payments" } } });
+    const { plane, xds } = await guarded([NO_RETRIES, web], { deregisterAfterSeconds: 300 });
     const tokens = { orders: await plane.issueToken(ORDERS), payments: await plane.issueToken(PAYMENTS) };
     const serving = (app: any, inbound = {}) => ({
       port: nextPort(),
@@ -125,6 +125,32 @@ describe("a registration", () => {
     const token = await plane.issueToken(holder as any);
     expect(await refusal(xds, { ...of("a", "orders"), ...fields }, { token })).toMatch(reason);
     expect(names(plane)).toEqual([]);
+  });
+
+  test("is refused for a name that would bring it a Secret, which a token for that very proxy may have", async () => {
+    const plugins = [
+      definePolicy({ kind: "MeshKey", conf: z.object({ key: field.secretRef.optional() }), proxy: { resources() {} } }),
+    ];
+    const aimedAt = (name: string, ref: object, conf: object) =>
+      policy("MeshKey", name, { targetRef: { kind: "Dataplane", ...ref }, default: conf });
+    const { plane, xds } = await startPlane(
+      [
+        secret("key", "s3cret"),
+        aimedAt("by-name", { name: "vault" }, { key: "key" }),
+        aimedAt("by-label", { labels: ORDERS.labels }, { key: "key" }),
+        aimedAt("no-secret", { name: "canary" }, {}),
+      ],
+      { requireTokens: true, plugins },
+    );
+    const token = await plane.issueToken(ORDERS);
+    expect(await refusal(xds, of("vault", "orders"), { token })).toMatch(
+      /selected by a MeshKey.*--proxy default.vault/,
+    );
+    await registering(xds, of("canary", "orders"), { token }).follow();
+    await registering(xds, of("vault", "orders"), {
+      token: await plane.issueToken({ ...ORDERS, name: "vault" }),
+    }).follow();
+    expect(names(plane)).toEqual(["canary", "vault"]);
   });
 
   test("may have any of the token's values, and what a wildcard allows", async () => {

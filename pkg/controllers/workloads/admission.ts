@@ -8,10 +8,14 @@ import type { Labels } from "../../model/fields.ts";
 import { inboundTags, type Dataplane } from "../../model/kinds/dataplane.ts";
 import { MESH_IDENTITY } from "../../model/kinds/identity.ts";
 import { LABELS } from "../../model/resource.ts";
+import { isSecretRef } from "../../model/secret-ref.ts";
+import type { Policy } from "../../policy/kind.ts";
+import { policiesNear } from "../../policy/match/policy-index.ts";
+import { selectionMiss } from "../../policy/match/select.ts";
 import type { Grant, WorkloadGrant } from "../../xds/access/gate.ts";
 
 /** What Pods' tokens give: the Dataplane that is derived from that Pod, and no other. */
-export const POD_GRANTS = new WeakSet<Grant>();
+export type PodGrant = Grant & { readonly isPod: true };
 
 const entriesOf = (values: WorkloadGrant["labels"] = {}) =>
   Object.entries(values).map(([key, value]) => [key, [value].flat()] as const);
@@ -104,7 +108,22 @@ export function registrationFault(grant: Grant, dataplane: Dataplane): string | 
   );
 }
 
-/** A name that the proxy chose must bring it no service's traffic and no identity. */
+const namesSecret = (value: unknown): boolean =>
+  isSecretRef(value) || (typeof value === "object" && value !== null && Object.values(value).some(namesSecret));
+
+/** A policy that would send the Dataplane a Secret on account of its name. */
+function secretPolicyByName(reader: Reader, dataplane: Dataplane): Policy | undefined {
+  return policiesNear(reader, dataplane)
+    .map((id) => reader.get("resources", id) as Policy)
+    .find(
+      (policy) =>
+        namesSecret(policy.spec) &&
+        selectionMiss(policy, dataplane) === undefined &&
+        selectionMiss(policy, { ...dataplane, name: "" }) !== undefined,
+    );
+}
+
+/** A name that the proxy chose must bring it no service's traffic, no identity and no Secret. */
 export function nameFault(grant: Grant, reader: Reader, dataplane: Dataplane): string | undefined {
   if (typeof grant.proxy === "string") return undefined;
   const byLabels = selectingServices(reader, { ...dataplane, name: "" }).map(({ name }) => name);
@@ -112,7 +131,8 @@ export function nameFault(grant: Grant, reader: Reader, dataplane: Dataplane): s
     selectingServices(reader, dataplane).find(({ name }) => !byLabels.includes(name)) ??
     resourcesOf(reader, MESH_IDENTITY).find(
       ({ spec }) => spec.selector?.dataplane?.matchLabels?.[LABELS.displayName] === dataplane.name,
-    );
+    ) ??
+    secretPolicyByName(reader, dataplane);
   const fix = `choose another, or get a token with --proxy ${dataplane.mesh}.${dataplane.name}`;
   return selector && `name: ${quoted(dataplane.name)} is selected by a ${selector.kind}; ${fix}`;
 }

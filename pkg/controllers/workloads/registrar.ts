@@ -14,7 +14,7 @@ import { DEFAULT_MESH } from "../../model/resource.ts";
 import type { MeshStore } from "../../sources/mesh-store.ts";
 import { OPEN, type Grant } from "../../xds/access/gate.ts";
 import type { Logger } from "../../xds/logger.ts";
-import { nameFault, POD_GRANTS, registrationFault, workloadFault } from "./admission.ts";
+import { nameFault, registrationFault, workloadFault } from "./admission.ts";
 import { carriedDataplane, refusal } from "./carried.ts";
 import { checksOf } from "./checks.ts";
 import { keyOfProxy, type Registration, type Registrations } from "./registrations.ts";
@@ -54,7 +54,7 @@ export class Registrar {
   accessFault(grant: Grant, id: string): string | undefined {
     if (grant === OPEN) return undefined;
     // A Pod keeps every other Dataplane from its name, and so registers none, but a LoadBalancer is another kind.
-    if (POD_GRANTS.has(grant) && this.#registrations.isLoadBalancer(id))
+    if ("isPod" in grant && this.#registrations.isLoadBalancer(id))
       return `${quoted(id)} is also a LoadBalancer, which a Pod's token is not for; rename one of them`;
     const [registered, dataplane] = [this.#registrations.dataplaneOf(id), this.dataplaneOf(id)];
     if (!dataplane)
