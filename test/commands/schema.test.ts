@@ -5,6 +5,13 @@ const PLUGIN = `import { definePolicy, z } from "meshloom/plugin";
 const tree = z.object({ name: z.string(), get children() { return z.array(tree).optional(); } });
 export default definePolicy({ kind: "MeshTree", conf: z.object({ depth: z.int(), tree }), proxy: { finish() {} } });`;
 
+test("`kubernetes` warns if its roles would reach the Secrets of the namespace default", async () => {
+  const { meshloom } = project();
+  const [shared, own] = await Promise.all([meshloom("kubernetes"), meshloom("kubernetes --namespace kuma-system")]);
+  expect(shared).toMatchObject({ code: 0, stderr: expect.stringMatching(/Secrets of the namespace default; give/) });
+  expect(own).toMatchObject({ code: 0, stderr: "" });
+});
+
 test("the schema has each kind in both forms, a plugin's too, and every reference in it resolves", async () => {
   const { code, stdout } = await project({ "tree.ts": PLUGIN }).meshloom("schema --plugin tree.ts");
   const schema = JSON.parse(stdout);
