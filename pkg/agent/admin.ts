@@ -1,8 +1,9 @@
 import { once } from "node:events";
-import { request, type IncomingMessage, type RequestOptions } from "node:http";
+import type { IncomingMessage, RequestOptions } from "node:http";
 import { createServer, isIP } from "node:net";
 import { text } from "node:stream/consumers";
 import { errorText } from "../model/diagnostic.ts";
+import { send } from "./wire.ts";
 
 /** Calls Envoy's admin interface. The caller must read the response to its end. By default it has ten seconds. */
 export type CallAdmin = (path: string, options?: Pick<RequestOptions, "method" | "signal">) => Promise<IncomingMessage>;
@@ -12,11 +13,7 @@ export type AdminAddress = { socketPath: string } | { host: string; port: number
 export const adminClient =
   (address: AdminAddress): CallAdmin =>
   (path, options) =>
-    new Promise((resolve, reject) => {
-      request({ ...address, path, agent: false, signal: AbortSignal.timeout(10_000), ...options }, resolve)
-        .on("error", reject)
-        .end();
-    });
+    send({ ...address, path, signal: AbortSignal.timeout(10_000), ...options });
 
 /** If another Envoy had the port, the agent would report that one's state, and drain it. */
 export async function checkAdminPort(address: AdminAddress): Promise<void> {

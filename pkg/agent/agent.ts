@@ -12,21 +12,19 @@ import type { Credentials } from "./credentials.ts";
 import { startDns, type DnsOptions } from "./dns/index.ts";
 import { Envoy, type EnvoyOptions } from "./envoy.ts";
 import { serveMetrics } from "./metrics/index.ts";
-import type { AgentContext, AgentModule, Logger } from "./module.ts";
+import type { AgentContext, Logger } from "./module.ts";
 import { pause } from "../util/pause.ts";
 import { serveProbes, type ProbeOptions } from "./probes/index.ts";
 import { serveReadiness } from "./readiness.ts";
 import { Reporter } from "./reporter.ts";
 import { startWatchdog, type Watchdog } from "./watchdog.ts";
 
-const MODULES: readonly AgentModule[] = [serveMetrics];
-
 const [FIRST_POLL_MS, LONGEST_POLL_MS] = [20, 500];
 const LEAVE_AT_LEAST_MS = 15_000;
 /** A Unix socket's path has at most 103 bytes on macOS and 107 on Linux, and its name needs some. */
 const MAX_WORKDIR_BYTES = 80;
 
-export interface AgentOptions {
+interface AgentOptions {
   proxy: ProxyOptions;
   envoy: EnvoyOptions;
   credentials: Credentials;
@@ -76,7 +74,7 @@ class Agent {
     try {
       await checkAdminPort(this.#adminAddress);
       const readinessPort = await serveReadiness(readiness, () => this.#readiness(), this.#context);
-      for (const start of MODULES) await start(this.#context);
+      await serveMetrics(this.#context);
       const ensureDns = await startDns(this.#context, { dataplane: proxy.dataplane, resolvers, port: dnsPort });
       if (probes) await serveProbes(probes, async () => (await this.#readiness()) === "READY", this.#context);
       credentials.on("change", () => this.#updateSecrets());

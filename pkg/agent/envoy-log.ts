@@ -10,6 +10,8 @@ const REPEAT_MS = 30_000;
 const RETRY = /^\w+ gRPC config stream .*?closed.*?: (\d+), (.*?)(?:\{\w+\})?$|^HdsDelegate stream/;
 /** Of gRPC's statuses, those with which the control plane turns a proxy away. */
 const REFUSALS = new Set(["3", "5", "6", "7", "8", "9", "16"]);
+/** This follows every renewal. An Envoy that has no better token is then refused in other words. */
+const STREAM_EXPIRED = "the credential has expired";
 
 /** Returns a function to call with each line. */
 export function envoyLogger(logger: Logger): (line: string) => void {
@@ -24,7 +26,9 @@ export function envoyLogger(logger: Logger): (line: string) => void {
     const message = text.replaceAll(/\\(["'\\])/g, "$1").replaceAll(/Bearer [\w.~+/=-]+/g, "Bearer [redacted]");
     const [retry, status = "", reason = ""] = RETRY.exec(message) ?? [];
     if (message === "" || (retry !== undefined && isRepeat(reason))) return;
-    if (REFUSALS.has(status)) logger.error({}, `the control plane refused the proxy: ${unescape(reason)}`);
+    if (reason === STREAM_EXPIRED)
+      logger.info({}, "the token of Envoy's stream has expired; it reconnects with the newest");
+    else if (REFUSALS.has(status)) logger.error({}, `the control plane refused the proxy: ${unescape(reason)}`);
     else if (level === "error" || level === "critical") logger.error({ from: "envoy" }, message);
     else if (level === "warning") logger.warn({ from: "envoy" }, message);
     // `--envoy-log-level` has already chosen these.

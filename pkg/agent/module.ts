@@ -12,6 +12,3 @@ export interface AgentContext {
   /** Aborts once Envoy has stopped for good. Whatever would keep the process alive must end then. */
   readonly signal: AbortSignal;
 }
-
-/** A service beside Envoy. Envoy starts once this has returned, and if it throws, the agent exits. */
-export type AgentModule = (context: AgentContext) => Promise<unknown> | void;

@@ -6,20 +6,19 @@ import { checkServerIdentity, connect as connectTls, type ConnectionOptions } fr
 import { requiredHostAndPort } from "../envoy/bootstrap.ts";
 import { AGENT_METHOD, type AgentRequest, type AgentResponse } from "../model/agent-protocol.ts";
 import { errorText } from "../model/diagnostic.ts";
+import { GRPC_PREFIX_BYTES, grpcFrame } from "./wire.ts";
 
 const KEEPALIVE_MS = 5000;
-/** A flag for compression, and the message's length. */
-const PREFIX_BYTES = 5;
 const MAX_MESSAGE_BYTES = 65_536;
 
-export interface StreamTarget {
+interface StreamTarget {
   xds: string;
   serverName?: string | undefined;
   caCert?: string | undefined;
   token?: string | undefined;
 }
 
-export interface StreamEnd {
+interface StreamEnd {
   /** gRPC's, if the server gave one. */
   status?: number;
   reason: string;
@@ -72,11 +71,11 @@ export function openStream(target: StreamTarget, receive: (response: AgentRespon
   stream.on("data", (chunk: Buffer) => {
     pending = Buffer.concat([pending, chunk]);
     try {
-      while (pending.length >= PREFIX_BYTES) {
-        const size = PREFIX_BYTES + pending.readUInt32BE(1);
+      while (pending.length >= GRPC_PREFIX_BYTES) {
+        const size = GRPC_PREFIX_BYTES + pending.readUInt32BE(1);
         if (size > MAX_MESSAGE_BYTES) throw new RangeError("too long");
         if (pending.length < size) return;
-        receive(JSON.parse(pending.toString("utf8", PREFIX_BYTES, size)));
+        receive(JSON.parse(pending.toString("utf8", GRPC_PREFIX_BYTES, size)));
         pending = pending.subarray(size);
       }
     } catch (error) {
@@ -95,12 +94,7 @@ export function openStream(target: StreamTarget, receive: (response: AgentRespon
   }, KEEPALIVE_MS);
 
   return {
-    send(request) {
-      const message = Buffer.from(JSON.stringify(request));
-      const prefix = Buffer.alloc(PREFIX_BYTES);
-      prefix.writeUInt32BE(message.length, 1);
-      stream.write(Buffer.concat([prefix, message]));
-    },
+    send: (request) => void stream.write(grpcFrame(Buffer.from(JSON.stringify(request)))),
     close: () => fail("closed"),
     ended: ended.finally(() => {
       clearInterval(keepalive);

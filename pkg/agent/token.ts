@@ -1,7 +1,7 @@
 // What a token says of itself. Only the control plane can verify that.
 import { isObject } from "../util/plain.ts";
 
-export interface TokenClaims {
+interface TokenClaims {
   /** Such as `proxy:default.web-1`. */
   readonly subject: string;
   /** In milliseconds since the epoch. */
@@ -25,6 +25,6 @@ export function claimsOf(token: string | undefined): TokenClaims | undefined {
 
 /** 0 when the token is issued, and 1 when it expires. One that does not say stays at 0. */
 export function lifeSpent(token: string | undefined): number {
-  const claims = claimsOf(token);
-  return claims ? (Date.now() - claims.issued) / (claims.expires - claims.issued) : 0;
+  const { issued = NaN, expires = NaN } = claimsOf(token) ?? {};
+  return (Date.now() - issued) / (expires - issued) || 0;
 }

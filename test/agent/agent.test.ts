@@ -43,6 +43,16 @@ test("an Envoy that keeps exiting is started again, ever more slowly", async () 
   expect(await agent.exited).toEqual([0, null]);
 });
 
+test("a new token is taken up even if it is an embedder's own, for our audience and with no times", async () => {
+  const token = (jti: string) =>
+    `e30.${Buffer.from(JSON.stringify({ aud: "meshloom", sub: "proxy:default.web", jti })).toString("base64url")}.x`;
+  const { path, write } = folderWith({ token: token("first") });
+  const agent = startAgent(nowhere(), caller("web", {}), ["--envoy", "false", "--token-file", path("token")]);
+  await agent.logged("started Envoy");
+  write("token", token("second"));
+  await until(() => expect(readFileSync(join(agent.workdir(), "token.json"), "utf8")).toContain(token("second")));
+});
+
 test("the agent loads no control-plane code", async () => {
   const { path } = folderWith({
     "hooks.mjs": `import { appendFileSync } from "node:fs";

@@ -142,6 +142,8 @@ describeWithEnvoy("the agent", () => {
       await agent.logged("in the file expires soon");
       await agent.logged("in the file has expired");
       await until(() => agent.entries("renewed the token").length >= 3);
+      await agent.logged("it reconnects with the newest");
+      expect(agent.entries("refused the proxy: the credential has expired")).toEqual([]);
       await expectChangeToArrive("later");
       expect(agent.envoyPids()).toHaveLength(1);
       expect(await agent.readiness()).toBe("200 READY");

@@ -1,10 +1,14 @@
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
+import { adminClient } from "../../pkg/agent/admin.ts";
+import { collect } from "../../pkg/agent/metrics/collect.ts";
 import { joinFamilies } from "../../pkg/agent/metrics/join.ts";
 import { normalizedSample, parseSample, readFamilies, writeFamilies } from "../../pkg/agent/metrics/exposition.ts";
+import * as memory from "../../pkg/agent/metrics/memory.ts";
 import { filterFamilies } from "../../pkg/agent/metrics/profiles.ts";
 import { Spool, type StoredFamily } from "../../pkg/agent/metrics/spool.ts";
 import { folderWith } from "../support/folder.ts";
+import { HOST, httpBackend } from "../support/network.ts";
 
 async function all<T>(items: AsyncIterable<T>): Promise<T[]> {
   const list: T[] = [];
@@ -94,6 +98,23 @@ test.for([
   "1a 1",
   "a 1 now",
 ])("%s is refused", (line) => expect(() => parseSample(line)).toThrow("is not in Prometheus's text format"));
+
+test("a full disk costs a scrape only the applications' metrics", async () => {
+  const [envoy, app] = [await httpBackend("envoy_server_live{} 1"), await httpBackend("own 3")];
+  vi.spyOn(Spool.prototype, "keep").mockImplementation(() => {
+    throw new Error("no space left");
+  });
+  vi.spyOn(memory, "limitGarbage").mockReturnValue();
+  const config = { applications: [{ name: "app", host: HOST, port: app.port }], labels: LABELS, profiles: {} };
+  const context = { admin: adminClient({ host: HOST, port: envoy.port }), workdir: folderWith().dir };
+  const report = vi.fn();
+  const families = await all(collect(config, context, report));
+  expect(families.flatMap((each) => each.lines)).toEqual([
+    "envoy_server_live{} 1",
+    'meshloom_application_up{meshloom_application="app"} 0',
+  ]);
+  expect(report.mock.calls).toEqual([["scrape the application app", "no space left"]]);
+});
 
 test("a line that never ends is refused without being kept", async () => {
   let taken = 0;

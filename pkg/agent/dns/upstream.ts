@@ -10,7 +10,7 @@ export interface Resolver {
   readonly port: number;
 }
 
-export interface ResolverSettings {
+interface ResolverSettings {
   readonly resolvers: readonly Resolver[];
   /** In lower case, with no dot at the end. */
   readonly search: readonly string[];

@@ -1,9 +1,10 @@
 // Reads Envoy's statistics and the applications' metrics, for one scrape or push.
-import { request, type IncomingMessage, type RequestOptions } from "node:http";
+import type { IncomingMessage } from "node:http";
 import { networkInterfaces } from "node:os";
 import { errorText } from "../../model/diagnostic.ts";
 import type { AgentConfig } from "../../plugins/mesh-metric/conf.ts";
 import type { AgentContext } from "../module.ts";
+import { send } from "../wire.ts";
 import { normalizedSample, readFamilies, type Family, type Labels } from "./exposition.ts";
 import { joinFamilies } from "./join.ts";
 import { limitGarbage } from "./memory.ts";
@@ -21,14 +22,7 @@ const ENVOY_MS = 120_000;
 const UP = "meshloom_application_up";
 
 /** Says how something went: with a reason if it failed. */
-export type Report = (subject: string, reason?: string) => void;
-
-export const send = (options: RequestOptions, body?: Buffer): Promise<IncomingMessage> =>
-  new Promise((resolve, reject) => {
-    request({ agent: false, ...options }, resolve)
-      .on("error", reject)
-      .end(body);
-  });
+type Report = (subject: string, reason?: string) => void;
 
 async function* bodyOf(response: IncomingMessage, limit = Infinity): AsyncGenerator<string> {
   if (response.statusCode !== 200) throw new Error(`it answered ${response.destroy().statusCode}`);
@@ -76,7 +70,9 @@ async function readApplications(
     );
     if (families) report(subject);
     const lines = [normalizedSample(`${UP} ${families ? 1 : 0}`, application.name, labels)];
-    return [spool.keep({ name: UP, type: "gauge", lines }), ...(families ?? [])];
+    // It is not spooled, so that a full disk costs only the applications' metrics.
+    const up = { name: UP, type: "gauge", read: () => ({ name: UP, type: "gauge", lines }) };
+    return [up, ...(families ?? [])];
   };
   return (await Promise.all(applications.map(readOrSkip))).flat();
 }

@@ -11,7 +11,7 @@ export interface Family {
 export type Label = readonly [name: string, value: string];
 export type Labels = Readonly<Record<string, string>>;
 
-export interface Sample {
+interface Sample {
   readonly name: string;
   /** The values are still escaped. */
   readonly labels: Map<string, string>;

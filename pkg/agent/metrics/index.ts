@@ -6,9 +6,10 @@ import { json } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { errorText } from "../../model/diagnostic.ts";
 import type { AgentConfig } from "../../plugins/mesh-metric/conf.ts";
-import type { AgentContext, AgentModule } from "../module.ts";
+import type { AgentContext } from "../module.ts";
 import { pause } from "../../util/pause.ts";
-import { APPLICATION_MS, collect, send } from "./collect.ts";
+import { grpcFrame, send } from "../wire.ts";
+import { APPLICATION_MS, collect } from "./collect.ts";
 import { writeFamilies } from "./exposition.ts";
 import { preferSmallHeap } from "./memory.ts";
 import { exportRequests } from "./otlp.ts";
@@ -86,14 +87,12 @@ class Metrics {
   }
 
   async #post({ path, isGrpc }: Collector, message: Buffer): Promise<void> {
-    const frame = Buffer.alloc(5);
-    frame.writeUInt32BE(message.length, 1);
     const headers = isGrpc
       ? { "content-type": "application/grpc", te: "trailers" }
       : { "content-type": "application/x-protobuf" };
     const response = await send(
       { socketPath: this.#socketPath, path, method: "POST", headers, signal: AbortSignal.timeout(REQUEST_MS) },
-      isGrpc ? Buffer.concat([frame, message]) : message,
+      isGrpc ? grpcFrame(message) : message,
     );
     await once(response.resume(), "end");
     const { "grpc-status": status = "0", "grpc-message": detail = "" } = response.headers;
@@ -111,11 +110,11 @@ class Metrics {
   };
 }
 
-export const serveMetrics: AgentModule = async (context) => {
+export async function serveMetrics(context: AgentContext): Promise<void> {
   preferSmallHeap();
   const metrics = new Metrics(context);
   const server = createServer((request, response) => void metrics.answerScrape(request, response));
   context.signal.addEventListener("abort", () => server.close().closeAllConnections());
   await once(server.listen(join(context.workdir, "metrics-in.sock")), "listening");
   void metrics.pushUntilStopped();
-};
+}

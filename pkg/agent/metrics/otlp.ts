@@ -1,9 +1,7 @@
-// Encodes metrics as OTLP's ExportMetricsServiceRequest. A protobuf library would add 7 MB to every agent.
+// Encodes metrics as OTLP's ExportMetricsServiceRequest.
 // The numbers are those of the fields in opentelemetry/proto/metrics/v1/metrics.proto.
+import { fixed, integer, nested, text, type Bytes } from "../wire.ts";
 import { parseNumber, parseSample, unescapeLabel, type Family, type Label, type Labels } from "./exposition.ts";
-
-/** Bytes, as a string with one in each character. Joining these copies nothing, and they stay on the heap. */
-type Bytes = string;
 
 /** The times and the labels that every data point has, by the number of the point's `attributes` field. */
 type Common = Readonly<Record<7 | 9, Bytes>>;
@@ -14,14 +12,6 @@ const scratch = Buffer.alloc(8);
 const double = (value: number): Bytes => scratch.toString("latin1", 0, scratch.writeDoubleLE(value));
 const uint64 = (value: bigint): Bytes => scratch.toString("latin1", 0, scratch.writeBigInt64LE(value));
 const count = (value: number): Bytes => uint64(BigInt(value >= 0 && value < 2 ** 63 ? Math.round(value) : 0));
-const varint = (value: number): Bytes =>
-  value < 128 ? String.fromCharCode(value) : String.fromCharCode((value & 127) | 128) + varint(value >>> 7);
-
-const integer = (field: number, value: number) => varint(field << 3) + varint(value);
-const fixed = (field: number, bytes: Bytes) => varint((field << 3) | 1) + bytes;
-const nested = (field: number, bytes: Bytes) => varint((field << 3) | 2) + varint(bytes.length) + bytes;
-const text = (field: number, value: string) =>
-  nested(field, Buffer.byteLength(value) === value.length ? value : Buffer.from(value).toString("latin1"));
 
 const [CUMULATIVE, MONOTONIC] = [integer(2, 2), integer(3, 1)];
 

@@ -6,6 +6,7 @@ import https from "node:https";
 import net from "node:net";
 import { joinedAddress } from "../../envoy/bootstrap.ts";
 import type { HttpProbe, Probe } from "../../model/probes.ts";
+import { grpcFrame, text } from "../wire.ts";
 
 export interface Target {
   readonly host: string;
@@ -47,15 +48,10 @@ async function checkHttp(probe: HttpProbe, { host, localAddress, signal }: Targe
   throw new Error(`the app redirected ${MAX_REQUESTS} times`);
 }
 
-const varint = (value: number): number[] => (value < 0x80 ? [value] : [(value & 0x7f) | 0x80, ...varint(value >> 7)]);
-
 /** A gRPC frame that holds a `HealthCheckResponse` whose status is SERVING. */
 const SERVING = Buffer.from([0, 0, 0, 0, 2, 0x08, 1]);
 
 function checkGrpc({ port, service = "" }: NonNullable<Probe["grpc"]>, target: Target): Promise<void> {
-  const name = Buffer.from(service);
-  const frame = Buffer.from([0, 0, 0, 0, 0, 0x0a, ...varint(name.length), ...name]);
-  frame.writeUInt32BE(frame.length - 5, 1);
   return new Promise((resolve, reject) => {
     const session = http2.connect(`http://${joinedAddress(target.host, port)}`, {
       createConnection: () => net.connect({ ...target, port }),
@@ -70,7 +66,7 @@ function checkGrpc({ port, service = "" }: NonNullable<Probe["grpc"]>, target: T
     call.on("data", (chunk: Buffer) => (answer = Buffer.concat([answer, chunk]).subarray(0, SERVING.length)));
     call.on("trailers", (trailers) => trailers["grpc-status"] === "0" && answer.equals(SERVING) && resolve());
     call.on("error", reject).on("close", () => reject(new Error("the app did not answer SERVING")));
-    call.end(frame);
+    call.end(grpcFrame(Buffer.from(text(1, service), "latin1")));
   });
 }
 

@@ -18,7 +18,7 @@ const record = z.object({ certificate: z.string(), key: z.string() });
 
 const freshAuthority = () => newAuthority("control-plane.meshloom.io", CA_SECONDS);
 
-export interface OwnTls extends WatchedTls {
+interface OwnTls extends WatchedTls {
   readonly caCert: string;
   /** Takes the replicas' CA from the store, or gives them this one. Until then nobody trusts it, and only health checks are served. */
   adopt(store: Pick<Store, "create">): Promise<void>;

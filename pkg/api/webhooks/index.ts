@@ -13,7 +13,7 @@ import { ownTls } from "./certificate.ts";
 import { keepCaBundles, metadataReader } from "./cluster.ts";
 import { webhookRoutes } from "./routes.ts";
 
-export interface WebhookOptions {
+interface WebhookOptions {
   /** `host:port`. */
   listen: string;
   /** The control plane's other `host:port`s, which its own certificate is for too. */
