@@ -5,7 +5,7 @@ INSTALLED := node_modules/.package-lock.json
 GENERATED := pkg/envoy/generated/descriptor.ts
 OLDEST_ENVOY := 1.36.4
 
-.PHONY: build chart docs demo test lint format envoy conformance interop bench
+.PHONY: build chart docs demo test lint format envoy conformance interop bench soak
 
 build: $(GENERATED)
 	@npm run --silent compile
@@ -32,6 +32,9 @@ interop: build
 
 bench: build
 	@jiti test/bench/run.ts $(ARGS)
+
+soak: build
+	SOAK_ARGS='$(ARGS)' vitest run --project soak
 
 lint: build
 	oxlint --deny-warnings

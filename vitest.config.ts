@@ -18,11 +18,12 @@ export default defineConfig({
           ...shared,
           name: "default",
           include: ["test/**/*.test.ts"],
-          exclude: ["test/{interop,conformance}/**", ...ALONE],
+          exclude: ["test/{interop,conformance,soak}/**", ...ALONE],
           isolate: false,
         },
       },
       { test: { ...shared, name: "default-alone", include: ALONE } },
+      { test: { ...shared, name: "soak", include: ["test/soak/*.test.ts"] } },
       {
         test: {
           ...shared,
