@@ -53,6 +53,10 @@ export interface EncodedResource {
 
 export const contentHash = (content: Uint8Array | string): string => hash("sha256", content, "hex").slice(0, 16);
 
+const DIGEST_RANGE = 2 ** 48;
+/** Brings a sum of digests back into their range. Not by `%`, which is slow on numbers this large. */
+export const wrappedDigest = (sum: number): number => sum - Math.floor(sum / DIGEST_RANGE) * DIGEST_RANGE;
+
 export type ConfigSources = Readonly<Record<"routes" | "secrets", string>>;
 
 const USUAL_SOURCE = JSON.stringify(adsSource());

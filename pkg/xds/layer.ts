@@ -1,4 +1,4 @@
-import type { EncodedResource } from "../envoy/resource.ts";
+import { wrappedDigest, type EncodedResource } from "../envoy/resource.ts";
 import { NONE } from "../util/lists.ts";
 
 /** Resources by name. `null` hides the resource that a lower layer has under that name. */
@@ -20,6 +20,8 @@ export const sameVersion = (a: EncodedResource | undefined, b: EncodedResource |
   a === b || (a?.digest === b?.digest && a?.version === b?.version);
 
 let layersMade = 0;
+const digests = new WeakMap<Layer, number>();
+const digestOf = ({ digest }: EncodedResource) => digest;
 
 /**
  * The resources of one type, as some entries laid over a lower layer. A layer never changes, so any number of proxies
@@ -58,6 +60,23 @@ export class Layer {
     let size = this.#below?.size ?? 0;
     for (const [name, entry] of this.entries) size += Number(entry !== null) - Number(this.#below?.has(name) ?? 0);
     return (this.#size = size);
+  }
+
+  get digest(): number {
+    return this.sum(digestOf, digests);
+  }
+
+  /** Adds up a number for each resource, as digests are added. `known` keeps the sums of the lower layers. */
+  sum(weigh: (resource: EncodedResource) => number, known: WeakMap<Layer, number>): number {
+    const below = this.#below;
+    if (!below) return 0;
+    let sum = known.get(below);
+    if (sum === undefined) known.set(below, (sum = below.sum(weigh, known)));
+    for (const [name, entry] of this.entries) {
+      const hidden = below.get(name);
+      sum = wrappedDigest(sum + (entry ? weigh(entry) : 0) - (hidden ? weigh(hidden) : 0));
+    }
+    return sum;
   }
 
   get(name: string): EncodedResource | undefined {

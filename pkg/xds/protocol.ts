@@ -18,6 +18,8 @@ export interface Request {
   unsubscribe?: readonly string[];
   /** Delta: what the client holds from an earlier stream. */
   versions?: Map<string, string>;
+  /** In place of `subscribe` and `versions`: it asks for exactly what it should have, and holds that already. */
+  inStep?: boolean;
 }
 
 export interface Response {

@@ -43,6 +43,13 @@ const PROXYLESS_PATIENCE_MS = 10_000;
 
 export const isProxyless = (node: Node): boolean => /grpc/i.test(node.userAgentName ?? "");
 
+/** Decodes a returning client's names and versions, unless they are just what it should have. */
+function expanded(request: WireRequest, bytes: Buffer, { subscriptions }: Session): WireRequest {
+  const type = TYPES_BY_URL.get(request.typeUrl);
+  const isInStep = type && subscriptions[type].blank && request.claims?.match(type, subscriptions[type].desired);
+  return isInStep ? { ...request, inStep: true } : deltaRequest(bytes, true);
+}
+
 /** Joins one gRPC call to its session: all the I/O and timers, and none of the decisions. */
 export class Stream implements Watcher {
   readonly mode: XdsMode;
@@ -70,6 +77,8 @@ export class Stream implements Watcher {
   /** The first revision that the session has not been told of. */
   #unseenSince = Infinity;
   #served = false;
+  /** Its requests are left unread until it has a configuration. */
+  #paused = false;
   /** The change that is being timed. Those that arrive meanwhile fold into it. */
   #timed: { revision: number; since: number } | undefined;
   #timer: NodeJS.Timeout | undefined;
@@ -104,6 +113,7 @@ export class Stream implements Watcher {
       if (this.session?.update(resources, this.#unseenSince) && this.#served && this.#host.activity.onAccepted)
         this.#timed ??= { revision, since: this.#host.changedAt() };
       this.#unseenSince = Infinity;
+      if (this.#paused) this.#resume();
     }
     this.#host.schedule(this);
   }
@@ -225,6 +235,7 @@ export class Stream implements Watcher {
     let node: SentNode | undefined;
     try {
       request = this.#read(bytes);
+      if (request.claims && this.session) request = expanded(request, bytes, this.session);
       if (request.node && !this.session) node = new SentNode(this.#host.codec, request.node);
       else if (request.node && stringField(request.node, 1) !== this.id)
         return this.end(status.INVALID_ARGUMENT, "the node id changed within a stream");
@@ -233,9 +244,14 @@ export class Stream implements Watcher {
     }
     if (request.typeUrl === "") return this.end(status.INVALID_ARGUMENT, "the request has no type_url");
     this.#heardAt = performance.now();
-    const session = this.session ?? this.#start(node, request);
+    const { session } = this;
+    if (!session) return this.#start(node, request, bytes);
+    this.#take(session, request);
+  }
+
+  #take(session: Session, request: WireRequest): void {
     const type = TYPES_BY_URL.get(request.typeUrl);
-    if (!session || !type) return;
+    if (!type) return;
 
     const { acked, rejection, resubscribed } = session.receive(type, request);
     const subscription = session.subscriptions[type];
@@ -248,18 +264,29 @@ export class Stream implements Watcher {
     else this.#host.schedule(this);
   }
 
-  #start(node: SentNode | undefined, request: WireRequest): Session | undefined {
-    if (!node?.slim.id) {
-      this.end(status.INVALID_ARGUMENT, "the first request must carry a node with an id");
-      return undefined;
-    }
+  #start(node: SentNode | undefined, request: WireRequest, bytes: Buffer): void {
+    if (!node?.slim.id) return this.end(status.INVALID_ARGUMENT, "the first request must carry a node with an id");
     this.node = node.slim;
-    if (request.resumes) this.#notBefore = this.#heardAt + RESUME_GATHER_MS;
-    const admitted = this.#host.admit(this, node);
-    this.session = admitted?.session;
-    this.lease = admitted?.lease;
-    this.#unwatch = this.lease?.set.watch(this);
-    return this.session;
+    const { session, lease } = this.#host.admit(this, node) ?? {};
+    if (!session || !lease) return;
+    [this.session, this.lease, this.#unwatch] = [session, lease, lease.set.watch(this)];
+    if (!request.resumes) return this.#take(session, request);
+    // What a stranger holds can be told only from what it should have. A gRPC client's requests decide what that is.
+    const isStranger = Object.values(session.subscriptions).every(({ blank }) => blank);
+    this.#paused = isStranger && lease.set.state !== "ready" && !lease.wantListeners;
+    if (this.#paused) {
+      this.call.pause().unshift(bytes);
+      this.#host.schedule(this);
+    } else {
+      this.#notBefore = this.#heardAt + RESUME_GATHER_MS;
+      this.#receive(bytes);
+    }
+  }
+
+  #resume(): void {
+    this.#paused = false;
+    this.#notBefore = performance.now() + RESUME_GATHER_MS;
+    this.call.resume();
   }
 
   /** A throw from a listener or a timer would end the host's process. */

@@ -6,11 +6,13 @@ import type { EncodedResource } from "../envoy/resource.ts";
 import { MESSAGE_NAMES, perType, RESOURCE_TYPES, typeUrl, type ResourceType } from "../envoy/types.ts";
 import { NONE } from "../util/lists.ts";
 import { WeakCache } from "../util/weak-cache.ts";
+import { Claims } from "./claims.ts";
 import type { XdsMode, Request, Response } from "./protocol.ts";
 
 export interface WireRequest extends Request {
   typeUrl: string;
   node?: Uint8Array;
+  claims?: Claims | undefined;
 }
 
 export const TYPES_BY_URL: ReadonlyMap<string, ResourceType> = new Map(
@@ -19,47 +21,50 @@ export const TYPES_BY_URL: ReadonlyMap<string, ResourceType> = new Map(
 
 const tag = (field: number) => (field << 3) | 2;
 
-/** One field of a message that is itself a message or bytes. It is empty if unset. */
-export function bytesField(message: Uint8Array, field: number): Uint8Array {
+/** A reader that stands at the field's content, if the message has the field. */
+function seek(message: Uint8Array, field: number): protobuf.Reader | undefined {
   const reader = protobuf.Reader.create(message);
   while (reader.pos < reader.len) {
     const key = reader.uint32();
-    if (key === tag(field)) return reader.bytes();
+    if (key === tag(field)) return reader;
     reader.skipType(key & 7);
   }
-  return new Uint8Array();
+  return undefined;
 }
+
+/** One field of a message that is itself a message or bytes. It is empty if unset. */
+export const bytesField = (message: Uint8Array, field: number): Uint8Array =>
+  seek(message, field)?.bytes() ?? new Uint8Array();
 
 /** One string field of a message, or "" if it is unset. */
-export function stringField(message: Uint8Array, field: number): string {
-  const reader = protobuf.Reader.create(message);
-  while (reader.pos < reader.len) {
-    const key = reader.uint32();
-    if (key === tag(field)) return reader.string();
-    reader.skipType(key & 7);
-  }
-  return "";
-}
+export const stringField = (message: Uint8Array, field: number): string => seek(message, field)?.string() ?? "";
 
-export function deltaRequest(bytes: Buffer): WireRequest {
+/** Unless `inFull`, a request that lists what the client holds comes back with `claims` in place of its names and versions. */
+export function deltaRequest(bytes: Buffer, inFull = false): WireRequest {
   const subscribe: string[] = [];
   const unsubscribe: string[] = [];
   const request: WireRequest = { typeUrl: "", nonce: "", subscribe, unsubscribe };
   const reader = protobuf.Reader.create(bytes);
+  const claims = !inFull && seek(bytes, 5) ? new Claims() : undefined;
   while (reader.pos < reader.len) {
     const key = reader.uint32();
     if (key === tag(1)) request.node = reader.bytes();
     else if (key === tag(2)) request.typeUrl = reader.string();
-    else if (key === tag(3)) subscribe.push(reader.string());
+    else if (claims && (key === tag(3) || key === tag(5))) {
+      const length = reader.uint32();
+      const end = reader.skip(length).pos;
+      if (key === tag(3)) claims.addName(bytes, end - length, end);
+      else claims.addVersion(bytes, end);
+    } else if (key === tag(3)) subscribe.push(reader.string());
     else if (key === tag(4)) unsubscribe.push(reader.string());
     else if (key === tag(5)) {
       const pair = reader.bytes();
       (request.versions ??= new Map()).set(stringField(pair, 1), stringField(pair, 2));
-      request.resumes = true;
     } else if (key === tag(6)) request.nonce = reader.string();
     else if (key === tag(7)) request.error = stringField(reader.bytes(), 2);
     else reader.skipType(key & 7);
   }
+  if (claims ?? request.versions) Object.assign(request, { claims, resumes: true });
   return request;
 }
 

@@ -2,8 +2,9 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { contentHash } from "../../pkg/envoy/resource.ts";
 import { perType, RESOURCE_TYPES, type ResourceType } from "../../pkg/envoy/types.ts";
+import { Claims } from "../../pkg/xds/claims.ts";
 import { Layer } from "../../pkg/xds/layer.ts";
-import type { Mode, Response } from "../../pkg/xds/protocol.ts";
+import type { Mode, Request, Response } from "../../pkg/xds/protocol.ts";
 import { NO_RESOURCES } from "../../pkg/xds/resource-set.ts";
 import { Session } from "../../pkg/xds/session/session.ts";
 import { MODES } from "../support/envoy.ts";
@@ -109,7 +110,15 @@ class Simulation {
     this.inFlight = [];
     this.client.connect();
     // The stream gathers a reconnecting client's first requests before it sends anything.
-    while (this.client.requests.length > 0) this.session.receive(...this.client.requests.shift()!);
+    for (const [type, request] of this.client.requests.splice(0))
+      this.session.receive(type, this.#isInStep(type, request) ? { nonce: "", resumes: true, inStep: true } : request);
+  }
+
+  #isInStep(type: ResourceType, { subscribe = [], versions }: Request) {
+    const claims = new Claims();
+    for (const name of subscribe) claims.addName(Buffer.from(name), 0, name.length);
+    for (const version of versions?.values() ?? []) claims.addVersion(Buffer.from(`\x10${version}`), 17);
+    return versions && this.session.subscriptions[type].blank && claims.match(type, this.desired[type]);
   }
 
   /** Connects to a server with no memory of the client, except where that meets a gap that the manual lists. */

@@ -6,6 +6,7 @@ import type { XdsMode, Rejection, Request, Response } from "../protocol.ts";
 import type { Resources } from "../resource-set.ts";
 import { recordAck, recordNack } from "./answers.ts";
 import { isBusyPort, isItemised } from "./blame.ts";
+import { Followers } from "./followers.ts";
 import { applyNames } from "./names.ts";
 import { packResponses, responseLimit, sizeOf, type Packing, type Update } from "./packing.ts";
 import type { ResourceState } from "./resource-state.ts";
@@ -54,6 +55,7 @@ export class Session implements Packing {
   #all: readonly Subscription[] = NONE;
   readonly #options: SessionOptions;
   readonly #usage: Usage;
+  readonly #followers: Followers;
   #sequence = 0;
   /** Until then, types that the client held on its last stream are expected to be asked for again. */
   #resumeDeadline = Infinity;
@@ -63,8 +65,6 @@ export class Session implements Packing {
   #behindSince: number | undefined;
   #retryAt = Infinity;
   #retryDelay = FIRST_RETRY_MS;
-  /** How the client's listeners and clusters fetch routes and secrets: `null` once it has been sent more than one way. */
-  readonly #configSources: { routes?: string | null; secrets?: string | null } = {};
 
   /** `previous` is the same client's last session, which knows what it may still hold. */
   constructor(options: SessionOptions, desired: Resources, previous?: Session) {
@@ -75,10 +75,10 @@ export class Session implements Packing {
     });
     this.#listSubscriptions();
     this.#usage = new Usage(this.subscriptions, options, previous && previous.#usage);
+    this.#followers = new Followers(this.subscriptions, previous && previous.#followers);
     if (!previous) return;
     // The next client with this id must not be handed another's keys.
     for (const each of previous.#all) if (each.type !== "secrets") inherit(this.subscriptions[each.type], each);
-    Object.assign(this.#configSources, previous.#configSources);
     this.#inheritedWildcard = previous.#gated;
     this.#inheritedRejections = this.#all.some((each) => each.heldStates().some(({ rejection }) => rejection));
     this.#resumeDeadline = options.now() + options.ackTimeoutMs;
@@ -143,8 +143,10 @@ export class Session implements Packing {
     // Some clients repeat a nonce, error and all, when they only change their names.
     const answers = sequence > subscription.lastAnswered && sequence <= subscription.lastSent;
     const rejection = answers ? this.#answer(subscription, sequence, request) : undefined;
-    const resubscribed = applyNames(subscription, request);
-    if (first) open(subscription, request);
+    const resubscribed = request.inStep === true || applyNames(subscription, request);
+    if (request.inStep) subscription.openInStep();
+    else if (first) open(subscription, request);
+    if (first && request.resumes && this.#options.mode === "delta") this.#followers.hasUnseen = true;
     subscription.reportedVersion = request.version;
     if (type !== "endpoints" && (first || answers || resubscribed)) this.#usage.invalidate();
     if (type === "listeners" || type === "routes" || type === "extensionConfigs") this.#usage.reviewListeners();
@@ -340,8 +342,9 @@ export class Session implements Packing {
     const updates = type === "listeners" ? listenersInTurn(due, waiting) : due;
     const displaced = type === "listeners" ? withdrawDisplaced(updates) : NONE;
     if (type !== "endpoints") {
-      if (baseline?.due) this.#noteSent(bulk, baseline.due.from);
-      for (const { state, resource } of updates) if (resource) this.#noteSent([resource], state.dirtyFrom);
+      if (baseline?.due) this.#followers.follow(bulk, baseline.due.from, this.#gated);
+      for (const { state, resource } of updates)
+        if (resource) this.#followers.follow([resource], state.dirtyFrom, this.#gated);
       this.#usage.invalidate();
     }
     const responses = packResponses(subscription, bulk, updates, this);
@@ -349,7 +352,8 @@ export class Session implements Packing {
     if (responses.length === 0) return NONE;
     // What stands in for a rejected cluster may not be quite the version that the client has.
     if (subscription.wholeState)
-      for (const { offered, from } of subscription.rejected.list) if (offered) this.#noteSent([offered], from);
+      for (const { offered, from } of subscription.rejected.list)
+        if (offered) this.#followers.follow([offered], from, this.#gated);
     if (subscription.deadline === Infinity) subscription.deadline = this.#options.now() + this.#options.ackTimeoutMs;
     return responses;
   }
@@ -417,41 +421,5 @@ export class Session implements Packing {
     if (lastSent === 0 && waiting.some((listener) => !this.#obstacle(listener)?.rejection)) return true;
     // Leaving one out would delete whatever version the client has from an earlier stream.
     return wholeState && waiting.some(({ name }) => states.get(name)?.opaque && !states.get(name)?.offered);
-  }
-
-  /** Has whatever must follow these resources sent after them. */
-  #noteSent(resources: readonly EncodedResource[], revision: number): void {
-    const { clusters, endpoints, extensionConfigs } = this.subscriptions;
-    // A changed cluster warms until it is sent its endpoints again, changed or not.
-    const assignments = new Set<string>();
-    for (const resource of resources) {
-      const { assignment, configSources } = resource;
-      if (assignment !== undefined && endpoints.nameCount > 0 && endpoints.isNamed(assignment))
-        assignments.add(assignment);
-      if (configSources !== undefined) this.#resendForNewSource(resource, revision);
-      // The listener may fetch one in a new way, and Envoy would then wait for it without asking again.
-      for (const name of resource.extensionConfigs ?? NONE)
-        if (extensionConfigs.isNamed(name)) extensionConfigs.force(name, revision);
-      if (this.#gated) continue;
-      for (const name of resource.clusters)
-        if (clusters.desired.has(name) || clusters.states.get(name)?.held) clusters.hold(name).used = true;
-    }
-    const all = endpoints.baseline && assignments.size === endpoints.nameCount;
-    if (all) endpoints.baseline?.resend(revision);
-    for (const name of assignments) if (!all || endpoints.states.has(name)) endpoints.force(name, revision);
-  }
-
-  /** Envoy starts a second watch on a name that is fetched in a new way, but does not ask for it again. */
-  #resendForNewSource(resource: EncodedResource, revision: number): void {
-    const seen = this.#configSources;
-    // A version from an earlier stream may have had any source.
-    const isOpaque = this.subscriptions[resource.type].states.get(resource.name)?.opaque;
-    for (const type of ["secrets", "routes"] as const) {
-      if (resource[type].length === 0) continue;
-      const [subscription, source] = [this.subscriptions[type], resource.configSources?.[type]];
-      seen[type] = seen[type] === undefined || seen[type] === source ? source : null;
-      if (seen[type] !== null && !isOpaque) continue;
-      for (const name of resource[type]) if (subscription.isNamed(name)) subscription.force(name, revision);
-    }
   }
 }

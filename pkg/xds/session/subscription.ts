@@ -1,4 +1,4 @@
-import type { EncodedResource } from "../../envoy/resource.ts";
+import { wrappedDigest, type EncodedResource } from "../../envoy/resource.ts";
 import type { ResourceType } from "../../envoy/types.ts";
 import { NONE, sameItems } from "../../util/lists.ts";
 import { Layer, sameVersion } from "../layer.ts";
@@ -13,12 +13,9 @@ export const sameReferences = (a: EncodedResource, b: EncodedResource | undefine
   sameItems(a.extensionConfigs ?? NONE, b?.extensionConfigs ?? NONE) &&
   sameItems(a.secrets, b?.secrets ?? NONE);
 
-const DIGEST_RANGE = 2 ** 48;
 // Printed in halves, since only small integers print quickly.
 const HALF_RANGE = 2 ** 24;
 const hex = (half: number) => (half | 0).toString(16).padStart(6, "0");
-// Not `%`, which is slow on numbers this large.
-const wrapped = (sum: number) => sum - Math.floor(sum / DIGEST_RANGE) * DIGEST_RANGE;
 const digestOf = (resource: EncodedResource | undefined) => resource?.digest ?? 0;
 // Up to this many changes that wait together keep their own revisions, so a NACK is laid at exactly the right one.
 const FEW = 64;
@@ -73,6 +70,8 @@ export class Subscription {
   lastAnswered = 0;
   /** In state of the world, the version that the client last said it has. */
   reportedVersion: string | undefined;
+  /** The listeners that the baseline speaks for came on an earlier stream, and may be warming while older ones serve. */
+  mayBeWarming = false;
   /** Some state may have become unnecessary since `compact` last ran. */
   untidy = false;
   #digest = 0;
@@ -91,8 +90,13 @@ export class Subscription {
     let digest = this.#digest;
     if (this.wholeState)
       for (const { offered, sent } of this.states.values())
-        digest = wrapped(digest + digestOf(offered) - digestOf(sent));
+        digest = wrappedDigest(digest + digestOf(offered) - digestOf(sent));
     return hex(Math.floor(digest / HALF_RANGE)) + hex(digest % HALF_RANGE);
+  }
+
+  /** Nothing is known of the client, from this stream or an earlier one. */
+  get blank(): boolean {
+    return !this.opened && this.states.size === 0 && !this.strays?.size;
   }
 
   /** Something may have to be sent. */
@@ -169,6 +173,7 @@ export class Subscription {
     state.sent = baseline.sent.get(name);
     state.held = state.sent !== undefined;
     state.usable = state.accepted !== undefined;
+    state.supersededOpaque = state.held && this.mayBeWarming;
     if (inFlight && baseline.isInFlight(name)) {
       Object.assign(state, { unconfirmed: true, sequence: inFlight.sequence, from: inFlight.from, to: inFlight.to });
       this.unanswered.add(state);
@@ -208,6 +213,19 @@ export class Subscription {
     this.prune(state);
   }
 
+  /** Opens it for a delta client that asks for every resource and already has them, with no state for any. */
+  openInStep(): void {
+    const { type, desired } = this;
+    this.opened = true;
+    this.wildcard = this.owed = type === "clusters" || type === "listeners";
+    this.nameCount = this.wildcard ? 0 : desired.size;
+    this.mayBeWarming = type === "listeners";
+    this.baseline = new Baseline(desired);
+    this.#digest = desired.digest;
+    // A cluster may be warming, and waits for its assignment whatever the client says that it has.
+    if (type === "endpoints") this.baseline.resend(0);
+  }
+
   /** Takes in what the client should now have. Returns whether that changes anything that it wants. */
   update(desired: Layer, from: number, to: number): boolean {
     const { baseline, desired: before } = this;
@@ -245,7 +263,7 @@ export class Subscription {
     const { baseline } = this;
     if (!baseline?.due) return;
     for (const { name, digest } of resources)
-      this.#digest = wrapped(this.#digest + digest - digestOf(baseline.sent.get(name)));
+      this.#digest = wrappedDigest(this.#digest + digest - digestOf(baseline.sent.get(name)));
     baseline.dispatch(this.desired, resources.length > 0 ? { sequence: this.lastSent, to: revision } : undefined);
     this.untidy = true;
   }
@@ -269,6 +287,7 @@ export class Subscription {
     if (!this.baseline) return;
     for (const name of this.desired.keys()) this.state(name);
     this.baseline = undefined;
+    this.mayBeWarming = false;
     for (const state of this.states.values()) this.prune(state);
   }
 
@@ -354,7 +373,7 @@ export class Subscription {
     // Going back to the unanswered version must not keep the one that it replaces, or the two would take turns for ever.
     const goesBack = resource && resource === state.unanswered;
     if (mayWork && !goesBack && !sameVersion(previous, resource)) state.unanswered = previous;
-    this.#digest = wrapped(this.#digest - digestOf(previous) + digestOf(resource));
+    this.#digest = wrappedDigest(this.#digest - digestOf(previous) + digestOf(resource));
     state.sent = resource;
     state.usable &&= resource !== undefined;
     if (state.rejection) this.rejected.delete(state);

@@ -1,6 +1,6 @@
 import type { EncodedResource } from "../../envoy/resource.ts";
 import type { ResourceType } from "../../envoy/types.ts";
-import { REFERRED_TYPES, type ReferredType } from "../layer.ts";
+import { Layer, REFERRED_TYPES, type ReferredType } from "../layer.ts";
 import type { ResourceState } from "./resource-state.ts";
 import type { Subscription } from "./subscription.ts";
 
@@ -13,6 +13,9 @@ interface Used extends Record<ReferredType | "endpoints", Set<string>> {
   /** The client holds a listener or route that we cannot see into, and that might use any cluster. */
   anyCluster: boolean;
 }
+
+const hasAcceptedAll = ({ desired, baseline, states }: Subscription) =>
+  states.size === 0 && desired === (baseline?.accepted ?? Layer.EMPTY);
 
 /** Works out which resources a client may still be using, so that none is removed from under it. */
 export class Usage {
@@ -63,7 +66,9 @@ export class Usage {
 
   /** Finds the listeners that have taken over from their predecessors. */
   reviewListeners(): void {
-    const { listeners } = this.#subscriptions;
+    const { listeners, routes, extensionConfigs } = this.#subscriptions;
+    if (listeners.mayBeWarming && hasAcceptedAll(routes) && hasAcceptedAll(extensionConfigs))
+      listeners.mayBeWarming = false;
     for (const state of listeners.states.values()) {
       if (!(state.superseded || state.supersededOpaque) || !this.#isServing(state)) continue;
       this.drain(state.superseded ?? []);
@@ -115,6 +120,7 @@ export class Usage {
     };
     const isUsed = (type: ReferredType, name: string) => used[type].has(name) || this.#neededByBaseline(type, name);
 
+    if (listeners.mayBeWarming) listeners.dropBaseline();
     this.reviewListeners();
     for (const state of [...listeners.heldStates(), ...extensionConfigs.heldStates()]) add(state);
     for (const type of ["extensionConfigs", "routes"] as const) {
