@@ -115,24 +115,37 @@ function collectExtensionConfigs(value: unknown, found: string[] = []): string[]
   if (!isObject(value)) return found;
   for (const key in value) {
     const item = value[key];
+    if (typeof item !== "object") continue;
     if (!DISCOVERY_FIELDS.includes(key)) collectExtensionConfigs(item, found);
     else if (isObject(item) && isAdsSource(item.configSource ?? item.config_source)) found.push(String(value.name));
   }
   return found;
 }
 
-function collectFields(value: unknown, names: readonly string[], found = new Set<string>()): Set<string> {
-  if (typeof value !== "object" || value === null) return found;
-  for (const [key, item] of Object.entries(value)) {
-    if (names.includes(key)) found.add(JSON.stringify(item));
-    else if (!DISCOVERY_FIELDS.includes(key)) collectFields(item, names, found);
+const SOURCE_FIELDS = new Map<string, keyof ConfigSources>([
+  ["configSource", "routes"],
+  ["config_source", "routes"],
+  ["sdsConfig", "secrets"],
+  ["sds_config", "secrets"],
+]);
+
+function collectSources(value: unknown, found: Record<keyof ConfigSources, Set<string>>): void {
+  if (Array.isArray(value)) for (const item of value) collectSources(item, found);
+  if (!isObject(value)) return;
+  for (const key in value) {
+    const item = value[key];
+    if (typeof item !== "object") continue;
+    const type = SOURCE_FIELDS.get(key);
+    if (type) found[type].add(JSON.stringify(item));
+    else if (!DISCOVERY_FIELDS.includes(key)) collectSources(item, found);
   }
-  return found;
 }
 
 function configSourcesOf(json: object): ConfigSources {
-  const listed = (...names: string[]) => [...collectFields(json, names)].toSorted().join() || USUAL_SOURCE;
-  const [routes, secrets] = [listed("configSource", "config_source"), listed("sdsConfig", "sds_config")];
+  const found = { routes: new Set<string>(), secrets: new Set<string>() };
+  collectSources(json, found);
+  const listed = (sources: Set<string>) => [...sources].toSorted().join() || USUAL_SOURCE;
+  const [routes, secrets] = [listed(found.routes), listed(found.secrets)];
   return routes === USUAL_SOURCE && secrets === USUAL_SOURCE ? USUAL_SOURCES : { routes, secrets };
 }
 

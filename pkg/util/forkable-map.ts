@@ -2,7 +2,7 @@ import { hash } from "node:crypto";
 import { WeakCache } from "./weak-cache.ts";
 
 const NO_POSITIONS = new Map<string, number>();
-const WORTH_SHARING = 64;
+const WORTH_HASHING = 64;
 /** By a hash of their keys. */
 const indexes = new WeakCache<Map<string, number>>();
 
@@ -28,12 +28,21 @@ export class ForkableMap<Value> {
     return copy;
   }
 
-  /** Gives up a large index for an equal one, if another map has been filled with the same keys in the same order. */
-  shareIndex(): void {
-    if (this.#sharesPositions || this.size < WORTH_SHARING || this.#values.length > this.size) return;
-    this.#positions = indexes.get(hash("sha256", JSON.stringify([...this.keys()])), () => this.#positions);
+  /** Gives up its index for an equal one: the other map's, or if it is large, that of any map with the same keys in order. */
+  shareIndex(other?: ForkableMap<Value>): void {
+    if (this.#sharesPositions || this.#values.length > this.size) return;
+    // A list that was pushed to has room to spare.
     this.#values = this.#values.slice();
+    if (this.size >= WORTH_HASHING)
+      this.#positions = indexes.get(hash("sha256", JSON.stringify([...this.keys()])), () => this.#positions);
+    else if (other && this.#hasIndexOf(other)) [this.#positions, other.#sharesPositions] = [other.#positions, true];
     this.#sharesPositions = true;
+  }
+
+  #hasIndexOf(other: ForkableMap<Value>): boolean {
+    if (other.size !== this.size) return false;
+    for (const [key, position] of this.#positions) if (other.#positions.get(key) !== position) return false;
+    return true;
   }
 
   get(key: string): Value | undefined {

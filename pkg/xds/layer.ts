@@ -19,6 +19,7 @@ type Referrers = Map<string, EncodedResource[]>;
 export const sameVersion = (a: EncodedResource | undefined, b: EncodedResource | undefined): boolean =>
   a === b || (a?.digest === b?.digest && a?.version === b?.version);
 
+const WORTH_KEEPING = 32;
 let layersMade = 0;
 const digests = new WeakMap<Layer, number>();
 const digestOf = ({ digest }: EncodedResource) => digest;
@@ -94,13 +95,12 @@ export class Layer {
 
   /** The lower layers' resources come first, so the lists of proxies that share those layers begin alike. */
   values(): readonly EncodedResource[] {
-    if (this.#values) return this.#values;
+    if (this.#values || !this.#below) return this.#values ?? NONE;
     const [below, own] = [this.#below, [...this.entries.values()].filter((entry) => entry !== null)];
-    if (!below || below === Layer.EMPTY) return (this.#values = own);
-    const covers = [...this.entries.keys()].some((name) => below.has(name));
+    const covers = below !== Layer.EMPTY && [...this.entries.keys()].some((name) => below.has(name));
     const all = (covers ? below.values().filter(({ name }) => !this.entries.has(name)) : below.values()).concat(own);
-    // A proxy's few resources over a large shared layer must not cost it a list of them all.
-    return own.length * 8 < all.length ? all : (this.#values = all);
+    // A proxy's few resources over a large shared layer must not cost it a list of them all, and a short one is soon made.
+    return own.length * 8 < all.length || all.length < WORTH_KEEPING ? all : (this.#values = all);
   }
 
   /** The names that were added, changed or removed since the other layer. */

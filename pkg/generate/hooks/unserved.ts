@@ -33,8 +33,7 @@ function isAskedOfUs(json: unknown, field: string, name: string): boolean {
 /** An inbound's cluster and the proxy's certificates are served without being among the needs of what names them. */
 function isHostsOwn(builder: ResourceBuilder, { type, name }: Reference): boolean {
   if (type === "clusters") return name === ADS_CLUSTER || (builder.direction === "inbound" && name === builder.name);
-  if (type !== "secrets" || builder.addedBy || (name !== IDENTITY_SECRET && name !== TRUST_SECRET)) return false;
-  return JSON.stringify(builder.make([], () => {})).includes(`"name":"${name}","sdsConfig"`);
+  return type === "secrets" && builder.usesIdentity === true && (name === IDENTITY_SECRET || name === TRUST_SECRET);
 }
 
 /** What Envoy will ask us for on account of the resource, and its needs do not cover. */

@@ -2,8 +2,9 @@
 // It is the unit that layers are made of: a change has one group derived again, whatever the number of its proxies.
 import { isDeepStrictEqual } from "node:util";
 import { contentHash, type EncodedResource } from "../../envoy/resource.ts";
-import type { Derivation } from "../../incremental/graph.ts";
+import { Family, type Derivation } from "../../incremental/graph.ts";
 import type { Finding } from "../../model/diagnostic.ts";
+import { remembered } from "../../policy/match/label-index.ts";
 import { kept, NONE } from "../../util/lists.ts";
 import { once } from "../../util/once.ts";
 import { refusingBuilder } from "../grpc/build.ts";
@@ -110,8 +111,20 @@ function deriveGroup(scope: Scope, proxyClass: ProxyClass, item: PlanItem): Grou
   return groupFrom(proxyClass, { nodes, findings: walk.findings, dangling: walk.dangling });
 }
 
-export const groupOf = (scope: Scope, proxyClass: ProxyClass, item: PlanItem): Derivation<Group> =>
-  scope.derivation(`group ${proxyClass.key} ${itemKey(item)}`, () => deriveGroup(scope, proxyClass, item), sameGroup);
+/** Each proxy has many outbounds, and joining a key for each of them would be a twentieth of the cost of starting it. */
+const outboundGroups = new WeakMap<ProxyClass, Family<OutboundPlan, Group>>();
+
+export function groupOf(scope: Scope, proxyClass: ProxyClass, item: PlanItem): Derivation<Group> {
+  if (item.role !== "outbound")
+    return scope.derivation(`group ${proxyClass.key} ${itemKey(item)}`, deriving(scope, proxyClass, item), sameGroup);
+  const family = remembered(outboundGroups, proxyClass, () => outboundFamily(scope, proxyClass));
+  return scope.environment.graph.member(family, item);
+}
+
+// These are functions of their own so that the closures, which the graph keeps, keep no more than they use.
+const deriving = (scope: Scope, proxyClass: ProxyClass, item: PlanItem) => () => deriveGroup(scope, proxyClass, item);
+const outboundFamily = (scope: Scope, proxyClass: ProxyClass) =>
+  new Family((item: OutboundPlan) => deriveGroup(scope, proxyClass, item), sameGroup);
 
 /** For what a last good version refers to, which no plan may lead to any more. */
 export function groupOfBuilder(scope: Scope, proxyClass: ProxyClass, builder: ResourceBuilder): Derivation<Group> {

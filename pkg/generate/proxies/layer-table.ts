@@ -36,12 +36,13 @@ class Column {
     this.entries.set(name, entry);
   }
 
-  layerOn(below: Layer): Layer {
-    this.entries.shareIndex();
+  /** `neighbour` is another column, which often has the same names. */
+  layerOn(below: Layer, neighbour: Column | undefined): Layer {
+    if (this.#layer && !this.#edited && below === this.#below) return this.#layer;
+    this.entries.shareIndex(neighbour?.entries);
     // With no entries of its own, the last layer was the one below, and says nothing of what has changed.
     if (!this.#layer || this.#layer === this.#below) this.#layer = Layer.of(this.entries, below);
-    else if (this.#edited ?? below !== this.#below)
-      this.#layer = this.#layer.successor(this.entries, below, this.#edited ?? NONE);
+    else this.#layer = this.#layer.successor(this.entries, below, this.#edited ?? NONE);
     this.#below = below;
     this.#edited = undefined;
     return this.#layer;
@@ -95,7 +96,11 @@ export class LayerTable {
     const lower = below?.resources ?? NO_RESOURCES;
     if (!this.#edited && lower === this.#below) return;
     const resources = { ...lower };
-    for (const column of this.#columns) resources[column.type] = column.layerOn(lower[column.type]);
+    let neighbour: Column | undefined;
+    for (const column of this.#columns) {
+      resources[column.type] = column.layerOn(lower[column.type], neighbour);
+      neighbour = column;
+    }
     this.resources = resources;
     this.#below = lower;
     this.#edited = false;

@@ -35,6 +35,8 @@ export interface ResourceBuilder<Type extends ResourceType = ResourceType> {
   readonly addedBy?: string;
   /** The Secrets whose placeholders `make` may leave in the resource, beside those that its hooks ask for. */
   readonly secrets?: readonly string[];
+  /** It has mutual TLS, and so names the proxy's certificate and the CAs that it trusts. */
+  readonly usesIdentity?: boolean;
   /** No plugin may edit or remove it. */
   readonly isSealed?: true;
   /** For a listener, that its client cannot fetch extension configs. */

@@ -71,6 +71,7 @@ export function inboundListenerBuilder(
     type: "listeners",
     name,
     tags: Object.freeze(Object.assign({}, tags)),
+    usesIdentity: inbound.tls !== "off",
     hooked: (definition) => definition.inbound?.listener ?? (!isHttp(protocol) && guardsRoutes(definition, "inbound")),
     asHttp: () => (isHttp(protocol) ? undefined : { protocol, listener: listenerBuilder("http"), routes }),
     make(policies, run) {

@@ -103,6 +103,7 @@ export function clusterBuilder(
     type: "clusters",
     name: destination.cluster,
     findings,
+    usesIdentity: protection.mutual,
     forClass(proxyClass) {
       const called = protectionOf(scope, destination, proxyClass);
       if (called === protection) return this;
