@@ -127,6 +127,24 @@ describe("MeshProxyPatch", () => {
     ]);
     expect(await filters(add("AddAfter", "late", router))).toEqual([router]);
   });
+
+  test.for([
+    ["redis_proxy.v3.RedisProxy", { statPrefix: "a", settings: { opTimeout: "1s" } }],
+    ["thrift_proxy.v3.ThriftProxy", { statPrefix: "a" }],
+    ["dubbo_proxy.v3.DubboProxy", { statPrefix: "a" }],
+    ["direct_response.v3.Config", {}],
+    ["echo.v3.Echo", {}],
+  ] as const)("AddLast goes before %s, which must end its chain", async ([type, settings]) => {
+    const typedConfig = { "@type": `type.googleapis.com/envoy.extensions.filters.network.${type}`, ...settings };
+    const add = (filter: object) => ({ networkFilter: { operation: "AddLast", value: JSON.stringify(filter) } });
+    const modifications = [
+      { networkFilter: { operation: "Remove" } },
+      add({ name: "end", typedConfig }),
+      add({ name: "a" }),
+    ];
+    const { listeners } = await rendered([...MESH, patch(...modifications)]);
+    expect(listeners[0]!.filterChains![0]!.filters!.map(({ name }) => name)).toEqual(["a", "end"]);
+  });
 });
 
 test("only a caller with a tag that some fault names sends it, encoded", async () => {

@@ -15,7 +15,7 @@ type Address = Message<"envoy.config.core.v3.Address">;
 /** Kuma's dashboards and the Basic profile leave out the statistics of what is named so. */
 const STAT_PREFIX = "system_meshmetric";
 
-export const SOURCE_CLUSTER = "meshloom:metrics";
+const SOURCE_CLUSTER = "meshloom:metrics";
 
 /** Where scrapes go. Anyone may scrape, so few run at once. */
 export const sourceCluster = (address: Address): Cluster => ({

@@ -7,7 +7,9 @@ type FilterModification = NonNullable<Entry["networkFilter" | "httpFilter"]>;
 
 /** These end a chain, and Envoy rejects a filter that comes after one. */
 const isTerminal = (filter: Filter | undefined) =>
-  /\.(Router|TcpProxy|HttpConnectionManager)$/.test(filter?.typedConfig?.["@type"] ?? "");
+  /\.(Router|(Tcp|Redis|Thrift|Dubbo)Proxy|HttpConnectionManager|Echo|direct_response\.v3\.Config)$/.test(
+    filter?.typedConfig?.["@type"] ?? "",
+  );
 
 /** Its name, and the one that it has in Kuma's tag dialect. */
 function namesOf(finished: Finished): (string | undefined)[] {
