@@ -2,6 +2,8 @@
 import { InvalidArgumentError, Option } from "commander";
 import { DEFAULT_API, DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS } from "../api/limits.ts";
 import { hostAndPort } from "../envoy/bootstrap.ts";
+import { quoted } from "../model/diagnostic.ts";
+import { UsageError } from "./output.ts";
 
 export const flag = (syntax: string, description: string): Option => new Option(syntax, description);
 
@@ -12,6 +14,12 @@ export const listFlag = (syntax: string, description: string): Option =>
     ...(earlier ?? []),
     value,
   ]);
+
+export function keyAndValue(name: string, pair: string): [string, string] {
+  const [, key, value = ""] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
+  if (key === undefined) throw new UsageError(`${name} takes KEY=VALUE, not ${quoted(pair)}`);
+  return [key, value];
+}
 
 export const addressFlag = (name: string, description: string): Option =>
   flag(`${name} <host:port>`, description).argParser((value) => {

@@ -5,6 +5,7 @@ import { claimsOf } from "../agent/token.ts";
 import { certificatesIn, pemOf } from "../identity/certificates.ts";
 import { isLoopback } from "../xds/access/loopback.ts";
 import { fromFile, tokenIn } from "./credentials.ts";
+import { keyAndValue } from "./flags.ts";
 import { UsageError } from "./output.ts";
 
 export interface ProxyFlags {
@@ -20,17 +21,11 @@ export interface ProxyFlags {
   tokenFile?: string;
 }
 
-function variable(pair: string): [string, string] {
-  const [, key, value = ""] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
-  if (key === undefined) throw new UsageError("-v takes KEY=VALUE, such as -v name=web-1");
-  return [key, value];
-}
-
 /** The proxy's id, and its Dataplane if it brings one. */
 export async function chosenProxy(flags: ProxyFlags): Promise<{ id: string } & Partial<FilledTemplate>> {
   const { proxy, dataplane, dataplaneVar = [] } = flags;
   if (dataplane !== undefined && proxy === undefined)
-    return readTemplate(dataplane, new Map(dataplaneVar.map(variable)));
+    return readTemplate(dataplane, new Map(dataplaneVar.map((pair) => keyAndValue("-v", pair))));
   if (dataplane !== undefined || proxy === undefined)
     throw new UsageError("give either --dataplane FILE, to register a proxy, or --proxy ID, for one that is defined");
   if (dataplaneVar.length > 0) throw new UsageError("-v fills the template of --dataplane; remove it, or give that");

@@ -5,6 +5,7 @@ import { podSettings } from "../model/pod-annotations.ts";
 import type { TlsFiles } from "../xds/access/tls-files.ts";
 import type { Logger } from "../xds/logger.ts";
 import { fromFile } from "./credentials.ts";
+import { keyAndValue } from "./flags.ts";
 import { UsageError } from "./output.ts";
 import { caCertificates } from "./proxy.ts";
 
@@ -23,13 +24,7 @@ export interface WebhookFlags {
 const { version }: { version: string } = createRequire(import.meta.url)("../../package.json");
 
 function defaultAnnotations(pairs: readonly string[] = []): Record<string, string> {
-  const annotations = Object.fromEntries(
-    pairs.map((pair) => {
-      const [, key, value = ""] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
-      if (key === undefined) throw new UsageError("--sidecar-annotation takes KEY=VALUE");
-      return [key, value];
-    }),
-  );
+  const annotations = Object.fromEntries(pairs.map((pair) => keyAndValue("--sidecar-annotation", pair)));
   const [fault] = podSettings(annotations).findings;
   if (fault) throw new UsageError(`--sidecar-annotation ${fault.path?.at(-1)}: ${fault.message}`);
   return annotations;

@@ -122,6 +122,11 @@ describe("the commands", () => {
     [`${line} -v port=http`, 1, /^dp.yaml:7: error: .*networking.inbound\[0\].port: .*"http".*; /],
     [`${line} -v port=80 --token-file operator`, 1, /is for operator ann/],
     [`${line} -v port`, 2, /-v takes KEY=VALUE/],
+    [
+      `agent --proxy default.a --metrics-cert . --metrics-key dp.yaml --xds ${HOST}:${nextPort()}`,
+      1,
+      /--metrics-cert \.: /,
+    ],
     [`${line} --proxy default.a`, 2, /give either --dataplane FILE.* or --proxy ID/],
     [
       `agent --proxy default.a --token-file workload --xds ${hostAsName}:${nextPort()}`,

@@ -1,4 +1,3 @@
-import { accessSync, constants } from "node:fs";
 import { resolve } from "node:path";
 import { isIP } from "node:net";
 import { runAgent } from "../../agent/agent.ts";
@@ -6,6 +5,7 @@ import { Credentials } from "../../agent/credentials.ts";
 import type { ProbeOptions } from "../../agent/probes/index.ts";
 import { hostAndPort } from "../../envoy/bootstrap.ts";
 import { quoted } from "../../model/diagnostic.ts";
+import { fromFile } from "../credentials.ts";
 import { createLogger } from "../log.ts";
 import { UsageError } from "../output.ts";
 import { chosenProxy, credentialFiles, type ProxyFlags } from "../proxy.ts";
@@ -37,10 +37,11 @@ function becomeUser(uid: number): void {
 }
 
 /** Envoy reads these itself, so it is the proxy's user that must be able to. */
-function metricsFiles({ metricsCert, metricsKey }: Options) {
+async function metricsFiles({ metricsCert, metricsKey }: Options) {
   if (metricsCert === undefined && metricsKey === undefined) return undefined;
   if (!metricsCert || !metricsKey) throw new UsageError("--metrics-cert and --metrics-key go together; give both");
-  for (const file of [metricsCert, metricsKey]) accessSync(file, constants.R_OK);
+  await fromFile("--metrics-cert", metricsCert, String);
+  await fromFile("--metrics-key", metricsKey, String);
   return { metricsCertPath: resolve(metricsCert), metricsKeyPath: resolve(metricsKey) };
 }
 
@@ -67,7 +68,7 @@ export default async function agent(options: Options): Promise<number> {
   const credentials = new Credentials(await credentialFiles(options, id));
   // After the files are read, since they may be for root alone.
   if (proxyUid !== undefined) becomeUser(proxyUid);
-  const metricsTls = metricsFiles(options);
+  const metricsTls = await metricsFiles(options);
 
   const [leave, hurry] = [new AbortController(), new AbortController()];
   for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => (leave.signal.aborted ? hurry : leave).abort());

@@ -1,9 +1,9 @@
 import { openTokens } from "../../control-plane/internals.ts";
 import type { TokenHolder } from "../../identity/token-holder.ts";
-import { quoted } from "../../model/diagnostic.ts";
 import { duration, seconds } from "../../model/fields.ts";
 import { DEFAULT_MESH } from "../../model/resource.ts";
 import { tokenIn } from "../credentials.ts";
+import { keyAndValue } from "../flags.ts";
 import { storeFromFlags } from "../input.ts";
 import { note, UsageError } from "../output.ts";
 
@@ -31,8 +31,7 @@ function secondsIn(text: string): number {
 function valuesByKey(flag: string, pairs: readonly string[] = []): Record<string, string[]> {
   const values = new Map<string, string[]>();
   for (const pair of pairs) {
-    const [, key, value = ""] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
-    if (key === undefined) throw new UsageError(`${flag} ${quoted(pair)} has no value; write KEY=VALUE`);
+    const [key, value] = keyAndValue(flag, pair);
     values.set(key, [...(values.get(key) ?? []), value]);
   }
   return Object.fromEntries(values);
