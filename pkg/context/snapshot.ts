@@ -11,7 +11,7 @@ import type { MeshContextOptions, Derived, BuiltInFact, FactSources, ModeOf } fr
 import { IDENTITIES } from "./tables/identities.ts";
 import { SERVICES } from "./tables/service-rows.ts";
 import { filingOf } from "./tables/services.ts";
-import { recordStep, RowInputs, TrackedReader, type RowId } from "./tracking.ts";
+import { KEY_LIST, recordStep, RowInputs, TrackedReader, type RowId } from "./tracking.ts";
 
 /** What the layer above knows of policies. */
 export interface PolicyFacts {
@@ -107,12 +107,16 @@ export class SnapshotBuilder {
   }
 
   #draft(mesh: string): Draft {
-    const draft =
-      this.#drafts.get(mesh) ??
-      new Draft(meshState(this.snapshot, mesh), (row) => {
-        this.#changed.push(row);
-        this.#inputs.invalidate(row);
-      });
+    const known = this.#drafts.get(mesh);
+    if (known) return known;
+    // Every new row changes its table's list of keys, and everyone who follows the step reads each entry.
+    const listed = new Set<string>();
+    const draft = new Draft(meshState(this.snapshot, mesh), (row) => {
+      this.#inputs.invalidate(row);
+      if (row.key === KEY_LIST && listed.has(row.table)) return;
+      if (row.key === KEY_LIST) listed.add(row.table);
+      this.#changed.push(row);
+    });
     this.#drafts.set(mesh, draft);
     return draft;
   }

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Server } from "@grpc/grpc-js";
 import type { MeshContext } from "../context/mesh-context.ts";
 import type { ApplyOptions } from "../controllers/apply.ts";
@@ -194,9 +195,12 @@ export async function servedPlane(
       signal?.addEventListener("abort", giveUp);
       await attachCluster(engine, kubernetes).finally(() => signal?.removeEventListener("abort", giveUp));
     }
+    // Serving loads Envoy's API, which is long enough to need a turn of its own.
+    await nextTurn();
     signal?.throwIfAborted();
     engine.writeLog.start();
     serving = new Serving(engine, limitsWith(xds.limits), { tls, authenticate, insecure });
+    await nextTurn();
     if (xds.server) serving.ads.attach(xds.server);
     if (xds.listen !== undefined) xdsAddress = await serving.ads.listen(xds.listen);
     if ((xds.server ?? xdsAddress) !== undefined) engine.workloads.leases.start();

@@ -15,7 +15,7 @@ import { sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagn
 import type { Outcome } from "../sources/catalog.ts";
 import { FileSource } from "../sources/file-source.ts";
 import { Pods } from "../sources/kubernetes/pods/pods.ts";
-import { MeshStore, type ApplyResult, type Commit, type MeshOptions } from "../sources/mesh-store.ts";
+import { AT_ONCE, MeshStore, type ApplyResult, type Commit, type MeshOptions } from "../sources/mesh-store.ts";
 import { memoryStore, UNSHARED_STORES, type Store } from "../sources/stores/store.ts";
 import { runInSlices } from "../util/steps.ts";
 import type { Authenticator } from "../xds/access/gate.ts";
@@ -29,9 +29,6 @@ export interface EngineOptions extends MeshOptions {
   logger?: Logger | undefined;
   registration?: RegistrationOptions | undefined;
 }
-
-/** Up to this many resources are applied before `apply` returns, so that a caller who does not wait sees them at once. */
-const AT_ONCE = 256;
 
 /** From resources to each proxy's configuration, with no network. The control plane and the offline commands both run on it. */
 export class Engine {
@@ -261,6 +258,7 @@ export class Engine {
     await this.#virtualIps.close();
     await Promise.all([...this.#sources, ...this.#writers].map((each) => each.close()));
     await this.records.store.close();
+    await this.records.resources.caughtUp();
     await this.generator.idle();
   }
 }

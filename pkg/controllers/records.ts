@@ -4,9 +4,9 @@ import { AUTHORITY, TLS_READY } from "../model/kinds/identity.ts";
 import { ALLOCATION } from "../model/kinds/load-balancer.ts";
 import { resourceKey, type Kind, type Resource } from "../model/resource.ts";
 import { validated } from "../model/validate.ts";
-import { traced } from "../sources/catalog.ts";
+import { traced, type Outcome } from "../sources/catalog.ts";
 import type { ApplyResult, Commit, MeshStore } from "../sources/mesh-store.ts";
-import type { Store, StoreChange } from "../sources/stores/store.ts";
+import { StaleWriteError, type Store, type StoreChange } from "../sources/stores/store.ts";
 import { deepFrozen } from "../util/plain.ts";
 import type { Logger } from "../xds/logger.ts";
 import type { AllocationChange, Recorder } from "./allocator.ts";
@@ -33,6 +33,7 @@ export class Records implements Recorder {
   /** Each is given every change in the store, for records that are not resources. */
   readonly readers: { take(changes: readonly StoreChange[]): void }[];
   readonly #meshes: MeshStore;
+  readonly #logger: Logger;
   #opened: Promise<void> | undefined;
 
   constructor(store: Store, meshes: MeshStore, publish: (commit: Commit) => Promise<ApplyResult>, logger: Logger) {
@@ -40,14 +41,15 @@ export class Records implements Recorder {
     this.tokens = new Tokens(store);
     this.readers = [this.tokens];
     this.#meshes = meshes;
+    this.#logger = logger;
     const journal = new Journal(store, (error) =>
       logger.warn({ err: error }, "a change is safe in the store's journal, but its records wait for the next write"),
     );
-    this.resources = new StoredResources(meshes, journal, (outcomes) => publish(meshes.commit(outcomes)));
+    this.resources = new StoredResources(meshes, journal, publish);
   }
 
   open(): Promise<void> {
-    return (this.#opened ??= this.store.open((changes) => this.#take(changes)));
+    return (this.#opened ??= this.store.open((changes) => this.#take(changes)).then(() => this.resources.caughtUp()));
   }
 
   keeps(owner: string): boolean {
@@ -55,24 +57,28 @@ export class Records implements Recorder {
   }
 
   async record(changes: readonly AllocationChange[]): Promise<void> {
+    // The store takes it that they were planned from all that it has told us.
+    if (this.resources.isBehind) {
+      await this.resources.caughtUp();
+      throw new StaleWriteError("the snapshot was behind the store");
+    }
     await this.open();
-    await this.store.write(
-      changes.map(({ mesh, name, allocation }) => ({
-        key: resourceKey({ kind: ALLOCATION.name, mesh, name }),
-        value: allocation,
-      })),
-      { basedOn: `${ALLOCATION.name}/` },
-    );
+    const records = changes.map(({ mesh, name, allocation }) => ({
+      key: resourceKey({ kind: ALLOCATION.name, mesh, name }),
+      value: allocation,
+    }));
+    await this.store.write(records, { basedOn: `${ALLOCATION.name}/` }).finally(() => this.resources.caughtUp());
   }
 
   #take(changes: readonly StoreChange[]): void {
     for (const reader of this.readers) reader.take(changes);
-    const [resources, removed]: [Resource[], string[]] = [[], []];
+    const { catalog } = this.#meshes;
+    const writes: (() => Outcome)[] = [];
     for (const { key, value } of changes) {
       const [kindName = "", mesh = "", name = ""] = key.split("/");
       // One of a kind that we do not know is left alone: a later release may have written it.
       const kind = RECORDED_KINDS.get(kindName);
-      if (kind && value === undefined) removed.push(key);
+      if (kind && value === undefined) writes.push(() => catalog.remove(OWNER, [key]));
       else if (kind) {
         const {
           value: spec,
@@ -82,12 +88,11 @@ export class Records implements Recorder {
           throw new Error(
             `a stored record is damaged: ${fault && formatDiagnostic(traced({ ...fault, resource: key }, undefined))}`,
           );
-        resources.push(ownResource(kind, mesh, name, spec));
+        writes.push(() => catalog.putOwn(OWNER, [ownResource(kind, mesh, name, spec)]));
       }
     }
-    const { catalog } = this.#meshes;
-    this.resources.take(changes, () =>
-      resources.length + removed.length > 0 ? [catalog.remove(OWNER, removed), catalog.putOwn(OWNER, resources)] : [],
-    );
+    this.resources
+      .take(changes, writes)
+      ?.catch((err: unknown) => this.#logger.error({ err }, "internal error while reading the store"));
   }
 }

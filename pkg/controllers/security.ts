@@ -39,9 +39,13 @@ export class Security {
       if (kind === MESH.name || kind === MESH_IDENTITY.name) this.#dropReadinessIfPlain(mesh, PODS_TLS_RECORD.name);
       if (mayLackOne && this.#missingAuthorities(mesh).length > 0) this.#meshes.add(mesh);
     }
-    for (const { mesh, table, key } of changed) if (table === "identities") this.#dropReadinessIfPlain(mesh, key);
+    // These loops cover a whole load in one turn, and most meshes have no readiness to drop.
+    const hasReadiness = (mesh: string) =>
+      this.#readiness.size > 0 || this.#store.snapshot.get(mesh)?.get("kinds", TLS_READY.name);
+    for (const { mesh, table, key } of changed)
+      if (table === "identities" && hasReadiness(mesh)) this.#dropReadinessIfPlain(mesh, key);
     for (const { after } of changes) {
-      if (after?.kind !== DATAPLANE.name && after?.kind !== TLS_READY.name) continue;
+      if ((after?.kind !== DATAPLANE.name && after?.kind !== TLS_READY.name) || !hasReadiness(after.mesh)) continue;
       // A record with no Dataplane at all may be for one that has yet to be loaded.
       if (resourceOf(meshState(this.#store.snapshot, after.mesh), DATAPLANE, after.name))
         this.#dropReadinessIfPlain(after.mesh, after.name);
@@ -88,7 +92,7 @@ export class Security {
   }
 
   async #run(): Promise<void> {
-    const { store } = this.#records;
+    const { store, resources } = this.#records;
     await this.#records.open();
     for (const mesh of this.#meshes) {
       for (let [next] = this.#missingAuthorities(mesh); next; [next] = this.#missingAuthorities(mesh)) {
@@ -97,6 +101,7 @@ export class Security {
           resourceKey({ kind: AUTHORITY.name, mesh, name: next.name }),
           await newAuthority(next.trustDomain, next.lifetime, next.rsaBits),
         );
+        await resources.caughtUp();
         if (this.#missingAuthorities(mesh)[0]?.name === next.name)
           throw new Error("the store did not give the CA back");
       }
@@ -107,6 +112,7 @@ export class Security {
       await new Promise(setImmediate);
       const batch = [...this.#readiness.values()];
       await store.write(batch);
+      await resources.caughtUp();
       for (const change of batch) if (this.#readiness.get(change.key) === change) this.#readiness.delete(change.key);
     }
   }

@@ -1,11 +1,12 @@
 // Users' resources that are kept in the store: those from the HTTP API, and those that a program applied with an owner.
 import { z } from "zod";
-import { sortedDiagnostics } from "../model/diagnostic.ts";
+import { sortedDiagnostics, type Diagnostic } from "../model/diagnostic.ts";
 import type { Kind } from "../model/resource.ts";
 import type { Document } from "../model/yaml.ts";
 import type { Outcome } from "../sources/catalog.ts";
-import type { ApplyResult, MeshStore } from "../sources/mesh-store.ts";
+import { AT_ONCE, type ApplyResult, type Commit, type MeshStore } from "../sources/mesh-store.ts";
 import { StaleWriteError, turns, type StoreChange } from "../sources/stores/store.ts";
+import { flatMapInSteps, runAtOnce, runInSlices, type Steps } from "../util/steps.ts";
 import { RESOURCES, type Journal } from "./journal.ts";
 
 /** The catalog's name for the source of the stored resources that have no owner. */
@@ -46,6 +47,20 @@ export interface WritePlan {
   outcomes?(): Outcome[];
 }
 
+/** A write under way, which gathers the diagnostics of the revisions that carry its resources. */
+interface Writing {
+  readonly plan: WritePlan;
+  readonly results: Promise<Diagnostic[]>[];
+}
+
+/** A change in the store, validated. A deletion has only its key. */
+interface Reading {
+  readonly key: string;
+  readonly written?: Written;
+  /** Oldest first, so that the catalog has a last good one to keep. */
+  readonly versions?: Document[][];
+}
+
 const missingGuard = (name: string): Kind => ({
   name,
   guardsTraffic: true,
@@ -62,16 +77,17 @@ export class StoredResources {
   readonly kinds = new Set<string>();
   readonly #meshes: MeshStore;
   readonly #journal: Journal;
-  readonly #commit: (outcomes: Outcome[]) => Promise<ApplyResult>;
+  readonly #publish: (commit: Commit) => Promise<ApplyResult>;
   readonly #written = new Map<string, Written>();
   readonly #inTurn = turns();
-  /** The write under way, which gathers the revisions that carry its resources. */
-  #writing: { plan: WritePlan; results: Promise<ApplyResult>[] } | undefined;
+  #writing: Writing | undefined;
+  /** The last of the store's changes that are yet to be committed, if there are any. */
+  #backlog: Promise<void> | undefined;
 
-  constructor(meshes: MeshStore, journal: Journal, commit: (outcomes: Outcome[]) => Promise<ApplyResult>) {
+  constructor(meshes: MeshStore, journal: Journal, publish: (commit: Commit) => Promise<ApplyResult>) {
     this.#meshes = meshes;
     this.#journal = journal;
-    this.#commit = commit;
+    this.#publish = publish;
   }
 
   get(key: string): Written | undefined {
@@ -85,6 +101,8 @@ export class StoredResources {
   async write<Plan extends WritePlan>(makePlan: () => Plan): Promise<ApplyResult & { plan: Plan }> {
     const { plan, results } = await this.#inTurn(async () => {
       for (let attempt = 1; ; attempt++) {
+        // The store takes it that we know all that it has told us.
+        while (this.#backlog) await this.#backlog;
         try {
           return await this.#attempt(makePlan());
         } catch (error) {
@@ -92,7 +110,7 @@ export class StoredResources {
         }
       }
     });
-    const diagnostics = (await Promise.all(results)).flatMap((result) => result.diagnostics);
+    const diagnostics = (await Promise.all(results)).flat();
     return { plan, revision: this.#meshes.revision, diagnostics: sortedDiagnostics(diagnostics) };
   }
 
@@ -105,34 +123,70 @@ export class StoredResources {
     return this.#inTurn(async () => {});
   }
 
-  /** Commits the store's changes to resources, and the `others` that came with them, as one revision. */
-  take(changes: readonly StoreChange[], others: () => Outcome[]): void {
+  /** Whether the store has told of changes that the snapshot lacks. */
+  get isBehind(): boolean {
+    return this.#backlog !== undefined;
+  }
+
+  /** Resolves once the snapshot has all that the store had told of. */
+  async caughtUp(): Promise<void> {
+    await this.#backlog;
+  }
+
+  /**
+   * Commits the store's changes to resources, and the `others` that came with them, as one revision. Many take turns,
+   * and later ones wait behind them. Then it returns a promise.
+   */
+  take(changes: readonly StoreChange[], others: readonly (() => Outcome)[]): Promise<void> | void {
     const changed = this.#journal.take(changes).map(({ key, value }) => ({ key: key.slice(RESOURCES.length), value }));
     const writing = changed.some(({ key }) => this.#writing?.plan.records?.has(key)) ? this.#writing : undefined;
-    const outcomes = [...others(), ...changed.flatMap(({ key, value }) => this.#define(key, value))];
-    if (writing) writing.results.push(this.#commit([...outcomes, ...planOutcomes(writing.plan)]));
-    else if (outcomes.length > 0) void this.#commit(outcomes);
+    const size = changed.length + others.length;
+    if (size === 0) return;
+    const steps = this.#commit(changed, others, writing);
+    if (size <= AT_ONCE && !this.#backlog) return runAtOnce(steps);
+    const turn: Promise<void> = Promise.allSettled([this.#backlog])
+      .then(() => runInSlices(steps))
+      .finally(() => {
+        if (this.#backlog === turn) this.#backlog = undefined;
+      });
+    return (this.#backlog = turn);
+  }
+
+  *#commit(changed: readonly StoreChange[], others: readonly (() => Outcome)[], writing?: Writing): Steps<void> {
+    const readings = yield* flatMapInSteps(changed, (change) => this.#read(change));
+    const outcomes = [
+      ...others.map((write) => write()),
+      ...readings.flatMap((reading) => this.#define(reading)),
+      ...(writing ? planOutcomes(writing.plan) : []),
+    ];
+    const checks = yield* this.#meshes.commitInSteps(outcomes, (step) => {
+      const published = this.#publish({ step, diagnostics: [] });
+      writing?.results.push(published.then(({ diagnostics }) => diagnostics));
+    });
+    writing?.results.push(runInSlices(checks));
   }
 
   async #attempt<Plan extends WritePlan>(plan: Plan) {
-    const results: Promise<ApplyResult>[] = [];
+    const writing: Writing = { plan, results: [] };
     const changes = Array.from(plan.records ?? [], ([key, value]) => {
       const isGuard = this.#meshes.registry.kinds.get(key.slice(0, key.indexOf("/")))?.guardsTraffic;
       return { key: RESOURCES + key, value: value && isGuard ? { ...value, guardsTraffic: true } : value };
     });
-    this.#writing = { plan, results };
-    // Even with no changes, since that is how a replica finds out that it is behind.
-    if (plan.records) await this.#journal.write(changes).finally(() => (this.#writing = undefined));
-    if (results.length === 0) results.push(this.#commit(planOutcomes(plan)));
-    return { plan, results };
+    this.#writing = writing;
+    try {
+      // Even with no changes, since that is how a replica finds out that it is behind.
+      if (plan.records) await this.#journal.write(changes).finally(() => this.#backlog);
+    } finally {
+      this.#writing = undefined;
+    }
+    if (writing.results.length === 0) await runInSlices(this.#commit([], [], writing));
+    return { plan, results: writing.results };
   }
 
-  #define(key: string, value: unknown): Outcome[] {
-    // Releases that ignored HostnameGenerators stored them in a mesh. Those stay ignored, until they are applied again.
-    if (/^HostnameGenerator\/[^/]/.test(key)) return [];
+  #define({ key, written, versions = [] }: Reading): Outcome[] {
     const { catalog } = this.#meshes;
     const earlier = this.#written.get(key);
-    const { written, versions = [] } = value === undefined ? {} : this.#read(key, value);
+
     if (written) this.#written.set(key, written);
     else this.#written.delete(key);
     return [
@@ -143,8 +197,10 @@ export class StoredResources {
     ];
   }
 
-  /** The versions are oldest first, so that the catalog has a last good one to keep. */
-  #read(key: string, value: unknown): { written?: Written; versions?: Document[][] } {
+  #read({ key, value }: StoreChange): Reading[] {
+    // Releases that ignored HostnameGenerators stored them in a mesh. Those stay ignored, until they are applied again.
+    if (/^HostnameGenerator\/[^/]/.test(key)) return [];
+    if (value === undefined) return [{ key }];
     const { catalog, registry } = this.#meshes;
     const [type = "", mesh, name] = key.split("/");
     this.kinds.add(type);
@@ -154,11 +210,11 @@ export class StoredResources {
       .filter((documents) => documents.length > 0)
       .map((documents) => documents.map((document) => ({ ...document, kind })));
     if (data && versions.length > 0 && catalog.read("", versions.flat()).every(({ parsed }) => parsed.key === key))
-      return { written: data, versions };
+      return [{ key, written: data, versions }];
     // A damaged one keeps its name, so that it is invalid rather than missing, and a guard fails closed.
     const document = { type, mesh, name, spec: "a damaged record" };
     const written = { document, owner: data?.owner, creationTime: "", modificationTime: "" };
-    return { written, versions: [[{ value: document }]] };
+    return [{ key, written, versions: [[{ value: document }]] }];
   }
 }
 

@@ -58,6 +58,9 @@ export interface Commit {
 /** The owner of the resources that are applied from code. */
 export const CODE = "the program that embeds Meshloom";
 
+/** Up to this many resources are committed at once, so that a caller who does not wait sees them. More take turns. */
+export const AT_ONCE = 256;
+
 /** Private copies of resources from code, and an error for each that is too large to copy. */
 export function copyResources(resources: readonly unknown[]): { documents: Document[]; refusals: Outcome } {
   const diagnostics: Diagnostic[] = [];
@@ -82,12 +85,13 @@ export const keysOf = (refs: readonly ResourceRef[]): string[] =>
   });
 
 /** Several changes to one resource become one, and one that is undone becomes none. */
-function netChanges(outcomes: readonly Outcome[]): ResourceChange[] {
+function* netChanges(outcomes: readonly Outcome[]): Steps<ResourceChange[]> {
   const net = new Map<string, ResourceChange>();
   for (const { before, after } of outcomes.flatMap(({ changes }) => changes)) {
     const resource = after ?? before;
     const key = resource ? resourceKey(resource) : "";
     net.set(key, { before: net.has(key) ? net.get(key)?.before : before, after });
+    yield;
   }
   return [...net.values()].filter(({ before, after }) => before !== after);
 }
@@ -176,10 +180,18 @@ export class MeshStore {
   }
 
   /** The same, giving the event loop its turns. `committed` is called as the snapshot changes. Running the result gives the diagnostics. */
-  async commitInSlices(
+  commitInSlices(
     outcomes: readonly Outcome[],
     committed: (step: Step | undefined) => void,
   ): Promise<Steps<Diagnostic[]>> {
+    return runInSlices(this.commitInSteps(outcomes, committed));
+  }
+
+  /** The same, for the caller to run. It must take the first step in the turn in which it wrote the outcomes. */
+  *commitInSteps(
+    outcomes: readonly Outcome[],
+    committed: (step: Step | undefined) => void,
+  ): Steps<Steps<Diagnostic[]>> {
     if (this.#underWay) runAtOnce(this.#underWay);
     const before = this.snapshot;
     let step: Step | undefined;
@@ -191,12 +203,12 @@ export class MeshStore {
       }
       committed(step);
     };
-    await runInSlices((this.#underWay = work.call(this)));
+    yield* (this.#underWay = work.call(this));
     return this.#check(outcomes, before, step);
   }
 
   *#advance(outcomes: readonly Outcome[]): Steps<Step | undefined> {
-    const changes = netChanges(outcomes);
+    const changes = yield* netChanges(outcomes);
     if (changes.length === 0) return undefined;
     const step = yield* this.builder.apply(changes);
     this.checks.advance(step);

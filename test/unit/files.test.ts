@@ -249,7 +249,7 @@ describe("watched files", () => {
     const faults = { syntax: `${API}---\nname: "db`, invalid: `${API}---\ntype: Dataplane\n`, "empty-file": "" };
     for (const [code, content] of Object.entries(faults)) {
       write("a.yaml", content);
-      await until(() => codes().includes(code));
+      await until(() => codes().includes(code) && logs.at(-1)?.code === code);
       expect([protocol(), protocol("db"), plane.revision]).toEqual(["http", "http", 1]);
       expect(logs.at(-1)).toMatchObject({ code, file: expect.stringContaining("a.yaml"), line: expect.any(Number) });
     }
