@@ -1,5 +1,5 @@
 // The annotations by which Kubernetes, Kuma and other load balancers steer traffic. Each is honoured, or warned of.
-import { z } from "zod";
+import type { z } from "zod";
 import { cidr, familyOf } from "./addresses.ts";
 import { quoted, type Finding, type Path } from "./diagnostic.ts";
 import { ipAddress } from "./fields.ts";
@@ -50,9 +50,10 @@ export function annotatedService({ spec, annotations, labels, protocols }: Resou
     findings.push({ severity, code, path: ["metadata", under, key], inDocument: true, message });
   const listIn = <Item>(key: string, item: z.ZodType<Item>): Item[] => {
     const written = annotations[key]?.split(",").map((each) => each.trim()) ?? [];
-    const { data = [], error } = z.array(item).safeParse(written.filter(Boolean));
-    for (const { message } of error?.issues ?? []) report("error", "invalid", key, message);
-    return data;
+    const results = written.filter(Boolean).map((each) => item.safeParse(each));
+    const issues = results.flatMap(({ error }) => error?.issues ?? []);
+    for (const { message } of issues) report("error", "invalid", key, message);
+    return issues.length > 0 ? [] : results.map(({ data }) => data!);
   };
 
   const annotatedRanges = listIn(SOURCE_RANGES, cidr);

@@ -25,8 +25,8 @@ const HOLE = "is undefined, which selects more than may be meant; give it a valu
 /** What a value is, unless it is one that `plainCopy` keeps whole. */
 function foreignType(value: unknown): string | undefined {
   if (typeof value === "function" || typeof value === "symbol") return `a ${typeof value}`;
-  if (!isObject(value) || value instanceof Date) return undefined;
-  // It is not compared with our `Object.prototype`, since a test runner's sandbox has its own.
+  if (!isObject(value) || value instanceof Date || Object.getPrototypeOf(value) === Object.prototype) return undefined;
+  // A test runner's sandbox has an `Object.prototype` of its own.
   const prototype: object | null = Object.getPrototypeOf(value);
   if (prototype === null || (Object.getPrototypeOf(prototype) === null && Object.keys(prototype).length === 0))
     return undefined;
@@ -51,7 +51,8 @@ export function notPlainParts(resource: unknown): NotPlain[] {
     const type = foreignType(value);
     if (type) return refuse(`is ${type}, not plain data; write it with object literals, arrays, strings and numbers`);
     if (Array.isArray(value)) {
-      for (const [index, item] of value.entries()) {
+      for (let index = 0; index < value.length; index++) {
+        const item: unknown = value[index];
         path.push(index);
         if (item === undefined) refuse("is a hole in the list; give it a value, or filter it out");
         else visit(item, inSelector);
@@ -59,12 +60,12 @@ export function notPlainParts(resource: unknown): NotPlain[] {
       }
     } else if (isObject(value)) {
       const isWholeMesh = value.kind === "Mesh";
-      const needsEveryField =
-        inSelector && (TEXT_MAPS.has(String(path.at(-1))) || (!isWholeMesh && choosesNothing(value)));
-      for (const [key, item] of Object.entries(value)) {
+      const parent = path.at(-1);
+      for (const key of Object.keys(value)) {
+        const item = value[key];
         path.push(key);
         if (item !== undefined) visit(item, inSelector || SELECTORS.has(key));
-        else if (needsEveryField) refuse(HOLE);
+        else if (inSelector && (TEXT_MAPS.has(String(parent)) || (!isWholeMesh && choosesNothing(value)))) refuse(HOLE);
         else if (GUARD_SCOPES.has(key) && !isWholeMesh) refuse(HOLE, GUARD_SCOPES.get(key));
         path.pop();
       }

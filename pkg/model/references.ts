@@ -32,6 +32,7 @@ export interface BackendRef extends TargetRef {
 }
 
 const BY_RESOURCE = ["name", "namespace", "labels", "sectionName"] as const;
+const NARROWING = [...BY_RESOURCE, "tags", "proxyTypes"] as const;
 const FIELDS: Record<TargetKind, readonly (keyof TargetRef)[]> = {
   Mesh: ["proxyTypes"],
   MeshSubset: ["tags", "proxyTypes"],
@@ -45,11 +46,12 @@ const FIELDS: Record<TargetKind, readonly (keyof TargetRef)[]> = {
 };
 
 /** To Kuma an empty map or list is an absent one, and templates often leave them behind. */
-const isSet = (value: string | object | undefined) => value !== undefined && Object.keys(value).length > 0;
+const isSet = (value: string | object | undefined) =>
+  typeof value === "object" ? Object.keys(value).length > 0 : Boolean(value);
 
 function checkReference(ref: TargetRef, context: z.RefinementCtx): void {
   const refuse = (field: string, message: string) => context.addIssue({ code: "custom", path: [field], message });
-  for (const field of [...BY_RESOURCE, "tags", "proxyTypes"] as const) {
+  for (const field of NARROWING) {
     if (isSet(ref[field]) && !FIELDS[ref.kind].includes(field))
       refuse(field, `cannot be used with kind ${ref.kind}; remove it, or change the kind`);
   }

@@ -11,6 +11,9 @@ export interface Use {
   value: unknown;
 }
 
+type Step = Path[number];
+type Report = { findings: Finding[]; uses: Use[] };
+
 const TYPE_NAMES: Record<string, string> = {
   object: "a mapping of fields",
   record: "a mapping",
@@ -47,39 +50,36 @@ function issueMessage(issue: z.core.$ZodRawIssue): string | undefined {
 
 /**
  * Walks a value beside its schema, for what zod does not report: marked fields, and unknown ones,
- * which a plugin's plain `z.object` would drop in silence.
+ * which a plugin's plain `z.object` would drop in silence. It runs for every value of every resource, so `path` is a
+ * stack that is copied only to be reported.
  */
-function inspect(schema: z.core.$ZodType, value: unknown, path: Path, findings: Finding[], uses: Use[]): void {
+function inspect(schema: z.core.$ZodType, value: unknown, path: Step[], report: Report): void {
   if (value === undefined) return;
+  const { findings, uses } = report;
   const mark = markOf(schema);
   if (mark?.type === "unsupported") {
     if (mark.when(value)) {
       const [severity, fix] = mark.guardsTraffic
         ? (["error", "ignoring it would be unsafe, so remove it"] as const)
         : (["warning", "it is ignored"] as const);
-      findings.push({ severity, code: "unsupported", path, message: `${mark.why}; ${fix}` });
+      findings.push({ severity, code: "unsupported", path: [...path], message: `${mark.why}; ${fix}` });
     }
   } else if (mark?.type === "caution") {
     const message = mark.warning(value);
-    if (message !== undefined) findings.push({ severity: "warning", code: mark.code, path, message });
-  } else if (mark) uses.push({ type: mark.type, path, value });
+    if (message !== undefined) findings.push({ severity: "warning", code: mark.code, path: [...path], message });
+  } else if (mark) uses.push({ type: mark.type, path: [...path], value });
 
   const def = (schema as z.core.$ZodTypes)._zod.def;
-  const descend = (inner: z.core.$ZodType, item = value, at = path) => inspect(inner, item, at, findings, uses);
-  if ("innerType" in def) descend(def.innerType);
-  else if (def.type === "pipe") descend(def.in._zod.def.type === "transform" ? def.out : def.in);
-  else if (def.type === "lazy") descend(def.getter());
+  if ("innerType" in def) inspect(def.innerType, value, path, report);
+  else if (def.type === "pipe") inspect(def.in._zod.def.type === "transform" ? def.out : def.in, value, path, report);
+  else if (def.type === "lazy") inspect(def.getter(), value, path, report);
   else if (def.type === "array" && Array.isArray(value))
-    for (const [index, item] of value.entries()) descend(def.element, item, [...path, index]);
+    for (let index = 0; index < value.length; index++) inspectAt(index, def.element, value[index], path, report);
   else if (!isObject(value)) return;
-  else if (def.type === "record") for (const key in value) descend(def.valueType, value[key], [...path, key]);
+  else if (def.type === "record") for (const key in value) inspectAt(key, def.valueType, value[key], path, report);
   else if (def.type === "union") {
-    // If none fits, the only one that takes a mapping can still say which of its fields is misspelt.
-    const mappings = def.options.filter((option) => option._zod.def.type === "object");
-    const chosen =
-      def.options.find((option) => (option as z.ZodType).safeParse(value).success) ??
-      (mappings.length === 1 ? mappings[0] : undefined);
-    if (chosen) descend(chosen);
+    const chosen = chosenOption(def.options, value);
+    if (chosen) inspect(chosen, value, path, report);
   } else if (def.type === "object") {
     for (const key in value) {
       const field = Object.hasOwn(def.shape, key)
@@ -87,10 +87,25 @@ function inspect(schema: z.core.$ZodType, value: unknown, path: Path, findings: 
         : def.catchall?._zod.def.type === "never"
           ? undefined
           : def.catchall;
-      if (field) descend(field, value[key], [...path, key]);
+      if (field) inspectAt(key, field, value[key], path, report);
       else findings.push(unknownField([...path, key], Object.keys(def.shape)));
     }
   }
+}
+
+function inspectAt(step: Step, schema: z.core.$ZodType, value: unknown, path: Step[], report: Report): void {
+  path.push(step);
+  inspect(schema, value, path, report);
+  path.pop();
+}
+
+/** If none fits, the only one that takes a mapping can still say which of its fields is misspelt. */
+function chosenOption(options: readonly z.core.$ZodType[], value: unknown): z.core.$ZodType | undefined {
+  const mappings = options.filter((option) => option._zod.def.type === "object");
+  return (
+    options.find((option) => (option as z.ZodType).safeParse(value).success) ??
+    (mappings.length === 1 ? mappings[0] : undefined)
+  );
 }
 
 function unknownField(path: Path, known: readonly string[]): Finding {
@@ -106,7 +121,7 @@ function unknownField(path: Path, known: readonly string[]): Finding {
 export function validated<T>(schema: z.ZodType<T>, value: unknown): { value?: T; findings: Finding[]; uses: Use[] } {
   const findings: Finding[] = [];
   const uses: Use[] = [];
-  inspect(schema, value, [], findings, uses);
+  inspect(schema, value, [], { findings, uses });
   const result = schema.safeParse(value, { error: issueMessage });
   if (result.success) return { value: result.data, findings, uses };
   for (const { code, path, message } of result.error.issues) {

@@ -1,3 +1,4 @@
+import { deflateRawSync, inflateRawSync } from "node:zlib";
 import {
   boolCoreTag,
   CORE_SCHEMA,
@@ -110,12 +111,15 @@ function places(text: string): Place[] {
   return documents;
 }
 
-/** Finds lines only when asked, since that costs a second parse. */
-function lineFinder(text: string, linesBefore: number): (path: Path) => number | undefined {
+/** Finds lines only when asked, since that costs a second parse. Until then the text is kept compressed. */
+function lineFinder(source: string, linesBefore: number): (path: Path) => number | undefined {
+  // As a string, since zlib's result is a view of a much larger buffer.
+  const packed = deflateRawSync(source, { level: 1 }).toString("latin1");
   let root: Place | undefined;
   let lineStarts: number[] = [];
   return (path) => {
     if (!root) {
+      const text = inflateRawSync(Buffer.from(packed, "latin1")).toString();
       root = { offset: -1, children: new Map(places(text).entries()) };
       lineStarts = [0, ...Array.from(text.matchAll(/\r\n?|\n/g), (match) => match.index + 1)];
     }
@@ -194,7 +198,8 @@ export function* parseFile(bytes: Uint8Array, file: string): Steps<Document[]> {
     let at = 0;
     try {
       for (const document of loadAll(part, { schema: SCHEMA, maxDepth: MAX_DEPTH, maxTotalMergeKeys: MAX_VALUES })) {
-        for (const [value, start] of listedItems(plainCopy(document, budget), [at]))
+        // The parser's strings are views of the whole text, so without the clone each resource would keep its file alive.
+        for (const [value, start] of listedItems(structuredClone(plainCopy(document, budget)), [at]))
           documents.push({ value, file, line: (path) => lineAt([...start, ...path]) });
         at++;
       }

@@ -5,6 +5,7 @@ import { parsedResource, type Parsed } from "../model/documents.ts";
 import { isKind } from "../model/kinds/index.ts";
 import { MESH } from "../model/kinds/mesh.ts";
 import { withNotPlainRefused } from "../model/not-plain.ts";
+import { shareItems } from "../model/plain.ts";
 import { BROKEN, resourceKey, type Kind, type Resource, type ResourceChange } from "../model/resource.ts";
 import type { Document } from "../model/yaml.ts";
 import { kept } from "../util/lists.ts";
@@ -212,7 +213,12 @@ export class Catalog {
 
   /** Lets the event loop turn meanwhile. Reading or writing the same documents afterwards does not validate them again. */
   async validateInSlices(documents: readonly Document[]): Promise<void> {
-    await runInSlices(flatMapInSteps(documents, (document) => this.read("", [document])));
+    const known = new Map<string, unknown>();
+    const read = (document: Document) => {
+      if (!document.notPlain?.length) shareItems(document.value, known);
+      return this.read("", [document]);
+    };
+    await runInSlices(flatMapInSteps(documents, read));
   }
 
   #write(owner: string, definitions: readonly Definition[]): Outcome {
