@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import { balancersOf, plannedAllocations, requestedAddresses } from "../context/allocation.ts";
 import { indexed } from "../context/indexes.ts";
 import { meshState, resourceOf, resourcesOf, type Reader } from "../context/state.ts";
-import { errorText } from "../model/diagnostic.ts";
+import { errorText, joinedMessages } from "../model/diagnostic.ts";
 import { SERVICE } from "../model/kinds/kubernetes.ts";
 import { ALLOCATION, LOAD_BALANCER, type Allocation } from "../model/kinds/load-balancer.ts";
 import { resourceKey } from "../model/resource.ts";
@@ -195,7 +195,7 @@ export class ClusterRecorder implements Recorder {
     if (!object) return;
     const errors = engine.store.catalog.diagnosticsOf(key).filter(({ severity }) => severity === "error");
     if (errors.length > 0 && !this.#isForeign(object, mesh)) {
-      const message = errors.map((each) => (each.field ? `${each.field}: ${each.message}` : each.message)).join(". ");
+      const message = joinedMessages(errors);
       await this.#announce(object, [{ type: "Warning", reason: "Invalid", message }], object.metadata.generation);
     }
     const isOurs = engine.store.catalog.definition(key)?.owner === CLUSTER_OWNER;

@@ -59,6 +59,10 @@ export function formatDiagnostic({ severity, code, resource, file, line, field, 
   );
 }
 
+/** The fields and their problems as one text, for a reader who knows which resource they are of. */
+export const joinedMessages = (diagnostics: readonly Pick<Diagnostic, "field" | "message">[]): string =>
+  diagnostics.map(({ field, message }) => (field ? `${field}: ${message}` : message)).join(". ");
+
 /** In order of place, each once. */
 export function sortedDiagnostics(diagnostics: Iterable<Diagnostic>): Diagnostic[] {
   const unique = new Map([...diagnostics].map((diagnostic) => [formatDiagnostic(diagnostic), diagnostic]));

@@ -60,7 +60,9 @@ function parsedService(document: Json, metadata: Json, protocols: PluginProtocol
   return {
     ...parsed,
     findings: [...parsed.findings, ...findings],
-    resource: hasErrors(findings) ? undefined : deepFrozen({ ...resource, spec: { ...spec, published } }),
+    resource: hasErrors(findings)
+      ? undefined
+      : deepFrozen({ ...resource, spec: { ...spec, published, isLive: LIVE in document } }),
   };
 }
 
@@ -132,7 +134,7 @@ function parsedLeniently(document: Json, read: (document: Json) => Parsed): Pars
   const strict = read(document);
   const unknown = strict.findings.filter(({ code }) => code === "unknown-field");
   if (unknown.length === 0) return strict;
-  const pruned = structuredClone(document);
+  const pruned = Object.assign(structuredClone(document), { [LIVE]: true });
   const warnings = new Map<unknown, Finding>();
   for (const { path = [], inDocument } of unknown.toReversed()) {
     const steps = [...(inDocument ? [] : strict.specPath), ...path];

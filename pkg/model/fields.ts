@@ -61,6 +61,10 @@ export const httpOnly = <Schema extends z.ZodType>(schema: Schema): Schema => ma
 /** A setting that every proxy must agree on, so that only a policy for the whole mesh may set it. */
 export const meshWide = <Schema extends z.ZodType>(schema: Schema): Schema => marked(schema, { type: "meshWide" });
 
+/** Fields of an object that may hold anything, and that nothing reads. */
+export const ignored = (...fields: string[]) =>
+  Object.fromEntries(fields.map((field) => [field, z.unknown().optional()]));
+
 /** A string. YAML turns unquoted `1` and `true` into other types, so those are taken too. */
 export const text = z
   .union([z.string(), z.number(), z.boolean()], {

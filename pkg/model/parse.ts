@@ -2,7 +2,7 @@ import { z } from "zod";
 import { deepFrozen, isObject } from "../util/plain.ts";
 import { withDefaults } from "./defaults.ts";
 import { errorText, hasErrors, quoted, type Finding, type Path } from "./diagnostic.ts";
-import { labels, text } from "./fields.ts";
+import { ignored, labels, text } from "./fields.ts";
 import { foreignFindings } from "./foreign.ts";
 import { KUMA_GUARD_KINDS, KUMA_KINDS } from "./kinds/index.ts";
 import { CLUSTER_WIDE } from "./kinds/kubernetes.ts";
@@ -45,10 +45,8 @@ const name = nameOf(/^[a-z\d][\w.-]*$/i, 'letters, digits, "-", "_" and "."');
 // A proxy's id is `<mesh>.<name>`, so a dot here would make it ambiguous.
 const meshName = nameOf(/^[a-z\d][\w-]*$/i, 'letters, digits, "-" and "_"');
 
-const serverSet = (...fields: string[]) => Object.fromEntries(fields.map((field) => [field, z.unknown().optional()]));
-
 const UNIVERSAL_FIELDS = {
-  ...serverSet("creationTime", "modificationTime", "kri", "snis", "status"),
+  ...ignored("creationTime", "modificationTime", "kri", "snis", "status"),
   type: z.string(),
   name,
   mesh: meshName.optional(),
@@ -58,12 +56,12 @@ const UNIVERSAL_FIELDS = {
 const universal = z.object({ ...UNIVERSAL_FIELDS, spec: z.unknown().optional() });
 
 const kubernetes = z.object({
-  ...serverSet("status", "spec"),
+  ...ignored("status", "spec"),
   apiVersion: z.string(),
   kind: z.string(),
   mesh: meshName.optional(),
   metadata: z.object({
-    ...serverSet(
+    ...ignored(
       "creationTimestamp",
       "deletionGracePeriodSeconds",
       "deletionTimestamp",
@@ -71,7 +69,7 @@ const kubernetes = z.object({
       "generateName",
       "generation",
     ),
-    ...serverSet("managedFields", "ownerReferences", "resourceVersion", "selfLink", "uid"),
+    ...ignored("managedFields", "ownerReferences", "resourceVersion", "selfLink", "uid"),
     name,
     namespace: meshName.optional(),
     labels: z

@@ -1,12 +1,18 @@
 import * as files from "node:fs/promises";
 import { renameSync, rmSync } from "node:fs";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { createControlPlane } from "../../pkg/control-plane/index.ts";
+import { partsOf } from "../../pkg/control-plane/control-plane.ts";
+import { fileDocuments } from "../../pkg/model/yaml.ts";
 import { definePolicy, z } from "../../pkg/policy/index.ts";
 import { folderStore } from "../../pkg/sources/stores/folder.ts";
+import { memoryStore } from "../../pkg/sources/stores/store.ts";
 import { folderWith } from "../support/folder.ts";
+import { balancedService, loadBalancer } from "../support/kubernetes.ts";
 import { startPlane } from "../support/plane.ts";
-import { endpoint, toPolicy } from "../support/resources.ts";
+import { caller, endpoint, toPolicy } from "../support/resources.ts";
 import { opened } from "../support/store-contract.ts";
 import { until } from "../support/wait.ts";
 
@@ -97,6 +103,77 @@ test.for(["a file", "code"])("a large mesh from %s is validated a few at a time,
   expect(perTurn.reduce((sum, count) => sum + count)).toBeGreaterThanOrEqual(policies.length);
   expect(Math.max(...perTurn)).toBeLessThanOrEqual(10);
   expect(plane.revision).toBe(1);
+});
+
+test("an owner's large mesh is validated a few at a time, when it is applied and at the next start", async () => {
+  const { perTurn, plugins, policies } = slowKind();
+  const store = memoryStore();
+  const first = await createControlPlane({ plugins, store });
+  expect((await first.apply(policies, { owner: "sync" })).revision).toBe(1);
+  await first.close();
+  const { plane } = await startPlane([], { plugins, store });
+  expect([plane.revision, plane.resources("MeshSlow").length]).toEqual([1, policies.length]);
+  expect(perTurn.reduce((sum, count) => sum + count)).toBeGreaterThanOrEqual(2 * policies.length);
+  expect(Math.max(...perTurn)).toBeLessThanOrEqual(10);
+});
+
+const stored = (document, owner = "other") => ({
+  key: `resources/${document.type}/default/${document.name}`,
+  value: { document, owner, creationTime: "", modificationTime: "" },
+});
+
+test("what follows a large change in the store waits for it, and nothing is planned without it", async () => {
+  const { plugins, policies } = slowKind();
+  const store = memoryStore();
+  const { plane } = await startPlane([loadBalancer(["10.9.0.1"])], { plugins, store });
+  const withHeld = [balancedService("holder", ["80/TCP"]), balancedService("asker", ["80/TCP"])];
+  // As another replica would write them.
+  void store.write([
+    ...[...policies, stall(1), stall(2)].map((each) => stored(each)),
+    { key: "Allocation/default/holder.apps", value: { addresses: ["10.9.0.1"], backend: "TCP" } },
+  ]);
+  void store.write([stored(stall(1, "grpc"))]);
+  const [, rival] = await Promise.all([plane.apply(withHeld), plane.apply([stall(2, "tcp")], { owner: "sync" })]);
+  expect(rival.diagnostics).toMatchObject([{ code: "not-owner" }]);
+  expect([1, 2].map((index) => plane.mesh().protocol(`stall-${index}`))).toEqual(["grpc", "http"]);
+  expect(plane.diagnostics()).toMatchObject([{ code: "no-address", resource: "Service/default/asker.apps" }]);
+});
+
+test("a large mesh's documents share their equal outbounds, but not with one that is invalid", async () => {
+  const callers: any[] = times(300, (index) => caller(`web-${index}`, { 9000: "orders" }));
+  callers[0].networking.outbound[0].address = () => {};
+  const { plane } = await startPlane();
+  const { diagnostics } = await plane.apply(callers);
+  expect(diagnostics.filter(({ severity }) => severity === "error")).toMatchObject([
+    { resource: "Dataplane/default/web-0" },
+  ]);
+  const { catalog } = partsOf(plane)!.engine.store;
+  const outbounds = times(
+    300,
+    (index) => (catalog.definition(`Dataplane/default/web-${index}`)!.document.value as any).networking.outbound[0],
+  );
+  expect(new Set(outbounds).size).toBe(2);
+});
+
+test("a resource that is kept does not keep the text of its file, and still knows its lines", () => {
+  setFlagsFromString("--expose-gc");
+  const heapUsed = () => (runInNewContext("gc()"), process.memoryUsage().heapUsed);
+  const bytes = Buffer.from(`# ${"x".repeat(1e6)}\ntype: Mesh\nname: a-name-of-some-length\n`);
+  const before = heapUsed();
+  const documents = times(20, () => fileDocuments(bytes, "mesh.yaml")[0]);
+  expect(heapUsed() - before).toBeLessThan(5e6);
+  expect(documents[0].line!(["name"])).toBe(3);
+});
+
+test("a Service with too many ports is refused before they are compared with each other", async () => {
+  const { plane } = await startPlane();
+  const { diagnostics } = await plane.apply([
+    balancedService(
+      "wide",
+      times(1001, () => "80/TCP"),
+    ),
+  ]);
+  expect(diagnostics).toMatchObject([{ field: "spec.ports", message: expect.stringContaining("at most 1000") }]);
 });
 
 test("changes from code keep their order behind a large one, and a small one alone shows at once", async () => {

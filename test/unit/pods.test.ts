@@ -605,3 +605,20 @@ test("whatever order a cluster's objects come, change and go in, the mesh is the
   );
   await fc.assert(converges, { seed: 17, numRuns: 40 });
 });
+
+test("a cluster's Service is warned of for plaintext only where its namespace has sidecars, or asks for them", async () => {
+  const places = ["shop", "asking", "kube-system"];
+  const [services, filed] = [
+    places.map((namespace, at) => podService("db", `10.96.1.${at}`, {}, { namespace })),
+    podService("db", "10.96.2.1", {}, { namespace: "filed" }),
+  ];
+  const objects = [meshedNamespace("asking"), injectedPod("web-1", "10.1.0.1"), ...services];
+  const { engine, put } = await cluster(objects, {}, [mtlsMesh(), ALLOW_ALL, filed]);
+  const warned = async () =>
+    (await engine.fullDiagnostics()).flatMap(({ code, resource }) =>
+      code === "plaintext" ? resource!.split(".")[1] : [],
+    );
+  expect(await warned()).toEqual(["asking", "filed", "shop"]);
+  put(injectedPod("agent-1", "10.1.0.2", { namespace: "kube-system" }));
+  expect(await warned()).toContain("kube-system");
+});

@@ -1,11 +1,15 @@
 // Which endpoints are known to be a sidecar's HTTP inbound. Those take HTTP/2, whatever their workload speaks.
 import { DATAPLANE, type Dataplane, type DataplaneInbound } from "../../model/kinds/dataplane.ts";
 import { SERVICE } from "../../model/kinds/kubernetes.ts";
+import { GENERATED_MESH_SERVICE } from "../../model/kinds/services.ts";
 import { isHttp } from "../../model/protocol.ts";
+import { LABELS } from "../../model/resource.ts";
+import { term } from "../indexes.ts";
 import { inboundOf } from "../mesh-context.ts";
 import { resourceOf, type Reader } from "../state.ts";
 import type { Endpoint, ServicePort, SidecarCoverage } from "../types.ts";
 import { isListedOnly } from "./kubernetes.ts";
+import { DATAPLANE_LABELS } from "./selection.ts";
 
 export const isLoopbackIp = (address: string): boolean => address.startsWith("127.") || address === "::1";
 const isWildcard = (address: string) => address === "0.0.0.0" || address === "::";
@@ -53,6 +57,13 @@ function isSidecar(reader: Reader, { source, port }: Endpoint): boolean {
   const dataplane = kind === DATAPLANE.name ? resourceOf(reader, DATAPLANE, name) : undefined;
   const inbounds = dataplane?.spec.inbounds.filter((each) => each.port === port && each.transport === "TCP");
   return dataplane !== undefined && inbounds!.every((inbound) => isProxiedHttp(reader, dataplane, inbound));
+}
+
+/** Whether it is a Kubernetes Service, and not one of a cluster's namespaces that neither have sidecars nor ask for them. */
+export function expectsSidecars(reader: Reader, name: string): boolean {
+  const service = resourceOf(reader, SERVICE, name);
+  if (!service?.spec.isLive || resourceOf(reader, GENERATED_MESH_SERVICE, name)) return service !== undefined;
+  return reader.get("index", term(DATAPLANE_LABELS, LABELS.namespace, service.labels[LABELS.namespace]!)) !== undefined;
 }
 
 /** For a port that speaks `http`. Unready endpoints count, so that a change of health never changes the answer. */

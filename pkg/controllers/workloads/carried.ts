@@ -3,7 +3,7 @@ import { status } from "@grpc/grpc-js";
 import { WORKLOAD_ANNOTATION } from "../../context/tables/identities.ts";
 import { NODE_KEYS } from "../../envoy/bootstrap.ts";
 import type { Node } from "../../envoy/types.ts";
-import { errorText, hasErrors, quoted } from "../../model/diagnostic.ts";
+import { errorText, hasErrors, joinedMessages, quoted } from "../../model/diagnostic.ts";
 import { DATAPLANE, type Dataplane } from "../../model/kinds/dataplane.ts";
 import { isKind } from "../../model/kinds/index.ts";
 import { plainCopy } from "../../model/plain.ts";
@@ -55,7 +55,7 @@ export function carriedDataplane(
     const { key, resource, findings } = definition.parsed;
     if (hasErrors(findings) || !isKind(DATAPLANE, resource)) {
       const errors = ownDiagnostics(definition).filter(({ severity }) => severity === "error");
-      throw invalid(errors.map(({ field, message }) => (field ? `${field}: ${message}` : message)).join(". "));
+      throw invalid(joinedMessages(errors));
     }
     if (key !== keyOfProxy(id))
       throw invalid(`name: the node's id is ${quoted(id)}, not ${resource.mesh}.${resource.name}; make them the same`);

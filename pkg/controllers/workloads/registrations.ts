@@ -12,7 +12,7 @@ import { ownResource } from "../records.ts";
 import type { ProxyRecords } from "./records.ts";
 
 /** Each has a record of its own, since their streams may reach different replicas. */
-export const REPORTERS = ["agent", "checks"] as const;
+const REPORTERS = ["agent", "checks"] as const;
 export type Reporter = (typeof REPORTERS)[number];
 
 const failing = z.array(z.string());

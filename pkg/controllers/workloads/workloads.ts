@@ -8,9 +8,11 @@ import { parsedProxyId } from "../../generate/plan/plan.ts";
 import { AGENT_FEATURE } from "../../model/agent-protocol.ts";
 import { DATAPLANE, type Dataplane } from "../../model/kinds/dataplane.ts";
 import { EVERY_INBOUND } from "../../model/kinds/health.ts";
+import { isKind } from "../../model/kinds/index.ts";
 import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import type { MeshStore } from "../../sources/mesh-store.ts";
 import type { Store } from "../../sources/stores/store.ts";
+import { SetMap } from "../../util/set-map.ts";
 import { Refusal, type Grant } from "../../xds/access/gate.ts";
 import type { Logger } from "../../xds/logger.ts";
 import { isLastEndpoint } from "./last-endpoint.ts";
@@ -47,12 +49,9 @@ const GATHER_MS = { least: 15, perProxy: 5, most: 1000 };
 /** Envoy's longest pause between attempts, with our bootstraps and with others, and the time to connect. */
 const RECONNECT_MS = { quick: 8000, usual: 35_000 };
 
-function addTo<T>(sets: Map<string, Set<T>>, id: string, item: T): () => void {
-  const set = sets.get(id) ?? new Set();
-  sets.set(id, set.add(item));
-  return () => {
-    if (set.delete(item) && set.size === 0) sets.delete(id);
-  };
+function addTo<T>(sets: SetMap<string, T>, id: string, item: T): () => void {
+  sets.add(id, item);
+  return () => sets.delete(id, item);
 }
 
 export class Workloads implements ReportsHost {
@@ -63,8 +62,8 @@ export class Workloads implements ReportsHost {
   readonly lastSeen = new Map<string, string>();
   readonly #host: WorkloadsHost;
   readonly #registrar: Registrar;
-  readonly #connections = new Map<string, Set<Connection>>();
-  readonly #reports = new Map<string, Set<Reports>>();
+  readonly #connections = new SetMap<string, Connection>();
+  readonly #reports = new SetMap<string, Reports>();
   /** The proxies that did not register, but whose bootstraps report health. They are down when their leases end. */
   readonly #reporting = new Set<string>();
   /** The proxies whose records the snapshot has yet to get, and those that it is getting. */
@@ -108,7 +107,7 @@ export class Workloads implements ReportsHost {
   }
 
   reportsOf(id: string): Reports[] {
-    return [...(this.#reports.get(id) ?? [])];
+    return [...this.#reports.get(id)];
   }
 
   hasReports(id: string, wanted: Reports["reporter"]): boolean {
@@ -130,7 +129,7 @@ export class Workloads implements ReportsHost {
   /** Lets a stream in, registering what its node carries, or throws `Refusal`. Returns what to call when it closes. */
   connect(connection: Connection, node: Node, holder: string | undefined): () => void {
     const { id, grant } = connection;
-    const isNameInUse = [...(this.#connections.get(id) ?? [])].some((other) => other.registration);
+    const isNameInUse = [...this.#connections.get(id)].some((other) => other.registration);
     connection.registration = this.#registrar.register(node, grant, holder, isNameInUse);
     if (connection.registration) this.#starting.add(connection);
     else {
@@ -165,7 +164,11 @@ export class Workloads implements ReportsHost {
       const id = `${mesh}.${name}`;
       const isRegistered = this.registrations.get(id)?.dataplane !== undefined;
       if (!after) this.lastSeen.delete(id);
-      if (isRegistered ? this.registrations.isDefinedElsewhere(id) : !after || this.registrations.isPod(id))
+      if (
+        isRegistered
+          ? this.registrations.isDefinedElsewhere(id)
+          : !after || (isKind(DATAPLANE, after) && after.spec.pod)
+      )
         this.registrations.forget(id);
       this.#review(id);
     }
@@ -198,7 +201,7 @@ export class Workloads implements ReportsHost {
   /** Writes what this replica's streams know and the records lack, as when another replica took a live proxy for gone. */
   #restore(id: string): void {
     const { registrations } = this;
-    for (const { registration, isUp } of this.#connections.get(id) ?? []) {
+    for (const { registration, isUp } of this.#connections.get(id)) {
       const record = registrations.get(id);
       if (!registration) {
         if (isUp && record && !record.dataplane) registrations.set(id, undefined);
@@ -207,18 +210,18 @@ export class Workloads implements ReportsHost {
       } else if (isUp && !record.isUp && isDeepStrictEqual(record.dataplane, registration.dataplane))
         registrations.set(id, { ...record, isUp });
     }
-    for (const reports of this.#reports.get(id) ?? []) reports.restore();
+    for (const reports of this.#reports.get(id)) reports.restore();
   }
 
   #review(id: string): void {
-    for (const connection of this.#connections.get(id) ?? []) {
+    for (const connection of this.#connections.get(id)) {
       const isDisplaced = connection.registration && this.registrations.isDefinedElsewhere(id);
       const fault = isDisplaced
         ? `${id} is now defined by another source`
         : this.#registrar.accessFault(connection.grant, id);
       if (fault !== undefined) connection.end(status.PERMISSION_DENIED, fault);
     }
-    for (const reports of this.#reports.get(id) ?? []) {
+    for (const reports of this.#reports.get(id)) {
       reports.restore();
       reports.changed();
     }

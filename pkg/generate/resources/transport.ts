@@ -1,6 +1,7 @@
 // How a proxy's connections to a destination are protected. What cannot be protected as asked is not made at all.
 import { issuers } from "../../context/tables/identities.ts";
 import { isListedOnly } from "../../context/tables/kubernetes.ts";
+import { expectsSidecars } from "../../context/tables/sidecars.ts";
 import type { Endpoint, ResolvedDestination } from "../../context/types.ts";
 import { typed } from "../../envoy/builders.ts";
 import { contentHash } from "../../envoy/resource.ts";
@@ -68,7 +69,7 @@ function computed(scope: Scope, destination: ResolvedDestination, { client, secu
     );
   const closed = findings.length > 0;
   if (closed) return { ...PLAIN, closed, findings };
-  if (secured && service && !service.external && !tls && scope.get("resources", `Service/${destination.name}`)) {
+  if (secured && service && !service.external && !tls && expectsSidecars(scope, destination.name)) {
     const message =
       "has no sidecars that we know of, so it is called in plaintext although its callers have mutual TLS; give its Pods sidecars, or describe it by Dataplanes and a MeshService";
     findings.push({

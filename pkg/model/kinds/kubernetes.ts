@@ -1,11 +1,10 @@
 // Kubernetes' own kinds, as far as they decide where traffic goes.
 import { z } from "zod";
 import { cidr } from "../addresses.ts";
-import { flag, host, ipAddress, labels, port, text, unsupported } from "../fields.ts";
+import { flag, host, ignored, ipAddress, labels, port, text, unsupported } from "../fields.ts";
 import type { Kind } from "../resource.ts";
 import { trafficDistribution } from "./affinity.ts";
 
-const ignored = (...fields: string[]) => Object.fromEntries(fields.map((field) => [field, z.unknown().optional()]));
 const unlessEmpty = <Schema extends z.ZodType>(schema: Schema) =>
   z.preprocess((value) => (value === "" ? undefined : value), schema.optional());
 const transport = z.enum(["TCP", "UDP", "SCTP"]);
@@ -25,6 +24,8 @@ const servicePorts = z
       nodePort: z.int().optional(),
     }),
   )
+  // First, since the next check compares each port with every other.
+  .max(1000, { abort: true })
   .superRefine((list, context) => {
     for (const [index, item] of list.entries()) {
       const earlier = list.slice(0, index);
@@ -35,8 +36,7 @@ const servicePorts = z
       else if (item.name !== undefined && earlier.some((other) => other.name === item.name))
         refuse("name", "is used by another port; give each port its own");
     }
-  })
-  .max(1000);
+  });
 
 const service = z.object({
   ...ignored("healthCheckNodePort", "allocateLoadBalancerNodePorts"),
@@ -137,6 +137,8 @@ const endpointsSubset = z
   }));
 
 export type ServiceSpec = z.output<typeof service> & {
+  /** It was read from a cluster, and not from a file. */
+  readonly isLive?: boolean;
   /** The addresses in its status. */
   readonly published?: readonly string[];
   /** The addresses that it asks for, one a family at most, and the annotation if that is where it asks. */

@@ -38,6 +38,6 @@ const schema = z.object({
     .optional(),
 });
 
-export type MeshSpec = z.output<typeof schema>;
+type MeshSpec = z.output<typeof schema>;
 
 export const MESH: Kind<MeshSpec> = { name: "Mesh", schema, flat: true, guardsTraffic: true };

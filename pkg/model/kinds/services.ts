@@ -93,6 +93,8 @@ const meshExternalService = (defined: PluginProtocols) =>
       error: "is missing; add at least one address and port",
     });
 
+const socket = z.object({ host, port });
+
 const externalService = z.object({
   tags: labels.refine((tags) => tags[LABELS.service], {
     path: [LABELS.service],
@@ -101,7 +103,7 @@ const externalService = z.object({
   networking: z.object({
     address: z.string().transform((address, context) => {
       const parts = hostAndPort(address);
-      const checked = z.object({ host, port }).safeParse(parts);
+      const checked = socket.safeParse(parts);
       if (checked.success) return checked.data;
       context.addIssue(`${quoted(address)} is not a host and port; write it like example.com:443 or [::1]:443`);
       return z.NEVER;
@@ -113,8 +115,8 @@ const externalService = z.object({
 });
 
 export type MeshServiceSpec = z.output<ReturnType<typeof meshService>>;
-export type MeshExternalServiceSpec = z.output<ReturnType<typeof meshExternalService>>;
-export type ExternalServiceSpec = z.output<typeof externalService>;
+type MeshExternalServiceSpec = z.output<ReturnType<typeof meshExternalService>>;
+type ExternalServiceSpec = z.output<typeof externalService>;
 
 export const portStatement = ({
   appProtocol,

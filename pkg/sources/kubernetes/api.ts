@@ -1,6 +1,7 @@
 // Requests to the API server. The client library finds the server and the credentials; its own watches cannot time out.
 import http from "node:http";
 import https from "node:https";
+import { text as textOf } from "node:stream/consumers";
 import type { KubeConfig } from "@kubernetes/client-node";
 import { z } from "zod";
 import { errorText } from "../../model/diagnostic.ts";
@@ -48,12 +49,6 @@ export interface Request {
   readonly signal?: AbortSignal | undefined;
   /** How long the server may say nothing. */
   readonly patienceMs: number;
-}
-
-async function textOf(response: http.IncomingMessage): Promise<string> {
-  let text = "";
-  for await (const chunk of response) text += String(chunk);
-  return text;
 }
 
 function refusalText(body: string): string {

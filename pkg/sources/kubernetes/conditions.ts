@@ -4,7 +4,7 @@ import { z } from "zod";
 import { indexed, term } from "../../context/indexes.ts";
 import type { Reader } from "../../context/state.ts";
 import { DATAPLANE_LABELS } from "../../context/tables/selection.ts";
-import { fieldName, type Diagnostic } from "../../model/diagnostic.ts";
+import { fieldName, joinedMessages as said, type Diagnostic } from "../../model/diagnostic.ts";
 import { BROKEN, LABELS } from "../../model/resource.ts";
 import type { Policy } from "../../policy/kind.ts";
 import { isShadow, reach } from "../../policy/match/select.ts";
@@ -35,9 +35,6 @@ const conditionList = z.array(z.record(z.string(), z.unknown())).catch([]);
 const writtenStatus = z
   .object({ conditions: conditionList, parents: z.array(z.looseObject({ conditions: conditionList })).catch([]) })
   .catch({ conditions: [], parents: [] });
-
-const said = (diagnostics: readonly Pick<Diagnostic, "field" | "message">[]) =>
-  diagnostics.map(({ field, message }) => (field ? `${field}: ${message}` : message)).join(". ");
 
 /** A condition keeps its time for as long as it keeps its status. */
 function stamped({ metadata }: ApiObject, earlier: z.output<typeof conditionList>, condition: Condition) {

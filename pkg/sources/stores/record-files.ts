@@ -15,7 +15,8 @@ const FOLDER_FORMAT = 1;
 const EXTENSION = ".record";
 const FILES_AT_ONCE = 32;
 const DRAFT_ATTEMPTS = 5;
-const record = z.object({ format: z.int(), key: z.string(), value: z.unknown().nonoptional() });
+const versioned = z.object({ format: z.int() });
+const record = versioned.extend({ key: z.string(), value: z.unknown().nonoptional() });
 export const isRecord = (name: string) => name.endsWith(EXTENSION) && !name.startsWith(".");
 export const isDraft = (name: string) => /^\.[\da-f]{16}\.tmp$/.test(name);
 export const hashOf = (value: unknown) => contentHash(JSON.stringify(value));
@@ -43,7 +44,7 @@ export async function readRecord(path: string): Promise<StoreChange | undefined>
     // The parser's message would quote the file, which may hold a key.
     if (!(error instanceof SyntaxError)) throw new Error(`cannot read ${path}: ${errorText(error)}`, { cause: error });
   }
-  const format = record.pick({ format: true }).safeParse(json).data?.format ?? FOLDER_FORMAT;
+  const format = versioned.safeParse(json).data?.format ?? FOLDER_FORMAT;
   if (format > FOLDER_FORMAT)
     throw new Error(
       `${path} has format ${format}, and this release reads up to ${FOLDER_FORMAT}; upgrade Meshloom, or use another --state folder`,
