@@ -198,9 +198,12 @@ export function* parseFile(bytes: Uint8Array, file: string): Steps<Document[]> {
     let at = 0;
     try {
       for (const document of loadAll(part, { schema: SCHEMA, maxDepth: MAX_DEPTH, maxTotalMergeKeys: MAX_VALUES })) {
-        // The parser's strings are views of the whole text, so without the clone each resource would keep its file alive.
-        for (const [value, start] of listedItems(structuredClone(plainCopy(document, budget)), [at]))
-          documents.push({ value, file, line: (path) => lineAt([...start, ...path]) });
+        yield;
+        for (const [item, start] of listedItems(plainCopy(document, budget), [at])) {
+          // The parser's strings are views of the whole text, so without the clone each resource would keep its file alive.
+          documents.push({ value: structuredClone(item), file, line: (path) => lineAt([...start, ...path]) });
+          yield;
+        }
         at++;
       }
     } catch (error) {
