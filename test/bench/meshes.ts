@@ -66,8 +66,8 @@ export const meshService = (name: string, fields?: object) =>
     },
   });
 
-const outbound = (name: string, port: number) => ({ port, backendRef: { ...serviceRef(name), port: 80 } });
-const outboundTo = (index: number) => outbound(serviceName(index), 20_000 + index);
+export const outbound = (name: string, port: number) => ({ port, backendRef: { ...serviceRef(name), port: 80 } });
+export const outboundTo = (index: number) => outbound(serviceName(index), 20_000 + index);
 
 export const dataplane = (name: string, app: string, address: string, networking?: object, zone?: string) =>
   resource("Dataplane", name, {

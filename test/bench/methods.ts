@@ -3,7 +3,19 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { range } from "./meshes.ts";
 import { starts } from "./options.ts";
 import { running, type Imitator } from "./processes.ts";
-import { fail, joined, keep, notes, printRow, rounded, timeRatio, type Key, type Sample } from "./report.ts";
+import {
+  cpuRatio,
+  fail,
+  joined,
+  keep,
+  notes,
+  printRow,
+  rounded,
+  timeRatio,
+  type Figure,
+  type Key,
+  type Sample,
+} from "./report.ts";
 import { Rig } from "./rig.ts";
 import type { Step } from "./steps.ts";
 
@@ -15,7 +27,7 @@ const LONGEST_REST_SECONDS = 130;
 type Pair = [Sample, Sample];
 
 /** Gives each rig each turn in order, so that a noisy machine slows them alike. The first `warmUp` turns do not count. */
-export async function alternate<Turn>(
+async function alternate<Turn>(
   rigs: Rig[],
   turns: Turn[],
   warmUp: number,
@@ -33,44 +45,72 @@ export async function comparePushes(measure: string, rigs: Rig[], steps: Step[],
   return samples as Pair;
 }
 
-/** Returns the loads and cold starts of Meshloom, and the cold starts of the others. The rig's own start is the first. */
-export async function compareStarts(first: Rig, others: Imitator[]) {
-  const startImitator = others.length > 0 ? await first.imitation() : undefined;
-  const rigs: Rig[] = [];
-  for (let start = 0; start < starts; start++) {
-    rigs.push(start === 0 ? first : await Rig.start(first.mode, first.mesh, first.settings));
-    if (start > 0) await rigs.at(-1)!.finish();
-    for (const name of others) {
-      rigs.push(await startImitator!(name));
-      await rigs.at(-1)!.finish();
-    }
+/** Starts Meshloom and the other server in turn. The rig's own start is the first. */
+export async function compareStarts(first: Rig, other: Imitator) {
+  const startImitator = await first.imitation();
+  const ended = (rig: Rig) => rig.finish().then(() => rig);
+  const [ours, others] = [[first], [await ended(await startImitator(other))]];
+  while (ours.length < starts) {
+    ours.push(await ended(await Rig.start(first.mode, first.mesh, first.settings)));
+    others.push(await ended(await startImitator(other)));
   }
-  const of = (name: Rig["name"], part: "cold" | "loaded" = "cold") =>
-    joined(rigs.filter((rig) => rig.name === name).map((rig) => rig[part]));
-  for (const name of ["meshloom", ...others] as const)
-    printRow(`${first.mesh.name}: all connect`, name, first.mode, of(name));
-  return {
-    loads: of("meshloom", "loaded"),
-    colds: of("meshloom"),
-    over: (name: Imitator) => timeRatio(of("meshloom"), of(name)),
+  const [colds, theirs] = [ours, others].map((rigs) => joined(rigs.map(({ cold }) => cold))) as Pair;
+  printRow(`${first.mesh.name}: cold start`, "meshloom", first.mode, colds);
+  printRow(`${first.mesh.name}: cold start`, other, first.mode, theirs);
+  return { loads: joined(ours.map(({ loaded }) => loaded)), colds, ratio: timeRatio(colds, theirs) };
+}
+
+/** Returns a function that notes Meshloom's collections since. One full one can cost as much as 300 changes. */
+async function watchCollections(measure: string, rig: Rig): Promise<() => Promise<void>> {
+  if (rig.name !== "meshloom") return async () => {};
+  const before = await rig.server.ask("collections");
+  return async () => {
+    const after = await rig.server.ask("collections");
+    const [full, fullMs, young, youngMs] = ["full", "fullMs", "young", "youngMs"].map((key) =>
+      Math.round(after[key] - before[key]),
+    );
+    notes.add(
+      `${measure}, ${rig.mode}: ${full} full collections paused it for ${fullMs} ms, and ${young} young for ${youngMs} ms`,
+    );
   };
 }
 
-/** The rigs take turns at batches of steps, of which a third warm up. Returns their samples. */
-export async function compareBatches(
-  rigs: [measure: string, rig: Rig][],
-  [batches, size]: [number, number],
+const cpuToCollect = async (rig: Rig) => (await rig.sampled(() => rig.server.ask("heap").then(() => [0]))).cpus[0]!;
+
+interface Batches {
+  warmUp: number;
+  count: number;
+  size: number;
+  /**
+   * Gives each side one full collection to pay for, in place of the luck of when V8 starts one. The heaps are collected
+   * before the batches, which clears what starting left, and again after them, which is shared among the batches.
+   */
+  collect?: boolean;
+}
+
+/** Two rigs take turns at batches of steps. Returns the first one's CPU for a step over the second's. */
+export async function compareCpu(
+  sides: [measure: string, rig: Rig][],
+  { warmUp, count, size, collect }: Batches,
   run: (rig: Rig, indexes: number[]) => Promise<Sample>,
-): Promise<Pair> {
-  const turns = range(batches, (batch) => range(size, (index) => batch * size + index));
-  const samples = await alternate(
-    rigs.map(([, rig]) => rig),
-    turns,
-    batches / 3,
-    run,
-  );
-  for (const [index, [measure, rig]] of rigs.entries()) await rig.report(measure, samples[index]!);
-  return samples as Pair;
+): Promise<Figure> {
+  const rigs = sides.map(([, rig]) => rig);
+  const batches = range(warmUp + count, (batch) => range(size, (index) => batch * size + index));
+  await alternate(rigs, batches.slice(0, warmUp), 0, run);
+  if (collect) for (const rig of rigs) await cpuToCollect(rig);
+  const watches = await Promise.all(sides.map((side) => watchCollections(...side)));
+  const samples = await alternate(rigs, batches.slice(warmUp), 0, run);
+  for (const note of watches) await note();
+  for (const [index, [measure, rig]] of sides.entries()) {
+    const sample = samples[index]!;
+    if (collect) {
+      const cpuMs = await cpuToCollect(rig);
+      notes.add(`${measure}, ${rig.mode}: the closing collection took ${rounded(cpuMs)} ms of CPU`);
+      sample.cpus = sample.cpus.map((each) => each + cpuMs / sample.times.length);
+    }
+    await rig.report(measure, sample);
+  }
+  return cpuRatio(samples[0]!, samples[1]!);
 }
 
 /** Nothing is forced. It waits for V8 to collect by itself, as in any idle process, and for the figure to settle. */

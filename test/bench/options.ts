@@ -26,6 +26,7 @@ const MEASURES = [
   "sustained",
   "wide",
   "envoy",
+  "traffic",
 ] as const;
 const MODES = ["delta", "sotw"] as const;
 

@@ -46,7 +46,7 @@ export interface Sample {
   loadCpuMs?: number;
 }
 
-interface Figure {
+export interface Figure {
   value: number;
   spread?: number[];
 }
@@ -97,7 +97,9 @@ export function printRow(measure: string, server: string, mode: string, sample: 
   const cells = all.map((each) => (Number.isFinite(each) ? rounded(each) : "-"));
   line([measure, server, mode, times.length, ...cells]);
   const row = `${measure}${server === "meshloom" ? "" : `, ${server}`}`;
-  rows.set(row, (rows.get(row) ?? new Map()).set(mode, cells.slice(0, 3).join("/")));
+  const byMode = rows.get(row) ?? new Map<string, string>();
+  // Meshloom runs some measures again for another comparison. The table has the first.
+  if (!byMode.has(mode)) rows.set(row, byMode.set(mode, cells.slice(0, 3).join("/")));
 }
 
 /** Of several figures for one key and mode, it keeps the worst. */
@@ -114,9 +116,9 @@ export function fail(measure: string, error: unknown): void {
 }
 
 export function printTable(heading: string[], body: unknown[][]): void {
+  console.log();
   for (const cells of [heading, ...body])
     console.log(`| ${cells.join(" | ")} |${cells === heading ? `\n|${"---|".repeat(heading.length)}` : ""}`);
-  console.log();
 }
 
 /** What was measured in neither mode, or in both at once, goes in the first column. */
@@ -127,7 +129,7 @@ const columns = <T>(byMode: Map<string, T>) => [
 
 /** The last line has the worse mode's figures, and whatever makes them other than the targets' own. */
 export function printResults(settings: object): void {
-  console.log(`\n${[...notes, `${Math.round(process.uptime())} s in all`].join("\n")}\n`);
+  console.log(`\n${[...notes, `${Math.round(process.uptime())} s in all`].join("\n")}`);
   printTable(
     ["Measure", "Delta", "State of the world"],
     Array.from(rows, ([row, byMode]) => [row, ...columns(byMode)]),
@@ -143,5 +145,5 @@ export function printResults(settings: object): void {
     return [[`\`${key}\``, measure, ...cells, target && worst[key] > target ? `${target}, missed` : target]];
   });
   printTable(["Key", "Measure", "Delta", "State of the world", "Target"], body);
-  console.log(JSON.stringify({ ...worst, ...settings, ...(failed.length > 0 && { failed }) }));
+  console.log(`\n${JSON.stringify({ ...worst, ...settings, ...(failed.length > 0 && { failed }) })}`);
 }

@@ -1,8 +1,8 @@
 // `make bench`, or `npx jiti test/bench/run.ts [measure...] [delta|sotw] [flag...]` for a part. See docs/performance.md.
 import { cpus } from "node:os";
 import { measureOpen, measurePolicyEdit, measureReconnect, measureVaried, measureWide } from "./measures/dense.ts";
-import { measureEnvoy } from "./measures/envoy.ts";
 import { resting } from "./methods.ts";
+import { runInNamespace } from "./namespace.ts";
 import { flags, modes, scale, wanted, type Measure } from "./options.ts";
 import { measurePods } from "./measures/pods.ts";
 import { buildGo, running } from "./processes.ts";
@@ -34,13 +34,14 @@ console.log(
 );
 printHeading();
 // The servers whose memory is to be read go first, so that they come to rest while the others are measured.
-await inEachMode(["hot", "policy", "cold", "turns", "peer", "idle"], sparse.measureSparse);
+await inEachMode(["hot", "policy", "cold", "turns", "idle"], sparse.measureSparse);
 await inEachMode(["ports"], sparse.measurePorts);
 await inEachMode(["open-cold", "add-service", "bystander", "open-idle"], measureOpen);
 await inEachMode(["varied-idle", "varied-peer"], measureVaried);
 await inEachMode(["register"], measureRegistration);
 await inEachMode(["secure"], sparse.measureSecure);
 await once(["reconnect"], measureReconnect);
+await inEachMode(["peer"], sparse.measurePeer);
 await inEachMode(["growth"], sparse.measureGrowth);
 await inEachMode(["policy-edit"], measurePolicyEdit);
 await once(["load"], sparse.measureLoad);
@@ -50,5 +51,6 @@ await once(["pods"], measurePods);
 await once(["sustained"], sparse.measureSustained);
 await inEachMode(["wide"], measureWide);
 await Promise.all(resting);
-await once(["envoy"], measureEnvoy);
+await once(["envoy"], () => runInNamespace("envoy.ts"));
+await once(["traffic"], () => runInNamespace("traffic.ts"));
 printResults({ ...flags, scale: scale === 1 ? undefined : scale });

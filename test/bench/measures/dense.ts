@@ -1,6 +1,6 @@
 // The measures of the meshes in which proxies reach every service, or every service has policies.
 import { openMesh, perServiceMesh, range, wideMesh } from "../meshes.ts";
-import { compareBatches, comparePushes, compareStarts, retire } from "../methods.ts";
+import { compareCpu, comparePushes, compareStarts, retire } from "../methods.ts";
 import { flags, scaled, starts, wanted } from "../options.ts";
 import { cpuRatio, joined, keep, printRow, timeRatio, type Sample } from "../report.ts";
 import { Rig, type Mode } from "../rig.ts";
@@ -32,21 +32,21 @@ async function measureBystanders(all: Rig): Promise<void> {
     ["open: one proxy's policy", all],
     ["open, a tenth connected: the same", few],
   ];
-  const samples = await compareBatches(rigs, [6, 20], async (rig, indexes) => {
+  const growth = await compareCpu(rigs, { warmUp: 4, count: 12, size: 20 }, async (rig, indexes) => {
     const steps = indexes.map((index) => bystanderStep({ ...all.mesh, proxies }, index));
     const sample = await rig.series(steps);
     // Otherwise the mesh would come to be a varied one.
     await rig.remove(steps.flatMap(({ apply }) => apply));
     return sample;
   });
-  keep("bystanderGrowth", all.mode, cpuRatio(...samples));
+  keep("bystanderGrowth", all.mode, growth);
   await few.finish();
 }
 
 export async function measureOpen(mode: Mode): Promise<void> {
   const ours = await Rig.start(mode, openMesh(SERVICES, { listOutbounds }));
-  if (wanted("open-cold")) keep("openColdVsFloor", mode, (await compareStarts(ours, ["floor"])).over("floor"));
-  else await ours.report("open: all connect", ours.cold);
+  if (wanted("open-cold")) keep("openColdVsFloor", mode, (await compareStarts(ours, "floor")).ratio);
+  else await ours.report("open: cold start", ours.cold);
   if (wanted("bystander")) await measureBystanders(ours);
   // A list of outbounds does not reach a new service.
   if (wanted("add-service") && !listOutbounds) await measureAddService(ours);
@@ -65,8 +65,8 @@ export async function measureReconnect(): Promise<void> {
     await rig.fromRest(serviceStep(rig.mesh, 0));
     await rig.finish();
   }
-  printRow("open: connect, before a restart", "meshloom", "delta", joined(colds));
-  printRow("open: reconnect after it", "meshloom", "delta", joined(reconnections));
+  printRow("open: cold start", "meshloom", "delta", joined(colds));
+  printRow("open: reconnection", "meshloom", "delta", joined(reconnections));
   keep("reconnectVsCold", "delta", cpuRatio(joined(reconnections), joined(colds)));
   if (Object.keys(resent).length > 0) throw new Error(`resources were sent again: ${JSON.stringify(resent)}`);
 }
@@ -93,7 +93,7 @@ async function measureVariedPeer(ours: Rig): Promise<void> {
   await ours.series(moves.slice(0, 10), { record: true });
   const our = await changeEndpoints(ours, moves.slice(10));
   const peer = await startImitator("linear");
-  keep("variedColdVsLinearCache", ours.mode, timeRatio(ours.cold, await peer.report("varied: all connect", peer.cold)));
+  keep("variedColdVsLinearCache", ours.mode, timeRatio(ours.cold, await peer.report("varied: cold start", peer.cold)));
   keep("variedCpuVsLinearCache", ours.mode, cpuRatio(our, await repeatEndpoints(peer, moves.slice(0, 6))));
   keep("variedLinearCacheRssMb", ours.mode, { value: (await peer.server.ask("release")).rssMb });
   await peer.finish();
@@ -101,7 +101,7 @@ async function measureVariedPeer(ours: Rig): Promise<void> {
 
 export async function measureVaried(mode: Mode): Promise<void> {
   const ours = await Rig.start(mode, openMesh(SERVICES, { varied: true, listOutbounds }));
-  await ours.report("varied: all connect", ours.cold);
+  await ours.report("varied: cold start", ours.cold);
   if (wanted("varied-peer")) await measureVariedPeer(ours);
   await retire(ours, wanted("varied-idle") && "variedRssMb");
 }
@@ -111,7 +111,7 @@ export async function measurePolicyEdit(mode: Mode): Promise<void> {
   for (const services of [scaled(2000), scaled(200)])
     rigs.push([`per-service, ${services}: edit`, await Rig.start(mode, perServiceMesh(services))]);
   const run = (rig: Rig, indexes: number[]) => rig.series(indexes.map((index) => policyEditStep(rig.mesh, index)));
-  keep("policyEditGrowth", mode, cpuRatio(...(await compareBatches(rigs, [9, 20], run))));
+  keep("policyEditGrowth", mode, await compareCpu(rigs, { warmUp: 4, count: 12, size: 20 }, run));
   for (const [, rig] of rigs) await rig.finish();
 }
 

@@ -1,16 +1,14 @@
-// What one real Envoy needs to reach 1,000 services, under its agent. The capture listeners bind fixed ports, so this
-// runs in a network namespace of its own, which takes no root.
-import { spawn, spawnSync } from "node:child_process";
+// What one real Envoy needs to reach 1,000 services, under its agent.
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { openMesh, range, serviceName, serviceRef, type Mesh } from "../meshes.ts";
+import { CLI, findEnvoy } from "../namespace.ts";
 import { scaled } from "../options.ts";
 import { startMeshloom } from "../processes.ts";
-import { median, notes, printRow, rounded } from "../report.ts";
+import { median, printTable, rounded } from "../report.ts";
 
-const ROOT = join(import.meta.dirname, "../../..");
 const SERVICES = scaled(1000);
 const RUNS = 5;
 
@@ -26,7 +24,7 @@ function cpuMsOf(pid: number): number {
 async function startProxy(id: string, xds: string, envoy: string) {
   const flags = ["--proxy", id, "--xds", xds, "--envoy", envoy, "--concurrency", "2", "--drain-time", "0"];
   const started = performance.now();
-  const agent = spawn(process.execPath, [join(ROOT, "dist/cli/main.js"), "agent", ...flags]);
+  const agent = spawn(process.execPath, [CLI, "agent", ...flags]);
   const exited = once(agent, "exit");
   let pid = 0;
   for await (const line of createInterface({ input: agent.stderr })) {
@@ -46,42 +44,21 @@ async function startProxy(id: string, xds: string, envoy: string) {
   throw new Error(`${id} did not become ready`);
 }
 
-async function measureInNamespace(): Promise<void> {
-  const envoy = spawnSync(join(ROOT, "test/support/envoy.sh"), { encoding: "utf8" }).stdout.trim();
-  const refs = range(20, (index) => serviceRef(serviceName(index)));
-  const meshes: Record<string, () => Mesh> = {
-    [`all ${SERVICES} services`]: () => openMesh(SERVICES),
-    [`all ${SERVICES}, with mutual TLS`]: () => openMesh(SERVICES, { varied: true }),
-    [`20 of ${SERVICES}, with mutual TLS`]: () => openMesh(SERVICES, { varied: true, reachableBackends: { refs } }),
-  };
-  for (const [label, makeMesh] of Object.entries(meshes)) {
-    const mesh = makeMesh();
-    const { server, address } = await startMeshloom(mesh);
-    const samples: Awaited<ReturnType<typeof startProxy>>[] = [];
-    // The proxy has no policies of its own.
-    for (let run = 0; run < RUNS; run++) samples.push(await startProxy(`default.${serviceName(2)}-0`, address, envoy));
-    await server.stop();
-    printRow(`one Envoy: ${label}`, "meshloom", "delta", { times: samples.map(({ ms }) => ms) });
-    const of = (key: keyof (typeof samples)[number]) => rounded(median(samples.map((each) => each[key])));
-    console.log(
-      `  when ready, Envoy has used ${of("cpuMs")} ms of CPU and holds ${of("envoyMb")} MB; its agent holds ${of("agentMb")} MB`,
-    );
-  }
+const envoy = findEnvoy();
+const refs = range(20, (index) => serviceRef(serviceName(index)));
+const meshes: Record<string, () => Mesh> = {
+  "All, in open": () => openMesh(SERVICES),
+  "All, in varied": () => openMesh(SERVICES, { varied: true }),
+  "20 of those": () => openMesh(SERVICES, { varied: true, reachableBackends: { refs } }),
+};
+const rows: unknown[][] = [];
+for (const [label, makeMesh] of Object.entries(meshes)) {
+  const { server, address } = await startMeshloom(makeMesh());
+  const samples: Awaited<ReturnType<typeof startProxy>>[] = [];
+  // The proxy has no policies of its own.
+  for (let run = 0; run < RUNS; run++) samples.push(await startProxy(`default.${serviceName(2)}-0`, address, envoy));
+  await server.stop();
+  const keys = ["ms", "cpuMs", "envoyMb", "agentMb"] as const;
+  rows.push([label, ...keys.map((key) => rounded(median(samples.map((each) => each[key]))))]);
 }
-
-export function measureEnvoy(): void {
-  const script = [
-    process.execPath,
-    join(ROOT, "node_modules/.bin/jiti"),
-    import.meta.filename,
-    ...process.argv.slice(2),
-  ];
-  const unshare = "--map-root-user --net --pid --fork --kill-child --mount-proc".split(" ");
-  if (spawnSync("unshare", [...unshare, "ip", "link"]).status !== 0)
-    return void notes.add("one Envoy was not measured: that needs Linux with user namespaces, and iproute2");
-  const inside = ["sh", "-ec", 'ip link set lo up; exec "$@"', "sh", ...script];
-  if (spawnSync("unshare", [...unshare, ...inside], { stdio: "inherit" }).status !== 0)
-    throw new Error("the measure of one Envoy failed");
-}
-
-if (process.argv[1] === import.meta.filename) await measureInNamespace();
+printTable(["It reaches", "Ready, ms", "CPU, ms", "Envoy, MB", "Agent, MB"], rows);

@@ -4,21 +4,10 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { nowMs } from "../commands.mjs";
 import { asYaml, range, sparseMesh, type Mesh } from "../meshes.ts";
-import { compareBatches, comparePushes, compareStarts, retire } from "../methods.ts";
+import { compareCpu, comparePushes, compareStarts, retire } from "../methods.ts";
 import { modes, scaled, starts, wanted } from "../options.ts";
 import { saveHeap, saveProfile, startMeshloom, WORK, writeFiles } from "../processes.ts";
-import {
-  cpuRatio,
-  joined,
-  keep,
-  median,
-  notes,
-  printRow,
-  rounded,
-  timeRatio,
-  type Key,
-  type Sample,
-} from "../report.ts";
+import { joined, keep, median, notes, printRow, rounded, timeRatio, type Key, type Sample } from "../report.ts";
 import { Rig, type Mode } from "../rig.ts";
 import { hotStep, policyStep, serviceStep } from "../steps.ts";
 
@@ -37,10 +26,8 @@ function keepTurns(key: Key, mode: Mode, { turns }: Sample): void {
 }
 
 async function measureStarts(ours: Rig): Promise<void> {
-  const others = [...(wanted("cold") ? ["floor" as const] : []), ...(wanted("peer") ? ["linear" as const] : [])];
-  const { loads, colds, over } = await compareStarts(ours, others);
-  if (wanted("cold")) keep("coldVsFloor", ours.mode, over("floor"));
-  if (wanted("peer")) keep("sparseColdVsLinearCache", ours.mode, over("linear"));
+  const { loads, colds, ratio } = await compareStarts(ours, "floor");
+  keep("coldVsFloor", ours.mode, ratio);
   if (!wanted("turns")) return;
   keepTurns("loadTurnMs", ours.mode, loads);
   keepTurns("coldTurnMs", ours.mode, colds);
@@ -58,40 +45,43 @@ async function measureAgainstFloor(ours: Rig): Promise<void> {
   await rigs[1]!.finish();
 }
 
-async function measureAgainstPeer(ours: Rig): Promise<void> {
+export async function measureSparse(mode: Mode): Promise<void> {
+  const ours = await Rig.start(mode, sparse);
+  if (wanted("cold", "turns")) await measureStarts(ours);
+  if (wanted("hot", "policy", "turns")) await measureAgainstFloor(ours);
+  await retire(ours, wanted("idle") && "rssMb");
+}
+
+export async function measurePeer(mode: Mode): Promise<void> {
+  const ours = await Rig.start(mode, sparse);
+  keep("sparseColdVsLinearCache", mode, (await compareStarts(ours, "linear")).ratio);
   const peer = await (await ours.imitation())("linear");
   await peer.server.ask("collect");
   const both = (measure: string) => [ours, peer].map((rig): [string, Rig] => [measure, rig]);
-  const few = await compareBatches(both("sparse: endpoint"), [18, 40], (rig, indexes) =>
+  const few = await compareCpu(both("sparse: endpoint"), { warmUp: 4, count: 12, size: 100 }, (rig, indexes) =>
     changeEndpoints(rig, indexes, true),
   );
-  keep("sparseCpuVsLinearCache", ours.mode, cpuRatio(...few));
-  const hot = await compareBatches(both("sparse: hot endpoint, again"), [45, 1], (rig, [index]) =>
-    rig.series([hotStep(sparse, hotSteps.length + index!)], { record: true }),
+  keep("sparseCpuVsLinearCache", mode, few);
+  const hot = await compareCpu(both("sparse: hot endpoint"), { warmUp: 10, count: 30, size: 1 }, (rig, [index]) =>
+    rig.series([hotStep(sparse, index!)], { record: true }),
   );
-  keep("hotCpuVsLinearCache", ours.mode, cpuRatio(...hot));
-  keep("linearCacheRssMb", ours.mode, { value: (await peer.server.ask("release")).rssMb });
-  await peer.finish();
-}
-
-export async function measureSparse(mode: Mode): Promise<void> {
-  const ours = await Rig.start(mode, sparse);
-  if (wanted("cold", "turns", "peer")) await measureStarts(ours);
-  if (wanted("hot", "policy", "turns")) await measureAgainstFloor(ours);
-  if (wanted("peer")) await measureAgainstPeer(ours);
-  await retire(ours, wanted("idle") && "rssMb");
+  keep("hotCpuVsLinearCache", mode, hot);
+  keep("linearCacheRssMb", mode, { value: (await peer.server.ask("release")).rssMb });
+  for (const rig of [peer, ours]) await rig.finish();
 }
 
 export async function measureGrowth(mode: Mode): Promise<void> {
   const rigs: [string, Rig][] = [];
-  for (const mesh of [tenfold, sparse]) rigs.push([`${mesh.name}: endpoint, long run`, await Rig.start(mode, mesh)]);
-  keep("growthAt10x", mode, cpuRatio(...(await compareBatches(rigs, [18, 20], changeEndpoints))));
+  for (const mesh of [tenfold, sparse]) rigs.push([`${mesh.name}: endpoint, collected`, await Rig.start(mode, mesh)]);
+  // Left alone, V8 makes a full collection of either heap about once in 3,000 changes.
+  const batches = { warmUp: 2, count: 12, size: scaled(250), collect: true };
+  keep("growthAt10x", mode, await compareCpu(rigs, batches, changeEndpoints));
   for (const [, rig] of rigs) await rig.finish();
 }
 
 export async function measurePorts(mode: Mode): Promise<void> {
   const rig = await Rig.start(mode, sparseMesh(sparse.services, "ports"));
-  await rig.report("ports: all connect", rig.cold);
+  await rig.report("ports: cold start", rig.cold);
   await comparePushes("ports: mesh-wide edit", [rig], policySteps, 2);
   await retire(rig, "portsRssMb");
 }
@@ -147,7 +137,7 @@ export async function measureSecure(mode: Mode): Promise<void> {
   const output = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", tls.certFile, "-keyout", tls.keyFile];
   execFileSync("openssl", [...request.split(" "), ...output], { stdio: "pipe" });
   const rig = await Rig.start(mode, sparseMesh(sparse.services, "secure"), { tls });
-  keep("secureColdVsFloor", mode, (await compareStarts(rig, ["floor"])).over("floor"));
+  keep("secureColdVsFloor", mode, (await compareStarts(rig, "floor")).ratio);
   await comparePushes("secure: hot endpoint", [rig], hotSteps, 10);
   await rig.finish();
 }
