@@ -11,7 +11,7 @@ import { Generator } from "../generate/proxies/generator.ts";
 import { Environment } from "../generate/scope.ts";
 import type { HostAccess } from "../identity/host-access.ts";
 import { fullDiagnostics, render, withheldAdvice } from "../inspect/render.ts";
-import { sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
+import { formatDiagnostic, sortedDiagnostics, type Diagnostic, type Finding } from "../model/diagnostic.ts";
 import type { Outcome } from "../sources/catalog.ts";
 import { FileSource } from "../sources/file-source.ts";
 import { Pods } from "../sources/kubernetes/pods/pods.ts";
@@ -124,15 +124,19 @@ export class Engine {
         )
       : [];
     await round;
+    let told = found;
     if (recording.length > 0) {
       // Addresses and CAs come back as a revision of their own, and the caller's change is not whole without them.
       await Promise.all(recording);
       ({ revision } = this.store);
       await this.generator.nextRound();
-      found.push(...this.store.traced(this.#writers.flatMap((writer) => writer.findings())));
+      // What was found before they came back, such as a want of certificates, may be over.
+      const standing = new Set(this.store.traced(this.generator.findings()).map(formatDiagnostic));
+      const ofWriters = this.store.traced(this.#writers.flatMap((writer) => writer.findings()));
+      told = found.filter((each) => standing.has(formatDiagnostic(each))).concat(ofWriters);
     }
     this.#listeners.delete(found);
-    return { revision, diagnostics: found.length > 0 ? sortedDiagnostics([...diagnostics, ...found]) : diagnostics };
+    return { revision, diagnostics: told.length > 0 ? sortedDiagnostics([...diagnostics, ...told]) : diagnostics };
   }
 
   /** Applies and deletes resources from code as one revision, after every earlier change from code. */

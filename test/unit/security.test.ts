@@ -8,9 +8,10 @@ import { configDiff } from "../../pkg/inspect/diff.ts";
 import { explanation } from "../../pkg/inspect/explain.ts";
 import { definePolicy, z } from "../../pkg/policy/index.ts";
 import { memoryStore } from "../../pkg/sources/stores/store.ts";
+import { adsClient } from "../support/ads-client.ts";
 import { folderWith } from "../support/folder.ts";
 import { whileOpen } from "../support/generator.ts";
-import { recordingLogger } from "../support/plane.ts";
+import { recordingLogger, startPlane } from "../support/plane.ts";
 import { caller, endpoint, policy, toPolicy } from "../support/resources.ts";
 import {
   ALLOW_ALL,
@@ -208,6 +209,12 @@ test("a CA that cannot sign is refused with the reason", async () => {
       [{ severity: "error", message: expect.stringContaining(reason) }],
     ]);
   }
+});
+
+test("turning on mutual TLS does not warn of the moment before the CA is made", async () => {
+  const { plane, xds } = await startPlane([API, WEB], { state: folderWith({}) });
+  await adsClient({ xds, mode: "delta", node: "default.web" }).follow();
+  expect((await plane.apply([mtlsMesh(), ALLOW_ALL])).diagnostics).toEqual([]);
 });
 
 test("what cannot have mutual TLS is reported, and is no silent way in", async () => {
