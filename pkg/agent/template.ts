@@ -8,7 +8,7 @@ import { isObject } from "../util/plain.ts";
 
 const MAX_BYTES = 2 ** 20;
 
-export type Variables = ReadonlyMap<string, string>;
+type Variables = ReadonlyMap<string, string>;
 
 /** A filled template, and the id of the proxy that it describes. */
 export interface FilledTemplate {

@@ -14,7 +14,7 @@ export interface ChangeOptions extends ClientOptions {
   json?: boolean;
 }
 
-export interface Input {
+interface Input {
   documents: Document[];
   faults: Diagnostic[];
 }

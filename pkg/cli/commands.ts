@@ -29,7 +29,7 @@ import {
   ZONE,
 } from "./flags.ts";
 
-export interface Usage {
+interface Usage {
   readonly name: string;
   readonly description: string;
   /** Whole sentences that follow the description in the command's own help. */

@@ -11,7 +11,7 @@ import { resourceOf, resourcesOf, type Reader } from "./state.ts";
 
 type KubernetesService = Resource<ServiceSpec>;
 
-export interface Plan {
+interface Plan {
   readonly allocation: Allocation;
   /** Why it has fewer addresses than it should, or not the one that it asks for. */
   readonly problems: readonly Finding[];

@@ -23,7 +23,7 @@ import {
 } from "./tables/workloads.ts";
 import { serviceId, type PortDefinition } from "./types.ts";
 
-export interface GeneratedResource {
+interface GeneratedResource {
   readonly type: string;
   readonly mesh: string;
   readonly name: string;

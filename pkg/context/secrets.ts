@@ -48,9 +48,7 @@ export function secretRefusal(reader: Reader, secret: Secret): string | undefine
   return size > SECRET_BYTES_AT_MOST ? `${subject} is over 1 MiB; make it smaller` : undefined;
 }
 
-export type ResolvedSecret =
-  | { readonly name: string }
-  | { readonly code: "not-found" | "invalid"; readonly fault: string };
+type ResolvedSecret = { readonly name: string } | { readonly code: "not-found" | "invalid"; readonly fault: string };
 
 /** It holds no data, and so stays equal when the Secret is rotated. */
 export function resolvedSecret(reader: Reader, { $secret: name, $namespace: namespace }: SecretRef): ResolvedSecret {

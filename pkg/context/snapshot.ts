@@ -14,7 +14,7 @@ import { filingOf } from "./tables/services.ts";
 import { KEY_LIST, recordStep, RowInputs, TrackedReader, type RowId } from "./tracking.ts";
 
 /** What the layer above knows of policies. */
-export interface PolicyFacts {
+interface PolicyFacts {
   modeOf?: ModeOf;
   filingOf?(reader: Reader, resource: Resource): Filing | undefined;
   /** Derived after all of ours. */

@@ -48,7 +48,7 @@ export interface Rows {
   generatedNames: readonly GeneratedName[];
 }
 
-export type Tables = { readonly [Table in keyof Rows]: ImmutableMap<string, Rows[Table]> };
+type Tables = { readonly [Table in keyof Rows]: ImmutableMap<string, Rows[Table]> };
 
 const NO_ROWS = ImmutableMap<string, never>();
 

@@ -4,6 +4,7 @@ import { hasErrors, quoted, type Diagnostic, type Finding } from "../model/diagn
 import type { Document } from "../model/yaml.ts";
 import { ownDiagnostics, traced, type Definition, type Outcome } from "../sources/catalog.ts";
 import { CODE, copyResources, keysOf, type MeshStore, type ResourceRef } from "../sources/mesh-store.ts";
+import { append } from "../util/lists.ts";
 import { isObject } from "../util/plain.ts";
 import { catalogOwner, type StoredResources, type WritePlan, type Written } from "./stored-resources.ts";
 
@@ -16,7 +17,7 @@ export interface ApplyOptions {
   delete?: readonly ResourceRef[] | undefined;
 }
 
-export interface ApplyRequest {
+interface ApplyRequest {
   readonly documents: readonly Document[];
   /** Of the entries that could not be copied. */
   readonly refusals: readonly Diagnostic[];
@@ -78,7 +79,7 @@ export function planApply(
   const given = new Map<string, Definition[]>();
   for (const definition of definitions) {
     const { key } = definition.parsed;
-    if (key !== undefined && !given.get(key)?.push(definition)) given.set(key, [definition]);
+    if (key !== undefined) append(given, key, definition);
   }
 
   // A program may delete by name whatever it applied. An owner may delete only its own.

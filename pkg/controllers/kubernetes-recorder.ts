@@ -19,7 +19,7 @@ import type { AllocationChange, Allocator, Recorder } from "./allocator.ts";
 import { StatusWriter, type StatusOptions } from "./kubernetes-statuses.ts";
 import { CLUSTER_OWNER } from "./records.ts";
 
-export interface ClusterRecorderOptions extends StatusOptions {
+interface ClusterRecorderOptions extends StatusOptions {
   readonly engine: StatusOptions["engine"] & { readonly logger: Logger; addAllocator(recorder: Recorder): Allocator };
   refresh(kinds: readonly string[]): Promise<void>;
 }

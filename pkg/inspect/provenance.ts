@@ -3,6 +3,7 @@
 import type { Path } from "../model/diagnostic.ts";
 import type { Layer } from "../policy/match/rules.ts";
 import { childrenOf, partsOf, withoutSettings, type Setting } from "../policy/match/settings.ts";
+import { append } from "../util/lists.ts";
 
 export interface MergedValue {
   readonly path: Path;
@@ -31,7 +32,7 @@ function attribution(
   settings: readonly Setting[],
 ): (merged: unknown, only?: Path, gone?: ReadonlySet<string>) => Attributed[] {
   const byValue = new Map<unknown, Setting[]>();
-  for (const setting of settings) if (!byValue.get(setting.value)?.push(setting)) byValue.set(setting.value, [setting]);
+  for (const setting of settings) append(byValue, setting.value, setting);
   const origins = new Set<unknown>(settings.flatMap(({ layer }) => layer.origin ?? []));
 
   return (merged, only = [], gone = new Set()) => {

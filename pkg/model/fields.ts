@@ -6,7 +6,7 @@ import type { Duration } from "../envoy/types.ts";
 import { quoted } from "./diagnostic.ts";
 
 /** What the host should do on finding a value for a field. */
-export type Mark =
+type Mark =
   | { type: "unsupported"; why: string; guardsTraffic: boolean; when: (value: unknown) => boolean }
   | { type: "caution"; code: string; warning: (value: unknown) => string | undefined }
   | { type: "httpOnly" }

@@ -1,4 +1,5 @@
 import { distance } from "fastest-levenshtein";
+import { boundary } from "../util/lists.ts";
 
 /** The candidate that `name` is most likely a misspelling of. */
 export function nearestName(name: string, candidates: Iterable<string>): string | undefined {
@@ -25,13 +26,8 @@ const backwards = (name: string) => name.split("").toReversed().join("");
 
 /** The names around the place where this one would be in the sorted list. */
 function neighbours(sorted: readonly string[], name: string): string[] {
-  let [low, high] = [0, sorted.length];
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (sorted[middle]! < name) low = middle + 1;
-    else high = middle;
-  }
-  return sorted.slice(Math.max(0, low - NEIGHBOURS), low + NEIGHBOURS);
+  const at = boundary(sorted, (each) => each < name);
+  return sorted.slice(Math.max(0, at - NEIGHBOURS), at + NEIGHBOURS);
 }
 
 /**

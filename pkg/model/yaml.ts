@@ -14,6 +14,7 @@ import {
   type Event,
   type ScalarTagDefinition,
 } from "js-yaml";
+import { boundary } from "../util/lists.ts";
 import { isObject } from "../util/plain.ts";
 import { runAtOnce, type Steps } from "../util/steps.ts";
 import { errorText, type Path } from "./diagnostic.ts";
@@ -128,13 +129,8 @@ function lineFinder(source: string, linesBefore: number): (path: Path) => number
       place = place?.children?.get(part);
       if (place && place.offset >= 0) offset = place.offset;
     }
-    let [low, high] = [0, lineStarts.length];
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      if ((lineStarts[middle] ?? 0) <= offset) low = middle + 1;
-      else high = middle;
-    }
-    return low === 0 ? undefined : linesBefore + low;
+    const line = boundary(lineStarts, (start) => start <= offset);
+    return line === 0 ? undefined : linesBefore + line;
   };
 }
 

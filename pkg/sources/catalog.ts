@@ -8,7 +8,7 @@ import { withNotPlainRefused } from "../model/not-plain.ts";
 import { shareItems } from "../model/plain.ts";
 import { BROKEN, resourceKey, type Kind, type Resource, type ResourceChange } from "../model/resource.ts";
 import type { Document } from "../model/yaml.ts";
-import { kept } from "../util/lists.ts";
+import { append, kept } from "../util/lists.ts";
 import { flatMapInSteps, runInSlices } from "../util/steps.ts";
 import { parsedRoute } from "./gateway-api/route.ts";
 
@@ -227,7 +227,7 @@ export class Catalog {
     for (const definition of definitions) {
       const { key } = definition.parsed;
       if (key === undefined) diagnostics.push(...ownDiagnostics(definition));
-      else if (!byKey.get(key)?.push(definition)) byKey.set(key, [definition]);
+      else append(byKey, key, definition);
     }
     const changes: ResourceChange[] = [];
     const owned = this.#keysByOwner.get(owner) ?? new Set();

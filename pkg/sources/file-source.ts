@@ -7,7 +7,7 @@ import { PendingFiles } from "./pending-files.ts";
 // Long enough to gather the several events of one save.
 const GATHER_MS = 20;
 
-export interface FileSourceOptions {
+interface FileSourceOptions {
   paths: readonly string[];
   catalog: Catalog;
   /** Called with all that one look at the files changed, to be served as one revision. */

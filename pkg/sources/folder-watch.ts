@@ -7,7 +7,7 @@ const POLL_MS = 2000;
 /** A large folder is polled less often, so that the cost of a second spent idle does not grow with it. */
 const POLL_MS_PER_FILE = 4;
 
-export interface FolderWatcherOptions {
+interface FolderWatcherOptions {
   /** Called with the path of an entry that may have changed, or with none when any may have. */
   changed: (path?: string) => void;
   failed: (error: unknown) => void;

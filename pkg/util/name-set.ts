@@ -1,15 +1,6 @@
-const CHUNK = 64;
+import { boundary } from "./lists.ts";
 
-/** The first position at which `isBefore` is false. */
-function boundary<T>(items: readonly T[], isBefore: (item: T) => boolean): number {
-  let [low, high] = [0, items.length];
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (isBefore(items[middle]!)) low = middle + 1;
-    else high = middle;
-  }
-  return low;
-}
+const CHUNK = 64;
 
 /**
  * An immutable set of strings, as short sorted lists that its versions share. A member takes 8 bytes, where a hash trie

@@ -1,8 +1,8 @@
 import { wrappedDigest, type EncodedResource } from "../envoy/resource.ts";
-import { NONE } from "../util/lists.ts";
+import { append, NONE } from "../util/lists.ts";
 
 /** Resources by name. `null` hides the resource that a lower layer has under that name. */
-export interface Entries extends Iterable<[string, EncodedResource | null]> {
+interface Entries extends Iterable<[string, EncodedResource | null]> {
   readonly size: number;
   get(name: string): EncodedResource | null | undefined;
   has(name: string): boolean;
@@ -137,8 +137,7 @@ function indexReferences(entries: Entries): Referrers {
   for (const resource of entries.values()) {
     if (!resource) continue;
     for (const type of REFERRED_TYPES)
-      for (const key of (resource[type] ?? NONE).map((name) => `${type} ${name}`))
-        if (!index.get(key)?.push(resource)) index.set(key, [resource]);
+      for (const key of (resource[type] ?? NONE).map((name) => `${type} ${name}`)) append(index, key, resource);
   }
   return index;
 }

@@ -1,4 +1,5 @@
 import type { ResourceType } from "../envoy/types.ts";
+import { append } from "../util/lists.ts";
 import type { Rejection } from "./protocol.ts";
 import type { Stream } from "./stream.ts";
 
@@ -63,7 +64,7 @@ export class Waiters {
         if (progress === true) continue;
         if (progress !== false) return waiter.settle(new NackError(stream.id, progress));
         waiter.behind++;
-        if (!this.#byStream.get(stream)?.push(waiter)) this.#byStream.set(stream, [waiter]);
+        append(this.#byStream, stream, waiter);
       }
       if (waiter.behind === 0) waiter.settle();
     });

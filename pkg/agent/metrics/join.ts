@@ -1,4 +1,5 @@
 // Makes one valid exposition of several, whose metrics may have the same names.
+import { append } from "../../util/lists.ts";
 import { sampleNames, type Family } from "./exposition.ts";
 import type { StoredFamily } from "./spool.ts";
 
@@ -17,7 +18,7 @@ function claim(owners: Map<string, string>, family: Head): string {
 
 function groupBy<Item>(items: readonly Item[], keyOf: (item: Item) => string): Map<string, Item[]> {
   const groups = new Map<string, Item[]>();
-  for (const item of items) if (!groups.get(keyOf(item))?.push(item)) groups.set(keyOf(item), [item]);
+  for (const item of items) append(groups, keyOf(item), item);
   return groups;
 }
 

@@ -8,7 +8,7 @@ import { joinedAddress } from "../../envoy/bootstrap.ts";
 import type { HttpProbe, Probe } from "../../model/probes.ts";
 import { grpcFrame, text } from "../wire.ts";
 
-export interface Target {
+interface Target {
   readonly host: string;
   readonly localAddress: string;
   /** Aborts at the probe's timeout, and once it has its result. */

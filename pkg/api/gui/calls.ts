@@ -8,7 +8,7 @@ import type { OutboundPlan } from "../../generate/plan/types.ts";
 import { ALL_SHARDS, reachedOutbounds, virtualOutbounds } from "../../generate/plan/virtual-outbounds.ts";
 import { groupOf } from "../../generate/proxies/groups.ts";
 import type { Scope } from "../../generate/scope.ts";
-import { sameItems } from "../../util/lists.ts";
+import { append, sameItems } from "../../util/lists.ts";
 import type { Callee, CallGroup, ProxyView } from "./browser/view.ts";
 
 /** A MeshService and a `kuma.io/service` tag that share a name are one node. */
@@ -76,7 +76,7 @@ export function callGroups(scope: Scope, proxies: readonly { calls: Calls; view:
   }
   const byObject = new Map<Callee, number[]>();
   for (const [index, list] of [...callersOf.keys()].entries())
-    for (const callee of list) if (!byObject.get(callee)?.push(index)) byObject.set(callee, [index]);
+    for (const callee of list) append(byObject, callee, index);
   const byValue = new Map<string, { callee: Callee; lists: Set<number> }>();
   for (const [callee, lists] of byObject) {
     const key = JSON.stringify(callee);

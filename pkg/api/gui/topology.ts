@@ -22,7 +22,7 @@ import { DATAPLANE, dataplaneZone, type Dataplane } from "../../model/kinds/data
 import { LOAD_BALANCER } from "../../model/kinds/load-balancer.ts";
 import { displayName, LABELS } from "../../model/resource.ts";
 import { oncePer } from "../../policy/match/label-index.ts";
-import { sameItems } from "../../util/lists.ts";
+import { append, sameItems } from "../../util/lists.ts";
 import type { Steps } from "../../util/steps.ts";
 import type { CallGroup, EndpointsView, PortView, ProxyView, ServiceView, ZoneView } from "./browser/view.ts";
 import { calleeOf, callGroups, callsOf, nodeId, type Calls } from "./calls.ts";
@@ -198,7 +198,7 @@ function zonesOf(all: readonly Endpoint[]): ZoneView[] {
   const zones = new Map<string | null, Endpoint[]>();
   for (const endpoint of all) {
     const zone = endpoint.zone ?? null;
-    if (!zones.get(zone)?.push(endpoint)) zones.set(zone, [endpoint]);
+    append(zones, zone, endpoint);
   }
   return [...zones]
     .toSorted(([a], [b]) => compareText(a ?? "", b ?? ""))

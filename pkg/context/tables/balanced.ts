@@ -22,7 +22,7 @@ export interface Balanced {
   readonly clientAffinity: boolean;
 }
 
-export function backendProtocol(
+function backendProtocol(
   rule: BackendProtocolRule,
   existing: BackendProtocol | undefined,
   transports: readonly Transport[],

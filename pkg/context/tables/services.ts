@@ -47,7 +47,7 @@ import {
   workloadServiceName,
 } from "./workloads.ts";
 
-export interface Definition extends Pick<Service, "labels" | "isGenerated" | "clusterIps"> {
+interface Definition extends Pick<Service, "labels" | "isGenerated" | "clusterIps"> {
   readonly ports: PortWithEndpoints[];
   /** The resource, if it is of a kind that can ask for zonal affinity. */
   readonly distributed?: Distributed;

@@ -14,7 +14,7 @@ import { DATAPLANE_LABELS } from "./selection.ts";
 export const isLoopbackIp = (address: string): boolean => address.startsWith("127.") || address === "::1";
 const isWildcard = (address: string) => address === "0.0.0.0" || address === "::";
 
-export interface InboundSockets {
+interface InboundSockets {
   /** Where callers send to. */
   readonly listen: { readonly address: string; readonly port: number };
   /** Where the workload listens. */

@@ -57,7 +57,7 @@ export const generatedLabels = (mesh: string, name: string, generator = "meshser
 });
 
 /** Dataplanes that have the same ports, with the same names and protocols. */
-export interface PortGroup {
+interface PortGroup {
   /** Those ports, in words. */
   readonly description: string;
   readonly dataplanes: Dataplane[];

@@ -19,7 +19,7 @@ interface Lease extends z.output<typeof presenceRecord> {
   doubtedUntil?: number | undefined;
 }
 
-export interface LeaseHost {
+interface LeaseHost {
   readonly delayMs: number;
   /** Whether other replicas may use the store. If not, nothing here is written. */
   readonly isShared: boolean;

@@ -23,7 +23,7 @@ import { Registrar } from "./registrar.ts";
 import type { Reports, ReportsHost } from "./reports.ts";
 import { registrationSettings, type RegistrationOptions } from "./settings.ts";
 
-export interface WorkloadsHost {
+interface WorkloadsHost {
   readonly store: MeshStore;
   readonly logger: Logger;
   /** Resolves when the connected proxies' configuration reflects the step. */

@@ -23,7 +23,7 @@ export interface Declaration {
 }
 
 /** A type's name may be relative, so it can only be checked once every declaration is in place. */
-export type TypeCheck = (root: protobuf.Root) => void;
+type TypeCheck = (root: protobuf.Root) => void;
 
 interface Merge {
   /** The additions are the API of the Envoy that will be served, so where they differ from ours they are right. */

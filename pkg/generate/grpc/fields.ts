@@ -11,7 +11,7 @@ export interface Loss {
 }
 
 /** A field is kept whole, kept in part, or dropped with no loss since gRPC gets the same some other way. Any other is lost. */
-export type Allowed<T> = {
+type Allowed<T> = {
   readonly [Field in keyof T]?:
     | "keep"
     | "drop"

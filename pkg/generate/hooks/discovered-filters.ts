@@ -61,7 +61,7 @@ interface Options {
   readonly unguarded: Listener | undefined;
 }
 
-export interface Discovered {
+interface Discovered {
   readonly listener: Listener;
   readonly configs: readonly ResourceBuilder[];
   /** The former names of the HTTP filters among them. */

@@ -40,7 +40,7 @@ const HOST_FEATURES: Record<string, ProxyRequirements> = {
 /** What an Envoy that reports no version is taken to be. */
 const OLDEST_SUPPORTED = [1, 36, 0];
 
-export function featuresOf({ plugins }: Registry): Record<string, ProxyRequirements> {
+function featuresOf({ plugins }: Registry): Record<string, ProxyRequirements> {
   return {
     ...HOST_FEATURES,
     ...Object.fromEntries(

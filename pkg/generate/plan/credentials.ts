@@ -8,6 +8,7 @@ import type { Dataplane } from "../../model/kinds/dataplane.ts";
 import { resourceKey } from "../../model/resource.ts";
 import type { PolicySpec } from "../../policy/kind.ts";
 import { isShadow, wantedTags } from "../../policy/match/select.ts";
+import { append } from "../../util/lists.ts";
 import {
   authorityOf,
   faultFinding,
@@ -20,7 +21,7 @@ import {
 import type { Scope } from "../scope.ts";
 import type { CertificatePlan } from "./types.ts";
 
-export interface Credentials {
+interface Credentials {
   readonly identity: Identity | undefined;
   /** Nothing if it has no identity, or cannot prove it. */
   readonly certificate?: CertificatePlan;
@@ -52,7 +53,7 @@ function entriesByTag(scope: Scope) {
             },
             denies: (conf as { action?: string } | undefined)?.action === "Deny",
           };
-          if (!entries.get(tagUri(key, value))?.push(entry)) entries.set(tagUri(key, value), [entry]);
+          append(entries, tagUri(key, value), entry);
         }
       }
     }

@@ -17,7 +17,7 @@ import {
 } from "../../policy/match/policy-index.ts";
 import { PolicySet, type Merged, type PolicyEntry, type Target } from "../../policy/match/rules.ts";
 import type { Plugin } from "../../policy/registry.ts";
-import { NONE, sameItems } from "../../util/lists.ts";
+import { append, NONE, sameItems } from "../../util/lists.ts";
 import { deepFrozen } from "../../util/plain.ts";
 import type { Scope } from "../scope.ts";
 import { ofKind, policyById, type CallerData, type ProxyClass } from "./proxy-class.ts";
@@ -113,7 +113,7 @@ function ownAims(scope: Scope, { key, policies }: ProxyClass): ReadonlyMap<strin
     const aims = new Map<string, string[]>();
     for (const id of policies) {
       const policy = policyById(scope, id);
-      for (const term of policy ? aimsOf(policy) : []) if (!aims.get(term)?.push(id)) aims.set(term, [id]);
+      for (const term of policy ? aimsOf(policy) : []) append(aims, term, id);
     }
     return aims;
   };

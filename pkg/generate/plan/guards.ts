@@ -12,7 +12,7 @@ import { lackOf } from "./client.ts";
 import { policySet } from "./effective-policies.ts";
 import { ofKind, type ProxyClass } from "./proxy-class.ts";
 
-export interface Closures {
+interface Closures {
   /** Without an inbound, the ports that the Dataplane does not list. */
   inbound(inbound?: DataplaneInbound): boolean;
   readonly outbounds: boolean;

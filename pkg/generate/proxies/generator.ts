@@ -9,7 +9,7 @@ import { Member } from "./config-layer.ts";
 import { Proxy, type ProxyHost } from "./proxy.ts";
 import { SharedLayers } from "./shared-layers.ts";
 
-export interface GeneratorEvents {
+interface GeneratorEvents {
   /** Findings that were not there before this round. */
   found?(findings: Finding[]): void;
   /** A proxy has just been left without configuration. */

@@ -3,6 +3,7 @@ import { addressesOf } from "../../context/tables/virtual-ips.ts";
 import { socketAddress } from "../../envoy/builders.ts";
 import { contentHash } from "../../envoy/resource.ts";
 import { NAME_TABLE_LISTENER, NAME_TABLE_METADATA, type NameEntry } from "../../model/name-table.ts";
+import { append } from "../../util/lists.ts";
 import type { OutboundPlan } from "../plan/types.ts";
 import type { Scope } from "../scope.ts";
 import type { ResourceBuilder } from "./builder.ts";
@@ -10,8 +11,7 @@ import type { ResourceBuilder } from "./builder.ts";
 /** One for each service that the outbounds lead to. */
 export function nameEntries(scope: Scope, outbounds: readonly OutboundPlan[]): NameEntry[] {
   const listeners = new Map<string, string[]>();
-  for (const { name, destination } of outbounds)
-    if (!listeners.get(destination.serviceId)?.push(name)) listeners.set(destination.serviceId, [name]);
+  for (const { name, destination } of outbounds) append(listeners, destination.serviceId, name);
   return [...listeners].flatMap(([id, names]): NameEntry[] => {
     const service = scope.get("services", id);
     const [address] = service ? addressesOf(scope, service) : [];

@@ -3,7 +3,7 @@ import type { AnyValue, Backend, Format } from "./conf.ts";
 import { expanded, type Variables } from "./format.ts";
 import { tcpSink } from "./tcp-sink.ts";
 
-export type Logger = Message<"envoy.config.accesslog.v3.AccessLog">;
+type Logger = Message<"envoy.config.accesslog.v3.AccessLog">;
 
 export interface Setting extends Pick<HookContext<unknown, unknown>, "addCluster" | "mesh" | "warn"> {
   readonly unwritableFiles: readonly string[];

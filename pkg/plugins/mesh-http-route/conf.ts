@@ -133,7 +133,7 @@ export const conf = z.object({
 
 export type Match = z.output<typeof match>;
 export type Filter = z.output<typeof filter>;
-export type Rule = z.output<typeof rule>;
+type Rule = z.output<typeof rule>;
 export type PathChange = z.output<typeof pathChange>;
 
 /** A rule that comes from Gateway API, which can say more than a MeshHTTPRoute. */

@@ -4,6 +4,7 @@ import type { ResolvedDestination, Service } from "../../context/types.ts";
 import { contentHash } from "../../envoy/resource.ts";
 import { refersTo, type TargetRef } from "../../model/references.ts";
 import { displayName, hasLabels, kri, LABELS } from "../../model/resource.ts";
+import { append } from "../../util/lists.ts";
 import { deepFrozen } from "../../util/plain.ts";
 import type { SideName } from "../define.ts";
 import type { Entry, InboundEntry, Origin } from "../hooks.ts";
@@ -19,7 +20,7 @@ export interface PolicyEntry extends Entry<unknown> {
   readonly position: number;
 }
 
-export interface ToEntry extends PolicyEntry {
+interface ToEntry extends PolicyEntry {
   readonly targetRef: TargetRef;
   /** Set if it is only for the routes that come from some MeshHTTPRoutes. */
   readonly routeRef: TargetRef | undefined;
@@ -119,7 +120,7 @@ export class PolicySet {
       const { name } = entry.targetRef;
       const index = entry.routeRef ? this.#byRouteName : this.#byName;
       for (const key of entry.routeRef ? [entry.routeRef.name] : new Set([name, legacyName(name)?.name ?? name]))
-        if (!index.get(key)?.push(entry)) index.set(key, [entry]);
+        append(index, key, entry);
     }
   }
 

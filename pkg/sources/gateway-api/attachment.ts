@@ -23,7 +23,7 @@ import {
 import { isServiceParent, type ParentRef } from "./schema.ts";
 
 /** What came of one parent that is a Service. It has ports or a fault. */
-export interface Attachment {
+interface Attachment {
   /** Its place in `parentRefs`. */
   readonly index: number;
   readonly ref: ParentRef;

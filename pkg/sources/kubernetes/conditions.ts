@@ -19,7 +19,7 @@ const CONTROLLER = "meshloom.io/mesh";
 const LONGEST_MESSAGE = 2048;
 
 /** What a status is worked out from. */
-export interface Subject {
+interface Subject {
   readonly object: ApiObject;
   readonly reader: Reader;
   /** `<kind>/<name>` in that mesh. */

@@ -19,7 +19,7 @@ const leaseObject = apiObject.extend({
 
 type LeaseObject = z.output<typeof leaseObject>;
 
-export interface LeaseListener {
+interface LeaseListener {
   /** Also when it is held again after a lapse, since another may have held it meanwhile. */
   acquired(): void;
   /** With no error, the Lease can be read and written. */

@@ -7,7 +7,7 @@ import { Watcher } from "./watcher.ts";
 /** By `<kind>/<namespace>/<name>`. Nothing stands for one that was deleted. */
 export type ObjectChanges = ReadonlyMap<string, ApiObject | undefined>;
 
-export interface MirrorOptions {
+interface MirrorOptions {
   readonly api: Api;
   readonly secrets: Collection;
   /** Each is watched for as long as it is defined. */

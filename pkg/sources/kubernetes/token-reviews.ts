@@ -22,13 +22,13 @@ const answer = z.object({
   }),
 });
 
-export interface ReviewedPod {
+interface ReviewedPod {
   readonly namespace: string;
   readonly name: string;
   readonly uid: string;
 }
 
-export interface Review {
+interface Review {
   readonly token: string;
   /** The Pod that the token must be bound to. */
   readonly pod: ReviewedPod;

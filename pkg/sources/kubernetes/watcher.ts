@@ -4,7 +4,7 @@ import { apiVersionOf, type Collection } from "./collections.ts";
 import type { Timing } from "./timing.ts";
 import { pause } from "../../util/pause.ts";
 
-export interface WatchListener {
+interface WatchListener {
   /** Everything that there is. What it leaves out has been deleted. */
   listed(objects: readonly ApiObject[]): void;
   changed(object: ApiObject, deleted: boolean): void;

@@ -17,7 +17,7 @@ const PACKED_AT_MOST = MIB - 16;
 const UNPACKED_AT_MOST = 32 * MIB;
 
 /** Each value is JSON text, which is quick to compare and which no caller can change. */
-export type RecordTexts = ReadonlyMap<string, string>;
+type RecordTexts = ReadonlyMap<string, string>;
 
 const secretObject = apiObject.extend({ type: z.string(), data: z.record(z.string(), z.string()).default({}) });
 
@@ -61,7 +61,7 @@ function unpack({ metadata: { name }, type, data }: Secret): RecordTexts {
   throw new ContentError(`the Secret ${name} is damaged; restore it from a backup`);
 }
 
-export interface SecretHost {
+interface SecretHost {
   readonly api: Api;
   readonly namespace: string;
   readonly patienceMs: number;

@@ -18,7 +18,7 @@ import {
   type WriteOptions,
 } from "./store.ts";
 
-export interface KubernetesStoreOptions {
+interface KubernetesStoreOptions {
   /** By default the pod's, or that of the kubeconfig's context. */
   namespace?: string | undefined;
   kubeconfig?: string | undefined;

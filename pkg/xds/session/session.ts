@@ -15,7 +15,7 @@ import { listenersInTurn, withdrawDisplaced } from "./sockets.ts";
 import { Subscription } from "./subscription.ts";
 import { Usage } from "./usage.ts";
 
-export interface SessionOptions {
+interface SessionOptions {
   mode: XdsMode;
   /** Makes nonces differ from those of earlier streams. */
   noncePrefix: string;

@@ -4,7 +4,7 @@ import type { Rejection, SyncStatus } from "../protocol.ts";
 import type { Session } from "./session.ts";
 import type { Subscription } from "./subscription.ts";
 
-export interface ResourceStatus {
+interface ResourceStatus {
   type: ResourceType;
   name: string;
   status: SyncStatus;

@@ -6,7 +6,7 @@ import type { XdsMode } from "../protocol.ts";
 import { Baseline } from "./baseline.ts";
 import { ResourceState, StateSet } from "./resource-state.ts";
 
-export const sameReferences = (a: EncodedResource, b: EncodedResource | undefined): boolean =>
+const sameReferences = (a: EncodedResource, b: EncodedResource | undefined): boolean =>
   a.assignment === b?.assignment &&
   sameItems(a.clusters, b?.clusters ?? NONE) &&
   sameItems(a.routes, b?.routes ?? NONE) &&

@@ -50,7 +50,7 @@ const podObject = z.object({
 
 export type Owner = z.output<typeof owner>;
 export type Metadata = z.output<typeof metadata>;
-export type Container = z.output<typeof container>;
+type Container = z.output<typeof container>;
 
 /** What a workload's Pods have in common. */
 interface Template {
