@@ -212,7 +212,7 @@ test("a CA that cannot sign is refused with the reason", async () => {
 });
 
 test("turning on mutual TLS does not warn of the moment before the CA is made", async () => {
-  const { plane, xds } = await startPlane([API, WEB], { state: folderWith({}) });
+  const { plane, xds } = await startPlane([API, WEB], { state: folderWith({}).dir });
   await adsClient({ xds, mode: "delta", node: "default.web" }).follow();
   expect((await plane.apply([mtlsMesh(), ALLOW_ALL])).diagnostics).toEqual([]);
 });
