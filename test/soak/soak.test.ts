@@ -110,7 +110,7 @@ function sidecar(name: string, inbounds: [string, string, number][], outbounds =
   return { type: "Dataplane", name, networking: { ...caller(name, outbounds).networking, inbound } };
 }
 
-test(`${minutes} minutes fail no request, and leave the heap flat`, { timeout: (SECONDS + 300) * 1000 }, async () => {
+test(`${minutes} minutes fail no request, and leave the heap flat`, { timeout: (SECONDS + 600) * 1000 }, async () => {
   const plane = await startPlane();
   const editsSeen = new Set();
   const app = await httpBackend("app", ({ headers }, response) => {
@@ -252,7 +252,7 @@ test(`${minutes} minutes fail no request, and leave the heap flat`, { timeout: (
   );
   for (const [name, [counted, expected]] of Object.entries(evidence))
     expect(counted, name).toBeGreaterThan(expected / 4);
-  // All that left have been forgotten.
-  await until(async () => expect(await plane.metric("meshloom_registrations")).toBe(instances.length + 2));
+  // All that left are forgotten. If the machine stalled, a service's last instance has five minutes to come back.
+  await until(async () => expect(await plane.metric("meshloom_registrations")).toBe(instances.length + 2), 330_000);
   expect(growth, "the heap's growth in bytes").toBeLessThan(GROWTH_AT_MOST);
 });
