@@ -60,7 +60,7 @@ export async function compareStarts(first: Rig, other: Imitator) {
   return { loads: joined(ours.map(({ loaded }) => loaded)), colds, ratio: timeRatio(colds, theirs) };
 }
 
-/** Returns a function that notes Meshloom's collections since. One full one can cost as much as 300 changes. */
+/** Returns a function that notes Meshloom's collections since. One full one can cost as much as 200 changes. */
 async function watchCollections(measure: string, rig: Rig): Promise<() => Promise<void>> {
   if (rig.name !== "meshloom") return async () => {};
   const before = await rig.server.ask("collections");
@@ -82,7 +82,7 @@ interface Batches {
   count: number;
   size: number;
   /**
-   * Gives each side one full collection to pay for, in place of the luck of when V8 starts one. The heaps are collected
+   * Makes each side pay for at least one full collection, whenever V8 starts its own. The heaps are collected
    * before the batches, which clears what starting left, and again after them, which is shared among the batches.
    */
   collect?: boolean;

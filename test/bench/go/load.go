@@ -181,8 +181,11 @@ func (l *load) record(idsOf func(*proxy) []int32) recording {
 		}
 	}
 	for _, p := range l.proxies {
-		made.Own[p.id] = []int{}
-		for _, id := range idsOf(p) {
+		ids := idsOf(p)
+		if len(ids) > 0 {
+			made.Own[p.id] = []int{}
+		}
+		for _, id := range ids {
 			if holders[id] < len(l.proxies) {
 				made.Own[p.id] = append(made.Own[p.id], positions[id])
 			}

@@ -15,7 +15,7 @@ import (
 // recording is what proxies were sent by Meshloom, at the start or in one step. The other servers send the same.
 type recording struct {
 	Resources []recorded `json:"resources"`
-	// By proxy: the positions of its resources, other than those that are shared.
+	// By each proxy that was sent any: the positions of its resources, other than those that are shared.
 	Own map[string][]int `json:"own"`
 }
 

@@ -87,11 +87,11 @@ async function repeatEndpoints(peer: Rig, [first, ...steps]: Step[]): Promise<Sa
 
 async function measureVariedPeer(ours: Rig): Promise<void> {
   // One Dataplane joins, and then moves. Each that joined would bring an identity, and so change a cluster too.
-  const [join, ...moves] = range(31, (index) => serviceStep(ours.mesh, index, 0));
+  const [join, ...moves] = range(17, (index) => serviceStep(ours.mesh, index, 0));
   await ours.series([join!]);
   const startImitator = await ours.imitation();
-  await ours.series(moves.slice(0, 10), { record: true });
-  const our = await changeEndpoints(ours, moves.slice(10));
+  await ours.series(moves.slice(0, 6), { record: true });
+  const our = await changeEndpoints(ours, moves.slice(6));
   const peer = await startImitator("linear");
   keep("variedColdVsLinearCache", ours.mode, timeRatio(ours.cold, await peer.report("varied: cold start", peer.cold)));
   keep("variedCpuVsLinearCache", ours.mode, cpuRatio(our, await repeatEndpoints(peer, moves.slice(0, 6))));

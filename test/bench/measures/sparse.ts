@@ -73,7 +73,7 @@ export async function measurePeer(mode: Mode): Promise<void> {
 export async function measureGrowth(mode: Mode): Promise<void> {
   const rigs: [string, Rig][] = [];
   for (const mesh of [tenfold, sparse]) rigs.push([`${mesh.name}: endpoint, collected`, await Rig.start(mode, mesh)]);
-  // Left alone, V8 makes a full collection of either heap about once in 3,000 changes.
+  // So many that one full collection more or less moves the ratio by about 5%.
   const batches = { warmUp: 2, count: 12, size: scaled(250), collect: true };
   keep("growthAt10x", mode, await compareCpu(rigs, batches, changeEndpoints));
   for (const [, rig] of rigs) await rig.finish();
@@ -82,7 +82,7 @@ export async function measureGrowth(mode: Mode): Promise<void> {
 export async function measurePorts(mode: Mode): Promise<void> {
   const rig = await Rig.start(mode, sparseMesh(sparse.services, "ports"));
   await rig.report("ports: cold start", rig.cold);
-  await comparePushes("ports: mesh-wide edit", [rig], policySteps, 2);
+  await comparePushes("ports: mesh-wide edit", [rig], policySteps.slice(0, 7), 2);
   await retire(rig, "portsRssMb");
 }
 
