@@ -67,16 +67,16 @@ export class Layer {
     return this.sum(digestOf, digests);
   }
 
-  /** Adds up a number for each resource, as digests are added. `known` keeps the sums of the lower layers. */
+  /** Adds up a number for each resource, as digests are added. `known` keeps the sums of the large layers. */
   sum(weigh: (resource: EncodedResource) => number, known: WeakMap<Layer, number>): number {
     const below = this.#below;
-    if (!below) return 0;
-    let sum = known.get(below);
-    if (sum === undefined) known.set(below, (sum = below.sum(weigh, known)));
+    if (!below || known.has(this)) return known.get(this) ?? 0;
+    let sum = below.sum(weigh, known);
     for (const [name, entry] of this.entries) {
       const hidden = below.get(name);
       sum = wrappedDigest(sum + (entry ? weigh(entry) : 0) - (hidden ? weigh(hidden) : 0));
     }
+    if (this.entries.size >= WORTH_KEEPING) known.set(this, sum);
     return sum;
   }
 

@@ -231,7 +231,7 @@ export class Subscription {
     const { baseline, desired: before } = this;
     if (baseline?.due && baseline.dueNames(before).length <= FEW) this.itemizeDue();
     let [cares, ordinary] = [false, false];
-    for (const name of desired.changedSince(before)) {
+    for (const name of this.blank ? NONE : desired.changedSince(before)) {
       if (baseline && !this.states.has(name) && this.#isOrdinary(before.get(name), desired.get(name))) {
         cares = ordinary = true;
       } else if (this.wants(name)) {
@@ -262,8 +262,10 @@ export class Subscription {
   dispatchBaseline(resources: readonly EncodedResource[], revision: number): void {
     const { baseline } = this;
     if (!baseline?.due) return;
-    for (const { name, digest } of resources)
-      this.#digest = wrappedDigest(this.#digest + digest - digestOf(baseline.sent.get(name)));
+    if (baseline.due.everything && this.states.size === 0) this.#digest = this.desired.digest;
+    else
+      for (const { name, digest } of resources)
+        this.#digest = wrappedDigest(this.#digest + digest - digestOf(baseline.sent.get(name)));
     baseline.dispatch(this.desired, resources.length > 0 ? { sequence: this.lastSent, to: revision } : undefined);
     this.untidy = true;
   }
