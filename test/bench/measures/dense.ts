@@ -68,7 +68,9 @@ export async function measureReconnect(): Promise<void> {
   printRow("open: cold start", "meshloom", "delta", joined(colds));
   printRow("open: reconnection", "meshloom", "delta", joined(reconnections));
   keep("reconnectVsCold", "delta", cpuRatio(joined(reconnections), joined(colds)));
-  if (Object.keys(resent).length > 0) throw new Error(`resources were sent again: ${JSON.stringify(resent)}`);
+  // Endpoints always go again, since a cluster may be waiting for them.
+  if (Object.keys(resent).some((type) => !type.endsWith(".ClusterLoadAssignment")))
+    throw new Error(`resources were sent again: ${JSON.stringify(resent)}`);
 }
 
 /** Five batches, so that a ratio has a spread. */
