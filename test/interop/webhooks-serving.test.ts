@@ -80,6 +80,7 @@ test("with no certificate it makes a CA, serves every port by it, and has the AP
   expect(await statusOf("/validate", { ...review({}), apiVersion: "admission.k8s.io/v1beta1" })).toBe(400);
   expect(await statusOf("/inject", review({ object: { ...POD, spec: { containers: 1 } } }))).toBe(400);
   expect(await statusOf("/validate", "", { "content-length": 5 * 2 ** 20 })).toBe(413);
+  expect(await statusOf("/inject", review({}), { "transfer-encoding": "chunked" })).toBe(200);
   const wordy = { ...POD, metadata: { annotations: { a: "a".repeat(300_000) } } };
   expect(await statusOf("/inject", review({ object: wordy }))).toBe(400);
   expect(await statusOf("/meshes", {})).toBe(404);

@@ -1,11 +1,11 @@
 // `/inject` and `/validate`. The API server does not say who it is, so they answer anyone, and change nothing.
 import type { Context, Hono } from "hono";
-import { bodyLimit } from "hono/body-limit";
 import type { z } from "zod";
 import type { Internals } from "../../control-plane/internals.ts";
 import { fieldName, type Path } from "../../model/diagnostic.ts";
 import type { Marked } from "../../model/pod-annotations.ts";
 import { createApp } from "../app.ts";
+import { bodyBytes } from "../bodies.ts";
 import { ApiError, invalidParameter } from "../errors.ts";
 import { injection, type Injector } from "./inject.ts";
 import { podSchema } from "./pod.ts";
@@ -14,6 +14,7 @@ import { validation } from "./validate.ts";
 
 /** A review holds up to two objects, and etcd stores none of over 1.5 MiB. */
 const MAX_BODY_BYTES = 4 * 2 ** 20;
+const TOO_LARGE = `the request is over ${MAX_BODY_BYTES / 2 ** 20} MiB; make the object smaller`;
 
 function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
   const { data, error } = schema.safeParse(value);
@@ -24,10 +25,6 @@ function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
   );
 }
 
-function refuseLargeBody(): never {
-  throw new ApiError(413, `the request is over ${MAX_BODY_BYTES / 2 ** 20} MiB; make the object smaller`);
-}
-
 export function webhookRoutes(
   internals: Internals,
   injector: Injector,
@@ -36,7 +33,7 @@ export function webhookRoutes(
   const answer =
     (judge: (request: AdmissionRequest) => Verdict | Promise<Verdict>) =>
     async ({ req }: Context) => {
-      const body: unknown = await req.json().catch(() => {
+      const body: unknown = await new Response(await bodyBytes(req, MAX_BODY_BYTES, TOO_LARGE)).json().catch(() => {
         throw new ApiError(400, "the body is not JSON; send an AdmissionReview");
       });
       const { request } = parsed(admissionReview, body);
@@ -57,7 +54,6 @@ export function webhookRoutes(
   }
 
   return createApp(internals)
-    .use(bodyLimit({ maxSize: MAX_BODY_BYTES, onError: refuseLargeBody }))
     .post("/inject", answer(inject))
     .post(
       "/validate",
