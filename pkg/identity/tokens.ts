@@ -1,11 +1,12 @@
-import { createHmac, hash, randomBytes, timingSafeEqual } from "node:crypto";
-import { decodeJwt, SignJWT } from "jose";
+import { hash, randomBytes, subtle, type webcrypto } from "node:crypto";
+import { jwtVerify, SignJWT } from "jose";
 import { z } from "zod";
 import { holderOf, workloadClaim, type TokenHolder, type WorkloadClaim } from "./token-holder.ts";
 
 type StoreChange = { readonly key: string; readonly value: unknown };
 
-type SigningKey = { readonly secret: Buffer; readonly id: string };
+/** It is imported once, since the library would import bytes again for each token. */
+type SigningKey = { readonly secret: Promise<webcrypto.CryptoKey>; readonly id: string };
 
 /** Where the signing key and the revocations are kept. */
 interface TokenStore {
@@ -69,7 +70,6 @@ const revocation = z.object({ expires: z.number() });
 const renewal = z.object({ seconds: z.number(), issuedUntil: z.number(), proxy: z.string().optional() });
 const payload = z.object({
   sub: z.string().regex(/^(proxy|operator|workload):./),
-  aud: z.literal(AUDIENCE),
   jti: z.string(),
   exp: z.number(),
   gen: z.int(),
@@ -78,13 +78,6 @@ const payload = z.object({
 });
 
 const expiryIn = (seconds: number) => Math.ceil(Date.now() / 1000 + seconds) * 1000;
-
-/** The library would go through WebCrypto, at six times the cost. The header is not asked, since we have one algorithm. */
-function isSigned(token: string, secret: Buffer): boolean {
-  const [, content = "", signature] = /^([\w-]+\.[\w-]+)\.([\w-]{43})$/.exec(token) ?? [];
-  const wanted = createHmac("sha256", secret).update(content).digest("base64url");
-  return signature !== undefined && timingSafeEqual(Buffer.from(signature), Buffer.from(wanted));
-}
 
 /** What the record with this key revokes, if it is a revocation: one token, or all of a holder's so far. */
 export function revokedBy(key: string): { id: string } | { holder: string } | undefined {
@@ -199,13 +192,16 @@ export class Tokens {
       .setJti(id)
       .setIssuedAt()
       .setExpirationTime(expires / 1000)
-      .sign((await this.#key()).secret);
+      .sign(await (await this.#key()).secret);
   }
 
   /** The claims of a token that we signed, even if it has expired. */
   async #read(token: string): Promise<Claims> {
     const { secret, id: keyId } = await this.#key();
-    const data = isSigned(token, secret) && payload.safeParse(decodeJwt(token)).data;
+    const checks = { algorithms: [ALGORITHM], audience: AUDIENCE, currentDate: new Date(0) };
+    // The library's error is dropped, since it holds parts of the token.
+    const verified = await jwtVerify(token, await secret, checks).catch(() => undefined);
+    const { data } = payload.safeParse(verified?.payload);
     if (!data) throw new TokenError("invalid-token");
     const { sub: subject, jti: id, exp, gen: generation, workload, renewal } = data;
     const [proxy, operator] = [/^proxy:(.*)/, /^operator:(.*)/].map((role) => role.exec(subject)?.[1]);
@@ -246,5 +242,8 @@ export class Tokens {
 
 function parsedKey(record: unknown): SigningKey | undefined {
   const { data } = keyRecord.safeParse(record);
-  return data && { secret: Buffer.from(data.secret, "base64url"), id: hash("sha256", data.secret) };
+  if (!data) return undefined;
+  const bytes = Buffer.from(data.secret, "base64url");
+  const secret = subtle.importKey("raw", bytes, { name: "HMAC", hash: "SHA-256" }, false, ["sign", "verify"]);
+  return { secret, id: hash("sha256", data.secret) };
 }
