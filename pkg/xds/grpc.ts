@@ -3,6 +3,7 @@ import { createServer } from "node:net";
 import { createServer as createTlsServer } from "node:tls";
 import { Server, ServerCredentials, type MethodDefinition } from "@grpc/grpc-js";
 import { joinedAddress, requiredHostAndPort } from "../envoy/bootstrap.ts";
+import { Arrivals } from "./access/arrivals.ts";
 import { Connections } from "./access/connections.ts";
 import type { TlsPair, WatchedTls } from "./access/tls-files.ts";
 import type { XdsLimits } from "./limits.ts";
@@ -52,16 +53,18 @@ export async function listening(
   const injector = grpc.createConnectionInjector(ServerCredentials.createInsecure());
   const connections = new Connections(guarded ? limits : undefined);
   const context = (pair: TlsPair) => ({ ...pair, minVersion: "TLSv1.2" as const });
-  const sockets = { noDelay: true, keepAlive: true, keepAliveInitialDelay: PROBE_AFTER_MS };
   const secure =
     tls &&
-    createTlsServer({ ...context(tls.current), ALPNProtocols: ["h2"], ...sockets }, (socket) => {
+    createTlsServer({ ...context(tls.current), ALPNProtocols: ["h2"] }, (socket) => {
       connections.secured(socket);
       injector.injectConnection(socket);
     });
   tls?.onChange((pair) => secure?.setSecureContext(context(pair)));
-  const server = secure ?? createServer(sockets, (socket) => injector.injectConnection(socket));
-  server.prependListener("connection", (socket) => connections.add(socket));
+  const arrivals = new Arrivals((socket) => secure?.emit("connection", socket) ?? injector.injectConnection(socket));
+  const server = createServer({ noDelay: true, keepAlive: true, keepAliveInitialDelay: PROBE_AFTER_MS }, (socket) => {
+    connections.add(socket);
+    arrivals.add(socket);
+  });
   try {
     await once(server.listen({ host, port, backlog: 4096 }), "listening");
   } catch (error) {
@@ -79,7 +82,10 @@ export async function listening(
   return {
     address: joinedAddress(host, typeof bound === "object" && bound ? bound.port : port),
     connections,
-    refuseNew: () => server.close(),
+    refuseNew() {
+      server.close();
+      arrivals.dropAll();
+    },
     async close(graceMs) {
       tls?.close();
       const force = () => {

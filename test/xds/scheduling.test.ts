@@ -1,6 +1,10 @@
+import { PassThrough } from "node:stream";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { Engine } from "../../pkg/control-plane/engine.ts";
+import { Arrivals } from "../../pkg/xds/access/arrivals.ts";
 import { PushQueue } from "../../pkg/xds/push-queue.ts";
 import { NackError, Waiters } from "../../pkg/xds/waiters.ts";
+import { caller } from "../support/resources.ts";
 
 const range = (count: number) => Array.from({ length: count }, (_, index) => index);
 const turn = () => new Promise(setImmediate);
@@ -100,4 +104,44 @@ test("a slice is shorter the more the rest of the turn took, and no later change
   expect([await queue.turn(65), await queue.turn(500), await queue.turn(), await queue.turn()]).toEqual([
     15, 5, 50, 20,
   ]);
+});
+
+test("sockets that all speak at once are served a few in each turn, with what they sent, and silent ones are not", async () => {
+  const served: string[] = [];
+  const arrivals = new Arrivals((socket) => served.push(String(socket.read())));
+  const [silent, ...sockets] = range(101).map(() => new PassThrough());
+  for (const socket of [silent, ...sockets]) arrivals.add(socket);
+  await turn();
+  for (const [index, socket] of sockets.entries()) socket.write(String(index));
+  const counts: number[] = [];
+  while (served.length < 100) counts.push(await turn().then(() => served.length));
+  expect([counts, served]).toEqual([[32, 64, 96, 100], range(100).map(String)]);
+  arrivals.dropAll();
+  expect([silent.destroyed, sockets[0].destroyed]).toEqual([true, false]);
+});
+
+test("proxies that connect one after another are started together, but no change waits for more of them", async () => {
+  const clock = vi.spyOn(performance, "now").mockReturnValue(0);
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => {
+    clock.mockRestore();
+    vi.useRealTimers();
+  });
+  const engine = new Engine();
+  await engine.apply(range(60).map((index) => caller(`web-${index}`, {})));
+  let opened = 0;
+  async function connect(count: number) {
+    for (const _ of range(count)) {
+      engine.generator.open(`default.web-${opened++}`, { kind: "envoy" });
+      for (const _ of range(3)) await turn();
+    }
+    return engine.generator.updates;
+  }
+  expect([await connect(1), await connect(49), await connect(1), await connect(2)]).toEqual([1, 1, 51, 51]);
+  await engine.apply([caller("other", {})]);
+  expect(engine.generator.updates).toBe(53);
+  await connect(1);
+  vi.advanceTimersByTime(20);
+  await engine.close();
+  expect(engine.generator.updates).toBe(54);
 });

@@ -19,6 +19,8 @@ interface GeneratorEvents {
 
 // A crowd that reconnects is taken in over many rounds, so that changes for the others go out in between.
 const NEW_PROXIES_A_ROUND = 50;
+// Node accepts one connection in each turn. Starting a crowd in batches, and not one by one, saves a sixth of the time.
+const GATHER_MS = 20;
 const UNSWEPT_AT_MOST = 100_000;
 // Looking at the clock costs more than an everyday update does.
 const PROXIES_A_STEP = 8;
@@ -52,6 +54,8 @@ export class Generator implements ProxyHost {
   #next: { snapshot: Snapshot; changed: (readonly RowId[])[]; revision: number; since: number } | undefined;
   #afterRound: (() => void)[] = [];
   #wanted = false;
+  #admittedAt = -Infinity;
+  #stopGathering: (() => void) | undefined;
   #running: Promise<void> | undefined;
 
   constructor(environment: Environment, events: GeneratorEvents = {}) {
@@ -105,7 +109,8 @@ export class Generator implements ProxyHost {
     proxy.client = client;
     proxy.set.state = "loading";
     this.#starting.add(proxy);
-    this.#wake();
+    if (this.#starting.size >= NEW_PROXIES_A_ROUND) this.#stopGathering?.();
+    this.#running ??= this.#run();
   }
 
   close(proxy: Proxy): void {
@@ -142,11 +147,22 @@ export class Generator implements ProxyHost {
 
   #wake(): void {
     this.#wanted = true;
+    this.#stopGathering?.();
     this.#running ??= this.#run();
+  }
+
+  /** Waits for more proxies, if some have only just been started and nothing else is to be done. */
+  async #gather(): Promise<void> {
+    const isCrowd = performance.now() < this.#admittedAt + GATHER_MS;
+    if (!isCrowd || this.#wanted || this.putOff.size > 0 || this.#starting.size >= NEW_PROXIES_A_ROUND) return;
+    let timer: NodeJS.Timeout | undefined;
+    await new Promise<void>((resolve) => (timer = setTimeout((this.#stopGathering = resolve), GATHER_MS)));
+    clearTimeout(timer);
   }
 
   async #run(): Promise<void> {
     do {
+      await this.#gather();
       await new Promise(setImmediate);
       const waiting = this.#afterRound;
       [this.#afterRound, this.#wanted] = [[], false];
@@ -184,6 +200,7 @@ export class Generator implements ProxyHost {
     this.publishing = next !== undefined;
     yield* this.#updateProxies(first);
     this.publishing = false;
+    if (admitted > 0) this.#admittedAt = performance.now();
     yield* this.layers.closeUnused();
     this.#report();
     // Proxies that are still waiting are likely to want what the last ones have let go.
