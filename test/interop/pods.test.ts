@@ -60,7 +60,8 @@ describeWithNamespaces("Pods", () => {
       await until(async () => (await answers()) === "web-1,web-2");
       await cluster.remove(podOf(web));
       await until(async () => (await answers()) === "web-2");
-      expect(mesh.plane.diagnostics().map(({ resource }) => resource)).toEqual(["Service/default/kubernetes.default"]);
+      // The API server's own Service is called in plaintext too, but no sidecar is expected in its namespace.
+      expect(mesh.plane.diagnostics()).toEqual([]);
     },
     180_000,
   );
