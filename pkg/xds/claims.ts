@@ -1,5 +1,5 @@
-// A delta client that returns lists every name and version that it holds, in no fixed order. Decoding thousands of them
-// for each of thousands of clients costs more than sending everything again, so sums are compared in their place.
+// A client lists every name that it wants, and when it returns, every version that it holds, in no fixed order. Decoding
+// thousands of them for each of thousands of clients costs more than sending everything, so sums are compared instead.
 import { wrappedDigest, type EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType } from "../envoy/types.ts";
 import type { Layer } from "./layer.ts";
@@ -41,11 +41,19 @@ export class Claims {
     this.#digest = wrappedDigest(this.#digest + digest);
   }
 
+  get hasVersions(): boolean {
+    return this.#versions > 0;
+  }
+
+  /** Whether the client names each resource of the layer, and no other. */
+  namesAll(layer: Layer): boolean {
+    return this.#names > 0 && this.#names === layer.size && this.#nameSum === layer.sum(weighName, nameSums);
+  }
+
   /** Whether the client asks for all of the layer and nothing else, and has the same version of each. */
   match(type: ResourceType, layer: Layer): boolean {
     if (this.#versions !== layer.size || this.#digest !== layer.digest) return false;
-    if (type !== "clusters" && type !== "listeners")
-      return this.#names === layer.size && this.#nameSum === layer.sum(weighName, nameSums);
+    if (type !== "clusters" && type !== "listeners") return this.namesAll(layer);
     return this.#names === 0 || (this.#names === 1 && this.#nameSum === nameHash(Buffer.from("*")));
   }
 }

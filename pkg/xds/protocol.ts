@@ -20,6 +20,8 @@ export interface Request {
   versions?: Map<string, string>;
   /** In place of `subscribe` and `versions`: it asks for exactly what it should have, and holds that already. */
   inStep?: boolean;
+  /** In place of `subscribe`: it has nothing yet, and names exactly what it should have. */
+  namesAll?: boolean;
 }
 
 export interface Response {

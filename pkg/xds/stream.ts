@@ -43,11 +43,16 @@ const PROXYLESS_PATIENCE_MS = 10_000;
 
 export const isProxyless = (node: Node): boolean => /grpc/i.test(node.userAgentName ?? "");
 
-/** Decodes a returning client's names and versions, unless they are just what it should have. */
+/** Decodes a delta request's names and versions, unless they are just those of what the client should have. */
 function expanded(request: WireRequest, bytes: Buffer, { subscriptions }: Session): WireRequest {
-  const type = TYPES_BY_URL.get(request.typeUrl);
-  const isInStep = type && subscriptions[type].blank && request.claims?.match(type, subscriptions[type].desired);
-  return isInStep ? { ...request, inStep: true } : deltaRequest(bytes, true);
+  const { claims, resumes, names, typeUrl } = request;
+  const type = TYPES_BY_URL.get(typeUrl);
+  if (claims && type && subscriptions[type].blank) {
+    const { desired } = subscriptions[type];
+    if (!resumes && claims.namesAll(desired)) return { ...request, namesAll: true };
+    if (claims.hasVersions && claims.match(type, desired)) return { ...request, inStep: true };
+  }
+  return names ? request : deltaRequest(bytes, true);
 }
 
 /** Joins one gRPC call to its session: all the I/O and timers, and none of the decisions. */
@@ -270,7 +275,7 @@ export class Stream implements Watcher {
     const { session, lease } = this.#host.admit(this, node) ?? {};
     if (!session || !lease) return;
     [this.session, this.lease, this.#unwatch] = [session, lease, lease.set.watch(this)];
-    if (!request.resumes) return this.#take(session, request);
+    if (!request.resumes) return request.claims ? this.#receive(bytes) : this.#take(session, request);
     // What a stranger holds can be told only from what it should have. A gRPC client's requests decide what that is.
     const isStranger = Object.values(session.subscriptions).every(({ blank }) => blank);
     this.#paused = isStranger && lease.set.state !== "ready" && !lease.wantListeners;

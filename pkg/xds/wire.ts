@@ -39,19 +39,21 @@ export const bytesField = (message: Uint8Array, field: number): Uint8Array =>
 /** One string field of a message, or "" if it is unset. */
 export const stringField = (message: Uint8Array, field: number): string => seek(message, field)?.string() ?? "";
 
-/** Unless `inFull`, a request that lists what the client holds comes back with `claims` in place of its names and versions. */
+const LONG_REQUEST_BYTES = 4096;
+
+/** Unless `inFull`, a long request, or one that lists what the client holds, has `claims` in place of its names and versions. */
 export function deltaRequest(bytes: Buffer, inFull = false): WireRequest {
   const subscribe: string[] = [];
   const unsubscribe: string[] = [];
   const request: WireRequest = { typeUrl: "", nonce: "", subscribe, unsubscribe };
   const reader = protobuf.Reader.create(bytes);
-  const claims = !inFull && seek(bytes, 5) ? new Claims() : undefined;
+  const isSummed = !inFull && (bytes.length > LONG_REQUEST_BYTES || seek(bytes, 5));
   while (reader.pos < reader.len) {
     const key = reader.uint32();
     if (key === tag(1)) request.node = reader.bytes();
     else if (key === tag(2)) request.typeUrl = reader.string();
-    else if (claims && (key === tag(3) || key === tag(5))) {
-      const length = reader.uint32();
+    else if (isSummed && (key === tag(3) || key === tag(5))) {
+      const [claims, length] = [(request.claims ??= new Claims()), reader.uint32()];
       const end = reader.skip(length).pos;
       if (key === tag(3)) claims.addName(bytes, end - length, end);
       else claims.addVersion(bytes, end);
@@ -64,7 +66,7 @@ export function deltaRequest(bytes: Buffer, inFull = false): WireRequest {
     else if (key === tag(7)) request.error = stringField(reader.bytes(), 2);
     else reader.skipType(key & 7);
   }
-  if (claims ?? request.versions) Object.assign(request, { claims, resumes: true });
+  if (request.claims?.hasVersions ?? request.versions) request.resumes = true;
   return request;
 }
 
@@ -72,6 +74,7 @@ export function deltaRequest(bytes: Buffer, inFull = false): WireRequest {
 interface NameList {
   readonly raw: Buffer;
   readonly names: readonly string[];
+  readonly claims: Claims;
 }
 
 /** By a hash of their bytes, so that streams that ask for the same names share one list. */
@@ -84,11 +87,15 @@ function readNames(reader: protobuf.Reader, bytes: Buffer, start: number): NameL
   return nameLists.get(hash("sha256", field, "base64"), () => {
     const names: string[] = [];
     const items = protobuf.Reader.create(field);
-    while (items.pos < items.len && items.uint32() === tag(3)) names.push(items.string());
+    const claims = new Claims();
+    while (items.pos < items.len && items.uint32() === tag(3)) {
+      names.push(items.string());
+      claims.addName(field, items.pos - Buffer.byteLength(names.at(-1)!), items.pos);
+    }
     // A copy of its own, since a slice would keep the whole request alive.
     const raw = Buffer.allocUnsafeSlow(field.length);
     field.copy(raw);
-    return { raw, names };
+    return { raw, names, claims };
   });
 }
 
@@ -124,6 +131,7 @@ export function sotwReader(): (bytes: Buffer) => WireRequest {
     if (TYPES_BY_URL.has(request.typeUrl)) lastLists.set(request.typeUrl, list);
     // Protobuf allows other fields between the items of a list.
     request.names = lists.length === 1 ? list.names : lists.flatMap(({ names }) => names);
+    if (lists.length === 1) request.claims = list.claims;
     return request;
   };
 }

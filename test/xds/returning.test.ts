@@ -2,7 +2,7 @@
 import { describe, expect, test } from "vitest";
 import type { ResourceType } from "../../pkg/envoy/types.ts";
 import type { AdsClient } from "../support/ads-client.ts";
-import { describeWithEnvoy, startEnvoy } from "../support/envoy.ts";
+import { describeWithEnvoy, MODES, startEnvoy } from "../support/envoy.ts";
 import { get, httpBackend, nextPort } from "../support/network.ts";
 import { startPlane } from "../support/plane.ts";
 import { caller, endpoint, toPolicy } from "../support/resources.ts";
@@ -68,6 +68,16 @@ describe("a delta client that a server has never seen", () => {
     publish({ clusters: [cluster("x"), cluster("y", 2)] });
     expect(await client.accept()).toMatchObject({ names: ["y"], removed: [] });
   });
+});
+
+test.for(MODES)("a long list of names is told from another that is as long (%s)", async (mode) => {
+  const names = Array.from({ length: 200 }, (_, index) => `a-route-with-a-long-name-é-${index}`);
+  const { connect } = await startXds(mode, { routes: names.map((name) => route(name, "x")) });
+  for (const asked of [names.toReversed(), names.with(7, "another")]) {
+    const client = connect({ node: { id: "node", cluster: asked[7] } });
+    client.subscribe("routes", asked);
+    expect((await client.accept()).names.toSorted()).toEqual(asked.filter((name) => name !== "another").toSorted());
+  }
 });
 
 describeWithEnvoy("Envoy, when the control plane restarts", () => {

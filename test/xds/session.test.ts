@@ -110,15 +110,18 @@ class Simulation {
     this.inFlight = [];
     this.client.connect();
     // The stream gathers a reconnecting client's first requests before it sends anything.
-    for (const [type, request] of this.client.requests.splice(0))
-      this.session.receive(type, this.#isInStep(type, request) ? { nonce: "", resumes: true, inStep: true } : request);
+    while (this.client.requests.length > 0) this.toServer();
   }
 
-  #isInStep(type: ResourceType, { subscribe = [], versions }: Request) {
+  /** As the stream does, it puts a summary in place of names and versions that are just the desired ones. */
+  #summed(type: ResourceType, request: Request): Request {
+    const { subscribe = [], names = subscribe, versions, resumes } = request;
     const claims = new Claims();
-    for (const name of subscribe) claims.addName(Buffer.from(name), 0, name.length);
+    for (const name of names) claims.addName(Buffer.from(name), 0, name.length);
     for (const version of versions?.values() ?? []) claims.addVersion(Buffer.from(`\x10${version}`), 17);
-    return versions && this.session.subscriptions[type].blank && claims.match(type, this.desired[type]);
+    if (!this.session.subscriptions[type].blank) return request;
+    if (!resumes && claims.namesAll(this.desired[type])) return { ...request, subscribe: [], namesAll: true };
+    return versions && claims.match(type, this.desired[type]) ? { nonce: "", resumes, inStep: true } : request;
   }
 
   /** Connects to a server with no memory of the client, except where that meets a gap that the manual lists. */
@@ -171,7 +174,8 @@ class Simulation {
   }
 
   toServer() {
-    if (this.client.requests.length > 0) this.session.receive(...this.client.requests.shift()!);
+    const [type, request] = this.client.requests.shift() ?? [];
+    if (type) this.session.receive(type, this.#summed(type, request));
   }
 
   /** Runs until neither side has anything to say. */

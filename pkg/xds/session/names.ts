@@ -60,6 +60,11 @@ function unsubscribe(subscription: Subscription, name: string, request: Request)
 /** Applies the request's names. Returns whether the client now wants something else. */
 export function applyNames(subscription: Subscription, request: Request): boolean {
   const { type, opened, wildcard: wasWildcard } = subscription;
+  if (request.namesAll) {
+    Object.assign(subscription, { nameCount: subscription.desired.size, hasNamed: true, lastNames: request.names });
+    subscription.baseline = Baseline.empty();
+    return true;
+  }
   const difference = differenceOf(subscription, request);
   if (opened && difference === SAME) return false;
   // Only listeners and clusters have an implied wildcard, and only until the client names something.

@@ -282,6 +282,14 @@ export class Session implements Packing {
     return clusters.opened && clusters.resting && !endpoints.due && !this.#inheritedRejections;
   }
 
+  /** No resource of the type can have an obstacle, so a long list of them need not be searched for one. */
+  #isClearFor(type: ResourceType): boolean {
+    if (type === "clusters" || type === "endpoints") return true;
+    const { routes, extensionConfigs } = this.subscriptions;
+    const usesOnlyClusters = type === "routes" || (routes.nameCount === 0 && extensionConfigs.desired.size === 0);
+    return usesOnlyClusters && this.#clustersSettled;
+  }
+
   /** Set if the resource uses something that the client is not ready to use. */
   #obstacle(resource: EncodedResource | undefined): Obstacle {
     if (!resource || resource.type === "clusters" || resource.type === "endpoints" || !this.#gated) return undefined;
@@ -365,8 +373,7 @@ export class Session implements Packing {
     if (subscription.baseline?.due) subscription.itemizeInFlight();
     const resources = subscription.dueByBaseline();
     if (resources.length === 0) return resources;
-    const waiting =
-      type === "endpoints" || type === "clusters" ? NONE : resources.filter((each) => this.#obstacle(each));
+    const waiting = this.#isClearFor(type) ? NONE : resources.filter((each) => this.#obstacle(each));
     if (type === "listeners" && this.#holdsBackAllListeners(waiting)) return undefined;
     // A listener's turn depends on the other listeners, and a NACK must be traced to one response.
     const entangled = type === "listeners" && dirty.size + waiting.length > 0;
