@@ -3,6 +3,8 @@
 import { wrappedDigest, type EncodedResource } from "../envoy/resource.ts";
 import type { ResourceType } from "../envoy/types.ts";
 import type { Layer } from "./layer.ts";
+import { hasWildcard, type Request } from "./protocol.ts";
+import type { Subscription } from "./session/subscription.ts";
 
 const VERSION_LENGTH = 16;
 const DIGEST_LENGTH = 12;
@@ -45,15 +47,22 @@ export class Claims {
     return this.#versions > 0;
   }
 
+  /** What can stand for the request's names and versions, if they are just those that a new client should have. */
+  summary({ type, blank, desired }: Subscription, resumes = false): Pick<Request, "namesAll" | "inStep"> | undefined {
+    if (!blank) return undefined;
+    if (!resumes) return this.#namesAll(desired) ? { namesAll: true } : undefined;
+    return this.hasVersions && this.#holdsAll(type, desired) ? { inStep: true } : undefined;
+  }
+
   /** Whether the client names each resource of the layer, and no other. */
-  namesAll(layer: Layer): boolean {
+  #namesAll(layer: Layer): boolean {
     return this.#names > 0 && this.#names === layer.size && this.#nameSum === layer.sum(weighName, nameSums);
   }
 
   /** Whether the client asks for all of the layer and nothing else, and has the same version of each. */
-  match(type: ResourceType, layer: Layer): boolean {
+  #holdsAll(type: ResourceType, layer: Layer): boolean {
     if (this.#versions !== layer.size || this.#digest !== layer.digest) return false;
-    if (type !== "clusters" && type !== "listeners") return this.namesAll(layer);
+    if (!hasWildcard(type)) return this.#namesAll(layer);
     return this.#names === 0 || (this.#names === 1 && this.#nameSum === nameHash(Buffer.from("*")));
   }
 }

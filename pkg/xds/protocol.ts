@@ -45,3 +45,6 @@ export interface Rejection {
 }
 
 export type SyncStatus = "NOT_SENT" | "STALE" | "SYNCED" | "ERROR";
+
+/** Only for these types does a client that names nothing want everything. */
+export const hasWildcard = (type: ResourceType): boolean => type === "listeners" || type === "clusters";

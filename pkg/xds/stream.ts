@@ -41,18 +41,16 @@ const RESUME_GATHER_MS = 25;
 // gRPC clients take 15 s of silence to mean that a resource does not exist.
 const PROXYLESS_PATIENCE_MS = 10_000;
 
+const MALFORMED = "the request is not a valid discovery request";
+
 export const isProxyless = (node: Node): boolean => /grpc/i.test(node.userAgentName ?? "");
 
 /** Decodes a delta request's names and versions, unless they are just those of what the client should have. */
 function expanded(request: WireRequest, bytes: Buffer, { subscriptions }: Session): WireRequest {
-  const { claims, resumes, names, typeUrl } = request;
-  const type = TYPES_BY_URL.get(typeUrl);
-  if (claims && type && subscriptions[type].blank) {
-    const { desired } = subscriptions[type];
-    if (!resumes && claims.namesAll(desired)) return { ...request, namesAll: true };
-    if (claims.hasVersions && claims.match(type, desired)) return { ...request, inStep: true };
-  }
-  return names ? request : deltaRequest(bytes, true);
+  const type = TYPES_BY_URL.get(request.typeUrl);
+  const summary = type && request.claims?.summary(subscriptions[type], request.resumes);
+  if (summary) return { ...request, ...summary };
+  return request.names ? request : deltaRequest(bytes, true);
 }
 
 /** Joins one gRPC call to its session: all the I/O and timers, and none of the decisions. */
@@ -240,21 +238,21 @@ export class Stream implements Watcher {
     let node: SentNode | undefined;
     try {
       request = this.#read(bytes);
-      if (request.claims && this.session) request = expanded(request, bytes, this.session);
       if (request.node && !this.session) node = new SentNode(this.#host.codec, request.node);
       else if (request.node && stringField(request.node, 1) !== this.id)
         return this.end(status.INVALID_ARGUMENT, "the node id changed within a stream");
     } catch {
-      return this.end(status.INVALID_ARGUMENT, "the request is not a valid discovery request");
+      return this.end(status.INVALID_ARGUMENT, MALFORMED);
     }
     if (request.typeUrl === "") return this.end(status.INVALID_ARGUMENT, "the request has no type_url");
     this.#heardAt = performance.now();
-    const { session } = this;
-    if (!session) return this.#start(node, request, bytes);
-    this.#take(session, request);
-  }
-
-  #take(session: Session, request: WireRequest): void {
+    const session = this.session ?? this.#start(node, request, bytes);
+    if (!session) return;
+    try {
+      if (request.claims) request = expanded(request, bytes, session);
+    } catch {
+      return this.end(status.INVALID_ARGUMENT, MALFORMED);
+    }
     const type = TYPES_BY_URL.get(request.typeUrl);
     if (!type) return;
 
@@ -269,23 +267,27 @@ export class Stream implements Watcher {
     else this.#host.schedule(this);
   }
 
-  #start(node: SentNode | undefined, request: WireRequest, bytes: Buffer): void {
-    if (!node?.slim.id) return this.end(status.INVALID_ARGUMENT, "the first request must carry a node with an id");
+  /** Nothing, if the stream is refused, or its request is put back to be read later. */
+  #start(node: SentNode | undefined, request: WireRequest, bytes: Buffer): Session | undefined {
+    if (!node?.slim.id) {
+      this.end(status.INVALID_ARGUMENT, "the first request must carry a node with an id");
+      return undefined;
+    }
     this.node = node.slim;
     const { session, lease } = this.#host.admit(this, node) ?? {};
-    if (!session || !lease) return;
+    if (!session || !lease) return undefined;
     [this.session, this.lease, this.#unwatch] = [session, lease, lease.set.watch(this)];
-    if (!request.resumes) return request.claims ? this.#receive(bytes) : this.#take(session, request);
+    if (!request.resumes) return session;
     // What a stranger holds can be told only from what it should have. A gRPC client's requests decide what that is.
     const isStranger = Object.values(session.subscriptions).every(({ blank }) => blank);
-    this.#paused = isStranger && lease.set.state !== "ready" && !lease.wantListeners;
-    if (this.#paused) {
-      this.call.pause().unshift(bytes);
-      this.#host.schedule(this);
-    } else {
+    if (!isStranger || lease.set.state === "ready" || lease.wantListeners) {
       this.#notBefore = this.#heardAt + RESUME_GATHER_MS;
-      this.#receive(bytes);
+      return session;
     }
+    this.#paused = true;
+    this.call.pause().unshift(bytes);
+    this.#host.schedule(this);
+    return undefined;
   }
 
   #resume(): void {

@@ -119,9 +119,8 @@ class Simulation {
     const claims = new Claims();
     for (const name of names) claims.addName(Buffer.from(name), 0, name.length);
     for (const version of versions?.values() ?? []) claims.addVersion(Buffer.from(`\x10${version}`), 17);
-    if (!this.session.subscriptions[type].blank) return request;
-    if (!resumes && claims.namesAll(this.desired[type])) return { ...request, subscribe: [], namesAll: true };
-    return versions && claims.match(type, this.desired[type]) ? { nonce: "", resumes, inStep: true } : request;
+    const summary = claims.summary(this.session.subscriptions[type], resumes);
+    return summary ? { ...request, subscribe: [], versions: undefined, ...summary } : request;
   }
 
   /** Connects to a server with no memory of the client, except where that meets a gap that the manual lists. */

@@ -1,6 +1,6 @@
 // How a request changes the names that a client subscribes to.
 import { NONE } from "../../util/lists.ts";
-import type { Request } from "../protocol.ts";
+import { hasWildcard, type Request } from "../protocol.ts";
 import { Baseline } from "./baseline.ts";
 import type { Subscription } from "./subscription.ts";
 
@@ -67,8 +67,8 @@ export function applyNames(subscription: Subscription, request: Request): boolea
   }
   const difference = differenceOf(subscription, request);
   if (opened && difference === SAME) return false;
-  // Only listeners and clusters have an implied wildcard, and only until the client names something.
-  const implied = !opened && difference.added.length === 0 && (type === "listeners" || type === "clusters");
+  // The wildcard is implied only until the client names something.
+  const implied = !opened && difference.added.length === 0 && hasWildcard(type);
   const [added, dropped] = [implied ? ["*"] : difference.added, difference.dropped];
   subscription.hasNamed ||= difference.added.length > 0;
   // What a returning client holds is settled name by name.

@@ -2,7 +2,7 @@ import { wrappedDigest, type EncodedResource } from "../../envoy/resource.ts";
 import type { ResourceType } from "../../envoy/types.ts";
 import { NONE, sameItems } from "../../util/lists.ts";
 import { Layer, sameVersion } from "../layer.ts";
-import type { XdsMode } from "../protocol.ts";
+import { hasWildcard, type XdsMode } from "../protocol.ts";
 import { Baseline } from "./baseline.ts";
 import { ResourceState, StateSet } from "./resource-state.ts";
 
@@ -82,7 +82,7 @@ export class Subscription {
     this.type = type;
     this.mode = mode;
     this.desired = desired;
-    this.wholeState = mode === "sotw" && (type === "listeners" || type === "clusters");
+    this.wholeState = mode === "sotw" && hasWildcard(type);
   }
 
   /** A hash of all that the client was sent, whatever the order. */
@@ -217,7 +217,7 @@ export class Subscription {
   openInStep(): void {
     const { type, desired } = this;
     this.opened = true;
-    this.wildcard = this.owed = type === "clusters" || type === "listeners";
+    this.wildcard = this.owed = hasWildcard(type);
     this.nameCount = this.wildcard ? 0 : desired.size;
     this.mayBeWarming = type === "listeners";
     this.baseline = new Baseline(desired);
