@@ -4,7 +4,7 @@ import { ApiError } from "./errors.ts";
 import { MAX_BODY_BYTES } from "./limits.ts";
 
 /** Hono's `bodyLimit` fails on a chunked body, unless its Node server may replace the global `Request`. */
-export async function bodyBytes(request: HonoRequest, limit: number, refusal: string): Promise<Buffer> {
+async function bodyBytes(request: HonoRequest, limit: number, refusal: string): Promise<Buffer> {
   const tooLarge = () => new ApiError(413, refusal);
   if (Number(request.header("content-length")) > limit) throw tooLarge();
   const chunks: Uint8Array[] = [];
@@ -14,6 +14,11 @@ export async function bodyBytes(request: HonoRequest, limit: number, refusal: st
     chunks.push(chunk);
   }
   return Buffer.concat(chunks);
+}
+
+/** Nothing, if it is not JSON. */
+export async function bodyJson(request: HonoRequest, limit: number, refusal: string): Promise<unknown> {
+  return new Response(await bodyBytes(request, limit, refusal)).json().catch(() => undefined);
 }
 
 /** JSON or YAML, whatever the Content-Type says. */

@@ -13,7 +13,7 @@ import meshMetric from "../../plugins/mesh-metric/index.ts";
 import { metricLabels } from "../../plugins/mesh-metric/labels.ts";
 import { oncePer } from "../../policy/match/label-index.ts";
 import { flatMapInSteps, runInSlices } from "../../util/steps.ts";
-import { bodyBytes } from "../bodies.ts";
+import { bodyJson } from "../bodies.ts";
 import type { ApiContext } from "../context.ts";
 import { ApiError } from "../errors.ts";
 
@@ -56,8 +56,8 @@ export function scrapeTargetRoutes({ internals }: ApiContext): Hono {
     ),
   );
   app.post("/v3/:method{discovery:monitoringassignments}", async (c) => {
-    const body = await bodyBytes(c.req, 65_536, "the body is larger than 64 KiB; send a DiscoveryRequest");
-    const request = (await new Response(body).json().catch(() => null)) as { node?: { id?: unknown } } | null;
+    const body = await bodyJson(c.req, 65_536, "the body is larger than 64 KiB; send a DiscoveryRequest");
+    const request = body as { node?: { id?: unknown } } | null | undefined;
     if (!request) throw new ApiError(400, "the body is not JSON; send a DiscoveryRequest");
     const resources = (await targetsFor(request.node?.id)).map((target) => ({
       "@type": ASSIGNMENT,

@@ -5,7 +5,7 @@ import type { Internals } from "../../control-plane/internals.ts";
 import { fieldName, type Path } from "../../model/diagnostic.ts";
 import type { Marked } from "../../model/pod-annotations.ts";
 import { createApp } from "../app.ts";
-import { bodyBytes } from "../bodies.ts";
+import { bodyJson } from "../bodies.ts";
 import { ApiError, invalidParameter } from "../errors.ts";
 import { injection, type Injector } from "./inject.ts";
 import { podSchema } from "./pod.ts";
@@ -33,9 +33,8 @@ export function webhookRoutes(
   const answer =
     (judge: (request: AdmissionRequest) => Verdict | Promise<Verdict>) =>
     async ({ req }: Context) => {
-      const body: unknown = await new Response(await bodyBytes(req, MAX_BODY_BYTES, TOO_LARGE)).json().catch(() => {
-        throw new ApiError(400, "the body is not JSON; send an AdmissionReview");
-      });
+      const body = await bodyJson(req, MAX_BODY_BYTES, TOO_LARGE);
+      if (body === undefined) throw new ApiError(400, "the body is not JSON; send an AdmissionReview");
       const { request } = parsed(admissionReview, body);
       try {
         return Response.json(reviewResponse(request.uid, await judge(request)));

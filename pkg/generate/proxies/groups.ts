@@ -116,13 +116,16 @@ const outboundGroups = new WeakMap<ProxyClass, Family<OutboundPlan, Group>>();
 
 export function groupOf(scope: Scope, proxyClass: ProxyClass, item: PlanItem): Derivation<Group> {
   if (item.role !== "outbound")
-    return scope.derivation(`group ${proxyClass.key} ${itemKey(item)}`, deriving(scope, proxyClass, item), sameGroup);
+    return scope.derivation(
+      `group ${proxyClass.key} ${itemKey(item)}`,
+      () => deriveGroup(scope, proxyClass, item),
+      sameGroup,
+    );
   const family = remembered(outboundGroups, proxyClass, () => outboundFamily(scope, proxyClass));
   return scope.environment.graph.member(family, item);
 }
 
-// These are functions of their own so that the closures, which the graph keeps, keep no more than they use.
-const deriving = (scope: Scope, proxyClass: ProxyClass, item: PlanItem) => () => deriveGroup(scope, proxyClass, item);
+// It is a function of its own so that the family, which the graph keeps, does not keep its first item.
 const outboundFamily = (scope: Scope, proxyClass: ProxyClass) =>
   new Family((item: OutboundPlan) => deriveGroup(scope, proxyClass, item), sameGroup);
 

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { indexed, term } from "../../context/indexes.ts";
 import type { Reader } from "../../context/state.ts";
 import { DATAPLANE_LABELS } from "../../context/tables/selection.ts";
-import { fieldName, joinedMessages as said, type Diagnostic } from "../../model/diagnostic.ts";
+import { fieldName, joinedMessages, type Diagnostic } from "../../model/diagnostic.ts";
 import { BROKEN, LABELS } from "../../model/resource.ts";
 import type { Policy } from "../../policy/kind.ts";
 import { isShadow, reach } from "../../policy/match/select.ts";
@@ -55,8 +55,8 @@ function stamped({ metadata }: ApiObject, earlier: z.output<typeof conditionList
 function invalidity({ reader, id, diagnostics }: Subject): string | undefined {
   const errors = diagnostics.filter(({ severity }) => severity === "error");
   if (errors.length === 0) return undefined;
-  if (reader.get("resources", `${BROKEN}/${id}`)) return `What it selects is closed. ${said(errors)}`;
-  return `${reader.get("resources", id) ? "An earlier version applies. " : ""}${said(errors)}`;
+  if (reader.get("resources", `${BROKEN}/${id}`)) return `What it selects is closed. ${joinedMessages(errors)}`;
+  return `${reader.get("resources", id) ? "An earlier version applies. " : ""}${joinedMessages(errors)}`;
 }
 
 function whetherApplied(subject: Subject): [isApplied: boolean, reason: string, message: string] {
@@ -67,17 +67,17 @@ function whetherApplied(subject: Subject): [isApplied: boolean, reason: string, 
   const at = (pattern: RegExp) =>
     diagnostics.filter(({ code, field }) => ["no-match", "not-found"].includes(code) && pattern.test(field ?? ""));
   const unselected = at(/^(mesh|spec\.targetRef)$/);
-  if (unselected.length > 0) return [false, "NoProxySelected", said(unselected)];
-  if (policy.spec.targetRef?.kind === "MeshGateway") return [false, "NoProxySelected", said(diagnostics)];
+  if (unselected.length > 0) return [false, "NoProxySelected", joinedMessages(unselected)];
+  if (policy.spec.targetRef?.kind === "MeshGateway") return [false, "NoProxySelected", joinedMessages(diagnostics)];
   const { namespace } = reach(policy);
   const [neighbour] = indexed(reader, term(DATAPLANE_LABELS, LABELS.namespace, namespace ?? ""));
   if (namespace !== undefined && neighbour === undefined)
     return [false, "NoProxySelected", "it reaches only its own namespace, which has no proxy in its mesh"];
   const [{ to = [], from, rules, default: own }, missed] = [policy.spec, at(/^spec\.to\[\d+\]\.targetRef$/)];
   if (missed.length === to.length && !from?.length && !rules?.length && own === undefined)
-    return [false, "TargetNotFound", said(missed)];
+    return [false, "TargetNotFound", joinedMessages(missed)];
   if (subject.refusal) return [false, "Rejected", subject.refusal];
-  return [true, diagnostics.length > 0 ? "AppliedWithWarnings" : APPLIED, said(diagnostics)];
+  return [true, diagnostics.length > 0 ? "AppliedWithWarnings" : APPLIED, joinedMessages(diagnostics)];
 }
 
 export function policyStatus(subject: Subject): object | undefined {
@@ -89,7 +89,7 @@ export function policyStatus(subject: Subject): object | undefined {
 }
 
 const saidOf = (faults: readonly Fault[]) =>
-  said(faults.map(({ path, message }) => ({ field: fieldName(["spec", ...path]), message })));
+  joinedMessages(faults.map(({ path, message }) => ({ field: fieldName(["spec", ...path]), message })));
 
 /** Gives the conditions of the parent at an index of `parentRefs`. */
 function parentConditions(subject: Subject): (index: number) => Condition[] {
@@ -108,7 +108,7 @@ function parentConditions(subject: Subject): (index: number) => Condition[] {
   const unresolved = faults.filter(({ reason }) => reason !== "UnsupportedValue");
   const dropped = faults.filter(({ reason }) => reason === "UnsupportedValue");
   const reported = new Set([...faults, ...parents.flatMap(({ fault }) => fault ?? [])].map(({ message }) => message));
-  const remarks = subject.refusal ?? said(diagnostics.filter(({ message }) => !reported.has(message)));
+  const remarks = subject.refusal ?? joinedMessages(diagnostics.filter(({ message }) => !reported.has(message)));
   return (index) => {
     const { fault } = parents.find((each) => each.index === index) ?? {};
     const conditions: Condition[] = [
